@@ -1,0 +1,1 @@
+"""Compare Triton's heuristics with the proved optimum."""

@@ -1,0 +1,3 @@
+from ttsolve.cli import main
+
+main(prog_name="ttsolve")

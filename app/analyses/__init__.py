@@ -1,0 +1,1 @@
+"""The three analyses of a kernel, from IR to plain results."""

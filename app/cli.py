@@ -1,0 +1,59 @@
+"""The `ttsolve` command. Subcommands are imported only when they run, so `--help` is quick."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import click
+
+from ttsolve.ir.errors import InputError
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNDECIDED = 3
+EXIT_INTERRUPTED = 130
+
+# Each is `command` in the module of its name under `ttsolve.commands`.
+_COMMANDS = {
+    "analyze": "Compare Triton's schedule, memory and axis info with the optimum.",
+    "schedule": "Find the fastest loop schedules that fit.",
+    "memory": "Explain shared and tensor memory, and find the smallest packing.",
+    "axis": "Prove or refute Triton's alignment claims.",
+    "run": "Run a script; analyse its kernels, or compile them with better schedules.",
+    "check": "Fail if a heuristic is out of bounds, unsound or worse than a baseline.",
+    "diff": "Show what changed between two builds of the same kernels.",
+    "sweep": "Analyse kernels under many settings, to CSV or JSON Lines.",
+    "pack": "Pack the buffers of a MiniMalloc CSV file.",
+    "calibrate": "Measure the GPU in this machine and write a model of it.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"ttsolve.commands.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(EXIT_BAD_INPUT)
+        except KeyboardInterrupt:
+            ctx.exit(EXIT_INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ttsolve")
+def main() -> None:
+    """Compare Triton's heuristics with the proved optimum, and hand better answers back."""

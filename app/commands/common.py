@@ -1,0 +1,98 @@
+"""The options that several subcommands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import click
+
+from ttsolve.heuristics.rules import RULE_SETS
+from ttsolve.options import Options
+from ttsolve.solver.status import DEFAULT_SECONDS
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+MAX_STAGES = 32
+
+
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
+    def decorate(function: _Function) -> _Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+time_limit_option = click.option(
+    "--time-limit",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="Search allowed for each problem.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+solver_options = _all_of(
+    click.option(
+        "--rules",
+        type=click.Choice(RULE_SETS),
+        help="Which Triton's rules. Default: from metadata, else from the syntax, else the newest.",
+    ),
+    click.option(
+        "--num-stages",
+        type=click.IntRange(0, MAX_STAGES),
+        metavar="N",
+        help="What Triton was given. Default: from metadata, else 3.",
+    ),
+    click.option(
+        "--max-stages",
+        type=click.IntRange(1, MAX_STAGES),
+        metavar="N",
+        help="Most stages allowed. Default: num_stages, or Triton's own count if that is higher.",
+    ),
+    click.option(
+        "--gpu",
+        metavar="NAME_OR_FILE",
+        help="The GPU model. Default: the GPU present, else the usual one for the target.",
+    ),
+    click.option(
+        "--smem-limit",
+        type=click.IntRange(0),
+        metavar="BYTES",
+        help="Shared memory allowed. Default: the GPU's.",
+    ),
+    click.option(
+        "--trip-count",
+        type=click.IntRange(1, 2**20),
+        metavar="N",
+        help="Iterations of loops whose bounds are not constant.",
+    ),
+    time_limit_option,
+    click.option(
+        "--no-triton", "use_triton", flag_value=False, default=True, help="Never import Triton."
+    ),
+)
+
+batch_options = _all_of(
+    click.argument("paths", nargs=-1, required=True, metavar="PATH..."),
+    solver_options,
+    click.option(
+        "--jobs",
+        "-j",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="Files analysed at once.",
+    ),
+    click.option("--verbose", "-v", is_flag=True, help="Show every load, buffer and claim."),
+    json_option,
+)
+
+
+def options_from(arguments: dict[str, Any]) -> Options:
+    """The `Options` among a command's arguments."""
+    names = {field.name for field in fields(Options)}
+    return Options(**{name: value for name, value in arguments.items() if name in names})

@@ -1,0 +1,28 @@
+"""What a user can choose about an analysis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ttsolve.solver.status import DEFAULT_SECONDS, Limit
+
+ANALYSES = ("schedule", "memory", "axis")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the command-line option of the same name. `None` means its default."""
+
+    rules: str | None = None
+    num_stages: int | None = None
+    max_stages: int | None = None
+    gpu: str | None = None
+    smem_limit: int | None = None
+    trip_count: int | None = None
+    time_limit: float = DEFAULT_SECONDS
+    deterministic: bool = False
+    use_triton: bool = True
+
+    @property
+    def limit(self) -> Limit:
+        return Limit(self.time_limit, self.deterministic)

@@ -1,0 +1,1 @@
+"""Triton IR, and the problems it poses as plain data."""

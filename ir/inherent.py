@@ -1,0 +1,95 @@
+"""Give both syntaxes the same attributes.
+
+Custom syntax spells some attributes as bare words, and generic syntax spells enumerations as
+numbers. Either way an op ends up with:
+
+| op | attribute | value |
+|---|---|---|
+| `arith.constant` | `value` | number, boolean or `Dense` |
+| `arith.cmpi` | `predicate` | `"slt"` and so on |
+| `arith.*` | `overflowFlags` | a tuple of `"nsw"` and `"nuw"`, absent if empty |
+| `tt.get_program_id`, `tt.get_num_programs` | `axis` | 0, 1 or 2 |
+| `tt.call` | `callee` | the name |
+| dots | `inputPrecision` | `"tf32"` and so on |
+| scaled dots | `lhs`, `rhs` | `"e2m1"` and so on |
+| `tt.reshape` | `allow_reorder`, `efficient_layout` | `True`, if set |
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ttsolve.ir.attributes import Attribute, DialectAttr
+from ttsolve.ir.core import Block, Op, Successor
+from ttsolve.ir.type_parser import with_type
+
+PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_PRECISIONS = ("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6")
+_SCALED_TYPES = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1", "bf16", "fp16")
+_GRID_OPS = ("tt.get_program_id", "tt.get_num_programs")
+_FIRST_WORD = {
+    "arith.constant": "value",
+    "arith.cmpi": "predicate",
+    "tt.call": "callee",
+    **dict.fromkeys(_GRID_OPS, "axis"),
+}
+_FLAGS = ("allow_reorder", "efficient_layout", "unsigned")
+
+
+def name_bare_words(op: Op, words: Sequence[Attribute]) -> None:
+    if op.name in _FIRST_WORD and words:
+        op.attrs[_FIRST_WORD[op.name]] = words[0]
+    for word in words:
+        if isinstance(word, str) and word.startswith("overflow<"):
+            op.attrs["overflowFlags"] = word
+        elif word in _FLAGS:
+            op.attrs[word] = True
+
+
+def normalise(op: Op) -> None:
+    attrs = op.attrs
+    if op.name == "arith.constant" and "value" in attrs and op.results:
+        attrs["value"] = with_type(attrs["value"], op.result.type)
+    elif op.name == "arith.cmpi":
+        _name_number(op, "predicate", "predicate", PREDICATES)
+    elif op.name in _GRID_OPS and attrs.get("axis") in ("x", "y", "z"):
+        attrs["axis"] = "xyz".index(attrs["axis"])
+    _name_number(op, "inputPrecision", "inputPrecision", _PRECISIONS)
+    for side, letter in (("lhs", "a"), ("rhs", "b")):
+        _name_number(op, f"{letter}_type", side, _SCALED_TYPES)
+        _name_number(op, f"{letter}_elem_type", side, _SCALED_TYPES)
+    if flags := attrs.pop("overflowFlags", None):
+        text = flags.text if isinstance(flags, DialectAttr) else str(flags)
+        if named := tuple(re.findall("n[su]w", text)):
+            attrs["overflowFlags"] = named
+
+
+def _name_number(op: Op, numbered: str, named: str, names: Sequence[str]) -> None:
+    number = op.attrs.get(numbered)
+    if isinstance(number, int) and 0 <= number < len(names):
+        op.attrs[named] = names[number]
+
+
+def unpack_generic(op: Op, targets: Sequence[Block]) -> None:
+    """Undo what generic syntax does to branches, function arguments and partitions."""
+    if op.name == "cf.cond_br":
+        sizes = op.attrs.get("operandSegmentSizes")
+        if len(targets) != 2 or not (isinstance(sizes, tuple) and len(sizes) == 3):
+            raise op.error("cf.cond_br needs two successors and operandSegmentSizes")
+        split = 1 + sizes[1]
+        groups = [op.operands[1:split], op.operands[split:]]
+    else:
+        groups = [list(op.operands) if op.name == "cf.br" else [] for _ in targets]
+    op.successors = [Successor(*pair) for pair in zip(targets, groups, strict=True)]
+    if op.name == "tt.func" and op.regions and op.regions[0].blocks:
+        for argument, attrs in zip(op.body.args, op.attrs.get("arg_attrs", ()), strict=False):
+            argument.attrs = attrs
+    if op.name == "ttg.warp_specialize" and len(op.regions) == 2:
+        for holder in [inner for block in op.regions.pop().blocks for inner in block.ops]:
+            for value in holder.operands:
+                value.users[value.users.index(holder)] = op
+            op.operands += holder.operands
+            op.regions += holder.regions
+            for region in holder.regions:
+                region.op = op

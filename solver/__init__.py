@@ -1,0 +1,1 @@
+"""Search, GPU models and the checkers that every answer must pass."""
