@@ -1,0 +1,144 @@
+"""Run the rules over a module until nothing changes.
+
+The rules are not monotone, and Triton does not tell the users of an induction variable when it
+changes. So the order of the visits is part of the answer, and this follows MLIR's: first in, first
+out, with a block's ops all queued when control first reaches it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from math import gcd
+from typing import Any
+
+from ttsolve.heuristics.axis.flow import STRUCTURED, Edge, edges_from
+from ttsolve.heuristics.axis.info import FIELDS, Axis, AxisInfo, hints_of
+from ttsolve.heuristics.axis.rules import apply_rule, unbounded
+from ttsolve.heuristics.axis.versions import SWITCHES
+from ttsolve.heuristics.axis.widths import AxisClaims
+from ttsolve.ir.core import Block, Function, Module, Op, Value
+
+
+def infer_axis_info(module: Module, rules: str) -> AxisClaims:
+    """What a rule set claims about every value of a module."""
+    analysis = _Analysis(rules)
+    for function in _callers_first(module):
+        analysis.run(function)
+    return AxisClaims(analysis.known, rules)
+
+
+def _callers_first(module: Module) -> list[Function]:
+    callees = {
+        function: [function.callee(op) for op in function.walk() if op.name == "tt.call"]
+        for function in module.functions
+    }
+    order: list[Function] = []
+    while callees:
+        called = {callee for group in callees.values() for callee in group}
+        ready = [function for function in callees if function not in called] or list(callees)
+        order += ready
+        callees = {caller: group for caller, group in callees.items() if caller not in ready}
+    return order
+
+
+class _Analysis:
+    def __init__(self, rules: str) -> None:
+        self.rules = rules
+        self.switches = SWITCHES[rules]
+        self.known: dict[Value, AxisInfo] = {}
+        self._passed: dict[Value, dict[str, int]] = {}
+        self._queue: deque[tuple[Callable[[Any], None], Block | Op]] = deque()
+        self._live: set[Block | None] = set()
+        self._edges: dict[Block | Op, list[Edge]] = defaultdict(list)
+        self._watchers: dict[Value, list[Block | Op]] = defaultdict(list)
+
+    def run(self, function: Function) -> None:
+        for argument in function.args:
+            hints = argument.attrs | self._passed.get(argument, {})
+            if not self.switches.mature:
+                hints = {"tt.divisibility": hints.get("tt.divisibility")}
+            self._join(argument, AxisInfo.nothing(argument.type).with_hints(hints))
+        self._enter(function.blocks[0])
+        while self._queue:
+            step, subject = self._queue.popleft()
+            step(subject)
+        for op in function.walk():
+            if op.name == "tt.call" and self.switches.mature and (callee := function.callee(op)):
+                self._pass_arguments(op, callee)
+
+    def _pass_arguments(self, call: Op, callee: Function) -> None:
+        for operand, argument in zip(call.operands, callee.args, strict=False):
+            info = self.known.get(operand, AxisInfo.nothing(operand.type))
+            if info.rank == 1:
+                so_far = hints_of(self._passed.get(argument, argument.attrs), 1)
+                self._passed[argument] = {
+                    f"tt.{name}": gcd(*getattr(info, name), *so_far.get(name, ()))
+                    for name in FIELDS
+                }
+
+    def _enter(self, block: Block) -> None:
+        self._live.add(block)
+        self._queue.append((self._find_ways_on, block))
+        self._queue.extend((self._visit, op) for op in block.ops)
+
+    def _find_ways_on(self, block: Block) -> None:
+        branching = (op for op in block.ops if op.regions or op is block.terminator)
+        self._queue.extend((self._follow, op) for op in branching)
+
+    def _follow(self, op: Op) -> None:
+        for edge in edges_from(op):
+            self._edges[edge.to].append(edge)
+            for source in edge.sources:
+                self._watchers[source].append(edge.to)
+            self._queue.append((self._arrive, edge.to))
+            if isinstance(edge.to, Block) and edge.to not in self._live:
+                if op.name == "scf.for":
+                    for bound in (op.operands[0], op.operands[2]):
+                        self._watchers[bound].append(edge.to)
+                elif not edge.targets:
+                    for argument in edge.to.args:
+                        self._join(argument, AxisInfo.nothing(argument.type))
+                self._enter(edge.to)
+
+    def _arrive(self, place: Block | Op) -> None:
+        if isinstance(place, Block) and place.region.op.name == "scf.for":
+            self._count(place.region.op)
+        for edge in self._edges[place]:
+            for target, source in zip(edge.targets, edge.sources, strict=False):
+                if source in self.known:
+                    self._join(target, self.known[source])
+
+    def _count(self, loop: Op) -> None:
+        counter = loop.body.args[0]
+        bounds = [self.known.get(loop.operands[position]) for position in (0, 2)]
+        if not self.switches.mature:
+            self._join(counter, AxisInfo.nothing(counter.type))
+        elif bounds[0] and bounds[1]:
+            divisibility = gcd(bounds[0].divisibility[0], bounds[1].divisibility[0])
+            self._join(counter, AxisInfo.from_axes([Axis(1, divisibility)]), tell_users=False)
+
+    def _visit(self, op: Op) -> None:
+        if not op.results or op.name in STRUCTURED:
+            return
+        for operand in op.operands:
+            if operand not in self.known:
+                if not self.switches.optimistic_regions:
+                    return
+                guess = unbounded(AxisInfo.nothing(operand.type).rank)
+                self._join(operand, guess.with_hints(operand.op.attrs) if operand.op else guess)
+        operands = [self.known[operand] for operand in op.operands]
+        self._join(op.result, apply_rule(op, operands, self.rules))
+        for result in op.results[1:]:
+            self._join(result, AxisInfo.nothing(result.type).with_hints(op.attrs))
+
+    def _join(self, value: Value, info: AxisInfo, tell_users: bool = True) -> None:
+        old = self.known.get(value)
+        if old == info:
+            return
+        if info.rank != (len(value.type.shape) or 1):
+            info = AxisInfo.nothing(value.type)
+        new = self.known[value] = self.switches.join(old, info) if old else info
+        if tell_users and new != old:
+            self._queue.extend((self._arrive, place) for place in self._watchers.get(value, ()))
+            self._queue.extend((self._visit, op) for op in value.users if op.block in self._live)
