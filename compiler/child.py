@@ -1,0 +1,149 @@
+"""Run functions in one long-lived child process, since Triton aborts on IR that it dislikes.
+
+A function travels by name, so it must be at the top level of a module, and should import Triton
+in its body: this process then never loads Triton.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import pickle
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+TIME_LIMIT_SECONDS = 300
+_START = "import sys; sys.path[:] = sys.argv[1:]; from ttsolve.compiler.child import serve; serve()"
+# The user's dumps are about the user's compilations, not about trials.
+_DUMP_SWITCHES = ("MLIR_ENABLE_DUMP", "MLIR_ENABLE_TIMING", "TRITON_REPRODUCER_PATH")
+
+
+class TritonFailed(Exception):
+    """Triton raised an error, aborted or hung. The message is one line."""
+
+
+def call(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+    """`function(*args, **kwargs)` in the child. Raises `TritonFailed`; later calls still work."""
+    return call_with_output(function, *args, **kwargs)[0]
+
+
+def call_with_output(
+    function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs
+) -> tuple[_T, str]:
+    """As `call`, with what the child printed meanwhile on stdout and stderr."""
+    global _child
+    request = pickle.dumps((function, args, kwargs))
+    with _lock:
+        child = _child = _child or _Child()
+        try:
+            failure, result = child.ask(request)
+        except BaseException:
+            stop()
+            raise
+        output = child.take_output()
+    if failure:
+        raise TritonFailed(_diagnostic(output) or failure)
+    return result, output
+
+
+def start() -> None:
+    """Have the child load Triton now, while this process does something else."""
+    global _child
+    with _lock:
+        _child = _child or _Child()
+
+
+@atexit.register
+def stop() -> None:
+    """End the child. The next call starts another."""
+    global _child
+    child, _child = _child, None
+    if child:
+        child.close()
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._output,
+            env={name: text for name, text in os.environ.items() if name not in _DUMP_SWITCHES},
+        )
+
+    def ask(self, request: bytes) -> tuple[str | None, Any]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        try:
+            requests.write(request)
+            requests.flush()
+            if not select.select([replies], [], [], TIME_LIMIT_SECONDS)[0]:
+                raise TritonFailed(f"Triton gave no answer in {TIME_LIMIT_SECONDS} s")
+            reply: tuple[str | None, Any] = pickle.load(replies)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise TritonFailed(
+                f"Triton crashed: {_diagnostic(self.take_output()) or cause}"
+            ) from None
+        return reply
+
+    def take_output(self) -> str:
+        self._output.seek(0)
+        text = self._output.read().decode(errors="replace")
+        self._output.truncate(0)
+        return text
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError), self._output, self._process:
+            self._process.kill()
+
+
+def _diagnostic(output: str) -> str | None:
+    """The first line in which MLIR or LLVM says what went wrong."""
+    for line in output.splitlines():
+        for marker in ("error: ", "LLVM ERROR: ", "Assertion "):
+            if marker in line:
+                return line[line.index(marker) :].removeprefix("error: ")[:300]
+    return None
+
+
+def serve() -> None:
+    """The child's side: answer requests until the parent closes the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    with suppress(ImportError):
+        import triton  # noqa: F401
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
+        function, args, kwargs = pickle.load(sys.stdin.buffer)
+        reply: tuple[str | None, Any]
+        try:
+            reply = None, function(*args, **kwargs)
+        except Exception as error:
+            reply = " ".join(f"{type(error).__name__}: {error}".split())[:300], None
+        sys.stdout.flush()
+        replies.write(pickle.dumps(reply))
+        replies.flush()
+
+
+def _forget_parents_child() -> None:
+    global _child, _lock
+    _child, _lock = None, threading.Lock()
+
+
+_child: _Child | None = None
+_lock = threading.Lock()
+os.register_at_fork(after_in_child=_forget_parents_child)

@@ -1,0 +1,146 @@
+"""Record the passes that the installed NVIDIA backend runs, so that they can be run in parts.
+
+Importing this module imports Triton.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import compiler as nvidia_backend
+
+from ttsolve.compiler.patching import replaced
+
+TritonModule = Any
+
+ASSIGN_LATENCIES = "add_assign_latencies"
+SCHEDULE_LOOPS = "add_schedule_loops"
+ALLOCATE_TMEM = "add_allocate_tensor_memory"
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    add: Callable[..., None]
+    args: tuple[Any, ...]
+
+
+def position(passes: Sequence[Pass], name: str) -> int | None:
+    return next((index for index, each in enumerate(passes) if each.name == name), None)
+
+
+def run(passes: Sequence[Pass], module: TritonModule) -> None:
+    manager = ir.pass_manager(module.context)
+    manager.enable_debug()
+    for each in passes:
+        each.add(manager, *each.args)
+    # From 3.6 on, a run has a name.
+    manager.run(module, *["ttsolve"][: "arg1" in manager.run.__doc__])
+
+
+def parse(text: str, context: Any) -> TritonModule:
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        module = ir.parse_mlir_module(file.name, context)
+    module.context = context
+    return module
+
+
+@contextmanager
+def diverted(instead: Callable[[list[Pass]], None]) -> Iterator[None]:
+    """In this thread, the backend hands each pass list to `instead` and does not run it."""
+    with _swap_lock, ExitStack() as stack:
+        thread = threading.get_ident()
+
+        def pass_manager(context: Any) -> Any:
+            mine = threading.get_ident() == thread
+            return _Recorder(context, instead) if mine else ir.pass_manager(context)
+
+        stack.enter_context(replaced(nvidia_backend, "ir", _Spy(ir, pass_manager=pass_manager)))
+        for name in ("passes", "nvidia"):
+            stack.enter_context(replaced(nvidia_backend, name, _Spy(getattr(nvidia_backend, name))))
+        yield
+
+
+class Backend:
+    """The NVIDIA backend for one target and one set of compile options."""
+
+    def __init__(self, capability: int, options: Mapping[str, Any]) -> None:
+        self.capability = capability
+        self._backend = nvidia_backend.CUDABackend(GPUTarget("cuda", capability, 32))
+        self._options = self._backend.parse_options({**options, "arch": f"sm{capability}"})
+
+    def parse(self, text: str) -> TritonModule:
+        context = ir.context()
+        ir.load_dialects(context)
+        self._backend.load_dialects(context)
+        if hasattr(context, "disable_multithreading"):
+            context.disable_multithreading()
+        return parse(text, context)
+
+    def passes(self, stage: str, module: TritonModule) -> list[Pass]:
+        """The pass list of `make_ttir`, `make_ttgir` or `make_llir`."""
+
+        def stop(passes: list[Pass]) -> None:
+            raise _Recorded(passes)
+
+        try:
+            with diverted(stop):
+                getattr(self._backend, stage)(module, {}, self._options, self.capability)
+        except _Recorded as recorded:
+            return list(recorded.args[0])
+        raise RuntimeError(f"{stage} ran no passes")
+
+
+class _Recorded(Exception):
+    pass
+
+
+class _Recorder:
+    """Stands in for a pass manager."""
+
+    def __init__(self, context: Any, instead: Callable[[list[Pass]], None]) -> None:
+        self._context = context
+        self._instead = instead
+        self.passes: list[Pass] = []
+
+    def enable_debug(self) -> Any:
+        return ir.pass_manager(self._context).enable_debug()
+
+    def run(self, module: TritonModule, *name: str) -> None:
+        self._instead(self.passes)
+
+
+class _Spy:
+    """One of Triton's extension modules, whose `add_*` functions also accept a `_Recorder`."""
+
+    def __init__(self, module: ModuleType, **overrides: Any) -> None:
+        self._module = module
+        vars(self).update(overrides)
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._module, name)
+        if isinstance(member, ModuleType):
+            return _Spy(member)
+        if not name.startswith("add_"):
+            return member
+
+        def add(manager: Any, *args: Any) -> None:
+            if isinstance(manager, _Recorder):
+                manager.passes.append(Pass(name, member, args))
+            else:
+                member(manager, *args)
+
+        return add
+
+
+_swap_lock = threading.RLock()

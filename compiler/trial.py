@@ -1,0 +1,114 @@
+"""Ask the installed Triton what it makes of some IR, stopping before LLVM.
+
+Each function here runs in the child process and raises `TritonFailed`. Answers are remembered.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ttsolve.compiler import child
+
+if TYPE_CHECKING:
+    from ttsolve.compiler.passes import Backend, Pass, TritonModule
+
+
+@dataclass(frozen=True)
+class Build:
+    """What Triton is told besides the IR."""
+
+    capability: int
+    num_stages: int = 3
+    options: tuple[tuple[str, Any], ...] = ()
+    """Other compile options. `num_warps` and `num_ctas` matter only to TTIR."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    final: str
+    """The `.ttgir` that Triton's cache would hold."""
+    shared: int
+    tmem: int
+    """Columns."""
+    scheduled: str | None = None
+    allocated: str | None = None
+
+
+@lru_cache(maxsize=32)
+def unscheduled(ttir: str, build: Build) -> str:
+    """TTIR, as Triton's cache holds it, taken to just before latencies are assigned."""
+    return child.call(_unscheduled, ttir, build)
+
+
+@lru_cache(maxsize=32)
+def trial_compile(
+    before: str, build: Build, *, scheduled: bool = False, allocated: bool = False
+) -> Trial:
+    """Pipeline and allocate unscheduled TTGIR, which may have `tt.latency` set."""
+    return child.call(_trial_compile, before, build, scheduled, allocated)
+
+
+@lru_cache(maxsize=32)
+def trial_allocate(final: str, build: Build, *, allocated: bool = False) -> Trial:
+    """Allocate final TTGIR."""
+    return child.call(_trial_allocate, final, build, allocated)
+
+
+def _load(text: str, build: Build) -> tuple[Backend, TritonModule]:
+    from ttsolve.compiler.passes import Backend
+
+    backend = Backend(build.capability, {**dict(build.options), "num_stages": build.num_stages})
+    return backend, backend.parse(text)
+
+
+def _find(passes: list[Pass], name: str) -> int:
+    from ttsolve.compiler.passes import position
+
+    index = position(passes, name)
+    if index is None:
+        raise LookupError(f"Triton does not run {name.removeprefix('add_')} for this target")
+    return index
+
+
+def _unscheduled(ttir: str, build: Build) -> str:
+    from ttsolve.compiler.passes import ASSIGN_LATENCIES, run
+
+    backend, module = _load(ttir, build)
+    passes = backend.passes("make_ttgir", module)
+    run(passes[: _find(passes, ASSIGN_LATENCIES)], module)
+    return str(module)
+
+
+def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) -> Trial:
+    from ttsolve.compiler.passes import ASSIGN_LATENCIES, SCHEDULE_LOOPS, run
+
+    backend, module = _load(before, build)
+    passes = backend.passes("make_ttgir", module)
+    middle = _find(passes, SCHEDULE_LOOPS) + 1
+    run(passes[_find(passes, ASSIGN_LATENCIES) : middle], module)
+    with_stages = str(module) if scheduled else None
+    run(passes[middle:], module)
+    return _allocate(backend, module, allocated, with_stages)
+
+
+def _trial_allocate(final: str, build: Build, allocated: bool) -> Trial:
+    return _allocate(*_load(final, build), allocated, None)
+
+
+def _allocate(
+    backend: Backend, module: TritonModule, allocated: bool, scheduled: str | None
+) -> Trial:
+    from ttsolve.compiler.passes import ALLOCATE_TMEM, run
+
+    final = str(module)
+    passes = backend.passes("make_llir", module)
+    run(passes[: _find(passes, ALLOCATE_TMEM) + 1], module)
+    return Trial(
+        final,
+        module.get_int_attr("ttg.shared") or 0,
+        module.get_int_attr("ttg.tensor_memory_size") or 0,
+        scheduled,
+        str(module) if allocated else None,
+    )
