@@ -1,0 +1,86 @@
+"""The size and alignment of the buffers that `ttg.local_alloc` and `ttng.tmem_alloc` make."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ttsolve.ir.core import Op
+from ttsolve.ir.layouts import LayoutError, parameters, shape_per_cta
+from ttsolve.ir.types import Type
+
+TMEM_ROWS = 128
+TMEM_COLUMN_ALIGNMENT = 4
+_TMEM_CELL_BITS = 32
+_TMEM_STEPS = (0, 32, 64, 128, 256, 512)
+_SCALES = "ttng.tensor_memory_scales_encoding"
+
+
+def buffer_bytes(memdesc: Type) -> int:
+    """The shared memory that one CTA needs for a buffer of this type, all its slots included."""
+    elements = math.prod(shape_per_cta(memdesc))
+    encoding = memdesc.encoding
+    if encoding and encoding.get("fp4Padded"):
+        elements *= 2
+    if encoding and encoding.kind == "ttg.padded_shared":
+        pads = parameters.vectors(encoding, "pads", 2)
+        if not all(interval for interval, _ in pads):
+            raise parameters.malformed(encoding, "interval", "positive")
+        # Nothing is padded after the last element.
+        elements += sum((elements - 1) // interval * padding for interval, padding in pads)
+    return elements * memdesc.bits // 8
+
+
+def buffer_alignment(op: Op, rules: str = "3.9") -> int:
+    """The alignment in bytes of a `ttg.local_alloc`."""
+    asked = op.attrs.get("alignment")
+    if asked is None:
+        return default_alignment(op.result.type, rules)
+    if not parameters.is_power_of_two(asked):
+        raise op.error("'alignment' must be a power of two")
+    return int(asked)
+
+
+def default_alignment(memdesc: Type, rules: str = "3.9") -> int:
+    encoding = memdesc.encoding
+    if encoding and encoding.kind == "ttg.nvmma_shared":
+        # The swizzle pattern repeats every eight rows.
+        repeat = 8 * max(parameters.number(encoding, "swizzlingByteWidth"), 16)
+        return 1024 if rules in ("2022", "2025-05") else repeat
+    return parameters.power(encoding, "alignment", 16) if encoding else 16
+
+
+class TmemSize(NamedTuple):
+    columns: int
+    rows: int
+    """128, or 64 for a buffer that leaves the other half of its columns free."""
+
+
+def tmem_size(memdesc: Type, rules: str) -> TmemSize:
+    """The tensor memory that one CTA needs for a buffer of this type, all its slots included."""
+    encoding = memdesc.encoding
+    if encoding is None or len(memdesc.shape) < 2:
+        raise LayoutError("a buffer in tensor memory needs a layout and two dimensions")
+    *slots, m, n = shape_per_cta(memdesc)
+    copies = math.prod(slots)
+    if encoding.kind == _SCALES:
+        least_m = 64 if rules == "3.6" else 32
+        return TmemSize(copies * _ceil(max(m, least_m), 32) * _ceil(n, 4), TMEM_ROWS)
+    block_m, block_n = (parameters.power(encoding, key) for key in ("blockM", "blockN"))
+    if encoding.get("unpacked"):
+        bits = _TMEM_CELL_BITS
+    else:
+        bits = memdesc.bits * parameters.power(encoding, "colStride", 1)
+        bits *= 2 if encoding.get("fp4Padded") else 1
+    is_half = block_m == 64 and m <= block_m and n <= block_n and not encoding.get("twoCTAs")
+    rows = 64 if is_half else TMEM_ROWS
+    return TmemSize(_ceil(copies * m * n * bits, rows * _TMEM_CELL_BITS), rows)
+
+
+def round_tmem_columns(columns: int) -> int:
+    """What the hardware hands out. A kernel that needs more than it has keeps its own figure."""
+    return next((step for step in _TMEM_STEPS if columns <= step), columns)
+
+
+def _ceil(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
