@@ -1,0 +1,157 @@
+"""Interval packing as a CP-SAT model: rectangles of fixed time and free offset."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from ttsolve.encodings.cpsat_model import Expression, Interval, IntVar, Literal, Model
+from ttsolve.ir.packing import Packing, PackingProblem
+
+
+class PackingModel:
+    """`offsets`, `halves` and `total` are what an extra constraint can speak of."""
+
+    def __init__(self, problem: PackingProblem, lowest: int, highest: int, unit: int = 1) -> None:
+        """The total lies from `lowest` to `highest`; offsets are multiples of `unit`."""
+        self.problem = problem
+        self.model = model = Model()
+        self.unit = unit
+        self.height = model.new_int_var(0, highest // unit, "height")
+        self._strides = [math.lcm(buffer.alignment, unit) for buffer in problem.buffers]
+        self._slots = [
+            model.new_int_var(0, max(0, highest - buffer.size) // stride, f"slot {index}")
+            for index, (buffer, stride) in enumerate(
+                zip(problem.buffers, self._strides, strict=True)
+            )
+        ]
+        self.offsets = [slot * step for slot, step in zip(self._slots, self._strides, strict=True)]
+        self.halves = {
+            index: model.new_bool_var(f"half {index}")
+            for index, buffer in enumerate(problem.buffers)
+            if buffer.half
+        }
+        self.total = rounded_total(model, self.height * unit, problem.steps, highest)
+        model.add(self.total >= lowest)
+
+    @property
+    def lanes(self) -> range:
+        """The halves of the rows, or all the rows as one where nothing takes just a half."""
+        return range(2 if self.halves else 1)
+
+    def extent(self, index: int, lane: int, low: int = 0, high: int | None = None) -> Interval:
+        """The addresses that a buffer, or its part from `low` to `high`, takes in a lane."""
+        high = self.problem.buffers[index].size if high is None else high
+        present: Literal | None = None
+        if index in self.halves:
+            present = self.halves[index] if lane else ~self.halves[index]
+        start = self.start(index) + low // self.unit
+        return self.model.new_fixed_size_interval_var(start, (high - low) // self.unit, present)
+
+    def start(self, index: int) -> Expression:
+        """A buffer's offset, in units."""
+        return self._slots[index] * (self._strides[index] // self.unit)
+
+    def hint(self, packing: Packing) -> None:
+        for index, offset in enumerate(packing.offsets):
+            self.model.add_hint(self._slots[index], offset // self._strides[index])
+        for index, half in self.halves.items():
+            self.model.add_hint(half, packing.half_of(index))
+
+    def read(self, value: Callable[[Expression], int]) -> Packing:
+        return Packing(
+            tuple(map(value, self.offsets)),
+            tuple(value(self.halves.get(index, 0)) for index in range(len(self.offsets))),
+        )
+
+
+def build(
+    problem: PackingProblem,
+    lowest: int,
+    highest: int,
+    cliques: Iterable[Sequence[int]] = (),
+    unit: int = 1,
+) -> PackingModel:
+    packing = PackingModel(problem, lowest, highest, unit)
+    buffers_lie_below_the_height(packing)
+    pinned_buffers_stay(packing)
+    live_buffers_lie_apart(packing)
+    groups_share_a_half(packing)
+    # The cliques follow from the other rules, but propagate better than rectangles do.
+    sets_lie_apart(packing, [*problem.conflicts, *cliques])
+    return packing
+
+
+def common_unit(problem: PackingProblem) -> int:
+    """A unit that some optimal packing keeps to, since its buffers rest on one another."""
+    amounts = []
+    for buffer in problem.buffers:
+        amounts += [buffer.size, buffer.pinned or 0]
+        amounts += [end for gap in buffer.gaps for end in (gap.window.start, gap.window.stop)]
+    unit = math.gcd(*amounts) or 1
+    # Rounding a multiple of the unit up to an alignment must give a multiple of the unit again.
+    alignments = {buffer.alignment for buffer in problem.buffers}
+    while awkward := [step for step in alignments if step % unit and unit % step]:
+        unit = math.gcd(unit, *awkward)
+    return unit
+
+
+def rounded_total(
+    model: Model, height: Expression, steps: Sequence[int], highest: int
+) -> Expression:
+    """A total that is at least the height and is a step, or zero, or above every step."""
+    if not steps:
+        return height
+    total = model.new_int_var(0, highest, "total")
+    model.add(total >= height)
+    choices: list[IntVar] = []
+    for relation in (*(total == step for step in (0, *steps)), total > max(steps)):
+        choices.append(model.new_bool_var())
+        model.add(relation).only_enforce_if(choices[-1])
+    model.add_bool_or(choices)
+    return total
+
+
+def buffers_lie_below_the_height(packing: PackingModel) -> None:
+    for index, buffer in enumerate(packing.problem.buffers):
+        packing.model.add(packing.start(index) + buffer.size // packing.unit <= packing.height)
+
+
+def pinned_buffers_stay(packing: PackingModel) -> None:
+    for offset, buffer in zip(packing.offsets, packing.problem.buffers, strict=True):
+        if buffer.pinned is not None:
+            packing.model.add(offset == buffer.pinned)
+
+
+def live_buffers_lie_apart(packing: PackingModel) -> None:
+    """In each lane, no two rectangles overlap. Only the order of the times matters."""
+    model = packing.model
+    pieces = [
+        (index, piece)
+        for index, buffer in enumerate(packing.problem.buffers)
+        for piece in buffer.pieces
+    ]
+    moments = sorted({moment for _, piece in pieces for moment in (piece.start, piece.stop)})
+    rank = {moment: place for place, moment in enumerate(moments)}
+    times = [
+        model.new_fixed_size_interval_var(rank[piece.start], rank[piece.stop] - rank[piece.start])
+        for _, piece in pieces
+    ]
+    for lane in packing.lanes:
+        extents = [packing.extent(index, lane, piece.low, piece.high) for index, piece in pieces]
+        model.add_no_overlap_2d(times, extents)
+
+
+def groups_share_a_half(packing: PackingModel) -> None:
+    for group in packing.problem.same_half:
+        for index in group[1:]:
+            packing.model.add(packing.halves[index] == packing.halves[group[0]])
+
+
+def sets_lie_apart(packing: PackingModel, sets: Sequence[Sequence[int]]) -> None:
+    """In each lane, the members of a set have addresses of their own."""
+    members = sorted({i for indices in sets for i in indices if packing.problem.buffers[i].size})
+    for lane in packing.lanes:
+        extents = {index: packing.extent(index, lane) for index in members}
+        for indices in sets:
+            packing.model.add_no_overlap(extents[index] for index in indices if index in extents)

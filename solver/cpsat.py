@@ -1,0 +1,118 @@
+"""Run a CP-SAT model under a limit. OR-Tools is loaded by the first call."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from ttsolve.solver.status import Limit, Status
+
+if TYPE_CHECKING:
+    from ttsolve.encodings.cpsat_model import Expression
+
+_STATUSES = {
+    "OPTIMAL": Status.OPTIMAL,
+    "FEASIBLE": Status.FEASIBLE,
+    "INFEASIBLE": Status.INFEASIBLE,
+    "UNKNOWN": Status.TIMEOUT,
+}
+_POLL_SECONDS = 0.05
+
+
+class HasProto(Protocol):
+    """Our `Model`, or OR-Tools' `CpModel`."""
+
+    @property
+    def proto(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    """Without an objective, any solution is `OPTIMAL`."""
+    bound: int
+    """No solution has a smaller objective."""
+    work: float
+    """The solver's deterministic time."""
+    response: Any
+
+    @property
+    def found(self) -> bool:
+        return self.status in (Status.OPTIMAL, Status.FEASIBLE)
+
+    def value(self, expression: Expression) -> int:
+        from ortools.sat.python.cp_model_helper import ResponseHelper
+
+        return ResponseHelper.value(self.response, expression)
+
+
+class Budget:
+    """What is left of one limit, across the searches that share it."""
+
+    def __init__(self, limit: Limit) -> None:
+        self.deterministic = limit.deterministic
+        self._seconds = limit.seconds
+        self._started = time.monotonic()
+        self._work = 0.0
+
+    @property
+    def left(self) -> float:
+        spent = self._work if self.deterministic else time.monotonic() - self._started
+        return max(0.0, self._seconds - spent)
+
+    def charge(self, work: float) -> None:
+        """Count work, in units of about a second. A wall-clock limit counts for itself."""
+        self._work += work
+
+    def share(self, fraction: float = 1.0) -> Limit:
+        return Limit(self.left * fraction, self.deterministic)
+
+    def solve(self, model: HasProto, fraction: float = 1.0, **parameters: Any) -> Outcome:
+        outcome = solve(model, self.share(fraction), **parameters)
+        self.charge(outcome.work)
+        return outcome
+
+
+def solve(model: HasProto, limit: Limit, **parameters: Any) -> Outcome:
+    """Search on one core, so that the same work gives the same answer.
+
+    `parameters` are fields of `SatParameters`. Ctrl-C stops the search and is raised as usual.
+    """
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    from ortools.sat.python.cp_model_helper import CpSatHelper, SatParameters, SolveWrapper
+
+    settings = SatParameters()
+    clock = "max_deterministic_time" if limit.deterministic else "max_time_in_seconds"
+    defaults = {clock: limit.seconds, "num_workers": 1, "catch_sigint_signal": False}
+    for name, value in (defaults | parameters).items():
+        setattr(settings, name, value)
+    solver = SolveWrapper()
+    solver.set_parameters(settings)
+
+    # Python handles signals only in the main thread and between its own instructions.
+    with ThreadPoolExecutor(1) as pool:
+        search = pool.submit(solver.solve, model.proto)
+        try:
+            response = search.result()
+        finally:
+            while not search.done():
+                solver.stop_search()
+                wait([search], _POLL_SECONDS)
+
+    if response.status.name not in _STATUSES:
+        cause = CpSatHelper.validate_model(model.proto) or response.solution_info
+        raise ValueError(f"invalid CP-SAT model: {cause}")
+    return Outcome(
+        _STATUSES[response.status.name],
+        math.ceil(response.best_objective_bound - 1e-6),
+        response.deterministic_time,
+        response,
+    )
+
+
+def model_text(model: HasProto) -> str:
+    """The model as a text-format `CpModelProto`, which OR-Tools' own programs read."""
+    return str(model.proto)
