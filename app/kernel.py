@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from ttsolve.compiler import installed
+from ttsolve.compiler.trial import Build
 from ttsolve.heuristics import rules as rule_sets
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.stage import Stage, compute_capability, stage_of
 from ttsolve.options import Options
-from ttsolve.solver.gpu import Gpu, find_gpu, gpu_for_capability
+from ttsolve.solver.gpu import Gpu, find_gpu, gpu_for_capability, known_gpus
 
 DEFAULT_NUM_STAGES = 3
 
@@ -21,6 +25,10 @@ class Metadata:
     triton_version: str | None = None
     target: str | None = None
     num_stages: int | None = None
+    options: tuple[tuple[str, Any], ...] = ()
+    """The other compile options, as `Build` takes them."""
+    optimised: bool = False
+    """Whether ttsolve changed this compilation."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Kernel:
     """The latest stage at hand: what memory and axis info are read from."""
     rules: str
     rules_from: str
-    """Where `rules` came from: "option", "metadata", "syntax" or "default"."""
+    """Where `rules` came from: "option", "metadata", "syntax", "installed" or "default"."""
     num_stages: int
     target: str | None
     gpu: Gpu
@@ -40,6 +48,10 @@ class Kernel:
     before: Kernel | None = None
     """The same kernel before latencies were assigned, where `function` is past that."""
     notes: tuple[str, ...] = ()
+    build: Build | None = None
+    """For `compiler.trial`. `None` where the installed Triton must not answer for this kernel."""
+    given: Kernel | None = None
+    """The TTIR that the user named, where `function` was compiled from that."""
 
     @property
     def name(self) -> str:
@@ -54,14 +66,16 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
     """A kernel for each public function, with the options' defaults settled."""
     metadata = metadata or Metadata()
     rules, rules_from = _choose_rules(module, options, metadata)
+    num_stages = _first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES)
     kernels = []
     for function in module.functions:
         if not function.is_public:
             continue
-        if options.gpu:
-            gpu = find_gpu(options.gpu)
-        else:
-            gpu = gpu_for_capability(compute_capability(function.op, metadata.target))
+        target = function.op.inherited("ttg.target", metadata.target)
+        capability = compute_capability(function.op, metadata.target)
+        gpu = choose_gpu(options, capability)
+        may_ask = may_ask_triton(options, metadata, rules) and bool(capability or not target)
+        build = Build(capability or gpu.capability, num_stages, metadata.options)
         kernels.append(
             Kernel(
                 file=module.file,
@@ -69,14 +83,37 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
                 function=function,
                 rules=rules,
                 rules_from=rules_from,
-                num_stages=_first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES),
-                target=function.op.inherited("ttg.target", metadata.target),
+                num_stages=num_stages,
+                target=target,
                 gpu=gpu,
                 smem_limit=_first(options.smem_limit, gpu.shared_per_block),
                 metadata=metadata,
+                build=build if may_ask else None,
             )
         )
     return kernels
+
+
+def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:
+    """Whether the installed Triton is the one that a kernel is to be judged by."""
+    version = installed.triton_version() if options.use_triton else None
+    if version is None or rules != installed.triton_rules():
+        return False
+    return installed.release(metadata.triton_version or version) == installed.release(version)
+
+
+def choose_gpu(options: Options, capability: int | None) -> Gpu:
+    """The option, else the GPU present if it could run the kernel, else the target's usual one."""
+    if options.gpu:
+        return find_gpu(options.gpu)
+    device = installed.gpu_present()
+    if device is None or capability not in (None, device.capability):
+        return gpu_for_capability(capability)
+    squeezed = device.name.upper().replace("RTX ", "RTX")
+    for gpu in known_gpus():
+        if gpu.capability == device.capability and re.search(rf"{gpu.name.upper()}\b", squeezed):
+            return gpu
+    return gpu_for_capability(device.capability)
 
 
 def _first(*choices: int | None) -> int:

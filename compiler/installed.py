@@ -31,6 +31,11 @@ def triton_version() -> str | None:
     return found[1] if found else None
 
 
+def release(version: str) -> str:
+    """`3.6` for `3.6.1+git1234`: patch releases compile alike."""
+    return ".".join(version.split(".")[:2])
+
+
 def triton_rules() -> str | None:
     """The rule set of the installed Triton."""
     version = triton_version()

@@ -5,6 +5,7 @@ Each function here runs in the child process and raises `TritonFailed`. Answers 
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,14 @@ from ttsolve.compiler import child
 if TYPE_CHECKING:
     from ttsolve.compiler.passes import Backend, Pass, TritonModule
 
+# Environment variables that steer the passes, and that Triton records among a kernel's options.
+SWITCHES = (
+    "ALLOW_LHS_TMEM_LAYOUT_CONVERSION",
+    "DISABLE_MMA_V3",
+    "DISABLE_MMA_V5",
+    "TRITON_PREFER_TMEM_16x256_LAYOUT",
+)
+
 
 @dataclass(frozen=True)
 class Build:
@@ -22,7 +31,7 @@ class Build:
     capability: int
     num_stages: int = 3
     options: tuple[tuple[str, Any], ...] = ()
-    """Other compile options. `num_warps` and `num_ctas` matter only to TTIR."""
+    """Other compile options, and `SWITCHES`. `num_warps` and `num_ctas` matter only to TTIR."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +68,10 @@ def trial_allocate(final: str, build: Build, *, allocated: bool = False) -> Tria
 def _load(text: str, build: Build) -> tuple[Backend, TritonModule]:
     from ttsolve.compiler.passes import Backend
 
-    backend = Backend(build.capability, {**dict(build.options), "num_stages": build.num_stages})
+    options = {**dict(build.options), "num_stages": build.num_stages}
+    for switch in SWITCHES:
+        os.environ[switch] = str(options.get(switch, "0"))
+    backend = Backend(build.capability, options)
     return backend, backend.parse(text)
 
 
