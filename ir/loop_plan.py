@@ -15,7 +15,7 @@ class LoopPlan:
     loop: int
     """The position in `loops_of(function)`."""
     latencies: Mapping[int, int]
-    """`tt.latency`. Every load is listed: even a 0 turns Triton's heuristic off for the loop."""
+    """`tt.latency`. Any entry, even a 0, turns Triton's heuristic off for the whole loop."""
     self_latencies: Mapping[int, int] = field(default_factory=dict)
     """`tt.self_latency`, without which an MMAv5 becomes synchronous."""
     slots: Mapping[int, int] = field(default_factory=dict)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-import networkx as nx
-
 from ttsolve.ir.core import Block, Op, Region, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.types import UNKNOWN, Type
@@ -81,6 +79,8 @@ class Scopes:
 
 def _check_dominance(region: Region, values: list[Value]) -> None:
     """A use may precede its definition in the text, but never in execution."""
+    import networkx as nx  # slow to import, and such uses are rare
+
     flow: nx.DiGraph[Block] = nx.DiGraph()
     flow.add_nodes_from(region.blocks)
     for block in region.blocks:

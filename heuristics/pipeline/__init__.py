@@ -1,0 +1,1 @@
+"""Triton's software pipeliner, restated: latencies, then stages, then buffers."""

@@ -1,0 +1,104 @@
+"""Triton's loop lowering: the buffers and waits that a loop's stages call for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ttsolve.heuristics.pipeline import mmav5
+from ttsolve.heuristics.pipeline.copies import Copies
+from ttsolve.heuristics.pipeline.latencies import Latencies
+from ttsolve.heuristics.pipeline.stages import Stages
+from ttsolve.ir import ops
+from ttsolve.ir.core import Op
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Where the loop waits for an asynchronous MMAv5."""
+
+    stage: int
+    before: Op | None
+    """`None`: right after the MMA of a later iteration has been issued."""
+
+
+@dataclass(frozen=True)
+class Lowering:
+    slots: dict[Op, int]
+    """For each load with a ring in shared memory."""
+    waits: dict[Op, Wait]
+    accumulator_copies: dict[Op, int]
+    hoisted: frozenset[Op]
+    """Allocations in the body that move out of the loop, because an MMA outlasts the iteration."""
+
+
+def lower(stages: Stages, latencies: Latencies, copies: Copies) -> Lowering:
+    body, switches = stages.body, copies.switches
+    overlaps = latencies.self_of if switches.self_latency else latencies.of
+    waits, accumulator_copies = {}, {}
+    hoisted: set[Op] = set()
+    for mma in body.named(ops.MMAV5):
+        if overlaps.get(mma, 0) > 0:
+            operands = _operands(mma, stages, copies)
+            waits[mma] = _wait(mma, overlaps[mma], operands, stages, copies)
+            accumulator_copies[mma] = _accumulator_copies(mma, stages)
+            if switches.computed_operands_are_understood:
+                hoisted.update(op for op in operands.overwriters if op.name in ops.ALLOCS)
+    slots = {}
+    for load in body.loads:
+        span = _stages_in_flight(load, stages, waits, copies)
+        if span > 0 and copies.is_asynchronous(load):
+            slots[load] = span + copies.needs_wgmma_slot(load)
+    return Lowering(slots, waits, accumulator_copies, frozenset(hoisted))
+
+
+def _operands(mma: Op, stages: Stages, copies: Copies) -> mmav5.Operands:
+    def has_ring(load: Op) -> bool:
+        earlier = stages.stage.get(load, stages.count) < stages.stage[mma]
+        return earlier and copies.is_wide_enough(load)
+
+    return mmav5.classify_operands(mma, stages.body, copies.switches, has_ring)
+
+
+def _wait(mma: Op, overlap: int, operands: mmav5.Operands, stages: Stages, copies: Copies) -> Wait:
+    readers = mmav5.accumulator_uses(mma, stages.body, "ttng.tmem_load")
+    needing = [op for op in (*readers, *operands.overwriters) if op in stages.stage]
+    if not (needing and operands.understood):
+        return Wait(stages.stage[mma] + overlap, None)
+    first = min(needing, key=stages.moment)
+    if copies.switches.nearest_wait_after_mma:
+        later = [op for op in needing if stages.moment(op) > stages.moment(mma)]
+        next_time = {op: (stages.stage[op] + 1, *stages.place(op)) for op in needing}
+        first = min(needing, key=lambda op: stages.moment(op) if op in later else next_time[op])
+    if stages.moment(first) < stages.moment(mma):
+        return Wait(stages.stage[mma] + 1, first)
+    return Wait(stages.stage[first], first)
+
+
+def _accumulator_copies(mma: Op, stages: Stages) -> int:
+    enclosing = map(stages.body.block.enclosing, mmav5.accumulator(mma).users)
+    users = [op for op in enclosing if op and op in stages.stage]
+    first, last = min(users, key=stages.moment), max(users, key=stages.moment)
+    span = stages.stage[last] - stages.stage[first]
+    return max(span + (stages.place(first) < stages.place(last)), 1)
+
+
+def holders(load: Op, stages: Stages) -> set[Op]:
+    """The ops that read a load's result, directly or from the buffer that it is stored to."""
+    body = stages.body
+    users = body.real_users(load)
+    allocs = [user for user in users if user.name == "ttg.local_alloc"]
+    return users.union(*map(body.real_users, allocs))
+
+
+def _stages_in_flight(load: Op, stages: Stages, waits: dict[Op, Wait], copies: Copies) -> int:
+    users = holders(load, stages)
+    if not users:
+        return 0
+    # A user that follows the copy in the body reads its slot after the next copy has begun.
+    penalised = copies.switches.later_cluster_costs_a_slot
+    needed = min(
+        stages.stage[user] + (penalised and stages.cluster[user] > stages.cluster[load])
+        for user in users
+    )
+    held = [waits[user].stage for user in users if user in waits]
+    return max(needed, *held, 0) - stages.stage[load]
