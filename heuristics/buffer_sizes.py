@@ -11,8 +11,8 @@ from ttsolve.ir.types import Type
 
 TMEM_ROWS = 128
 TMEM_COLUMN_ALIGNMENT = 4
+TMEM_STEPS = (32, 64, 128, 256, 512)
 _TMEM_CELL_BITS = 32
-_TMEM_STEPS = (0, 32, 64, 128, 256, 512)
 _SCALES = "ttng.tensor_memory_scales_encoding"
 
 
@@ -65,7 +65,7 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
     copies = math.prod(slots)
     if encoding.kind == _SCALES:
         least_m = 64 if rules == "3.6" else 32
-        return TmemSize(copies * _ceil(max(m, least_m), 32) * _ceil(n, 4), TMEM_ROWS)
+        return TmemSize(copies * scale_columns(max(m, least_m), n), TMEM_ROWS)
     block_m, block_n = (parameters.power(encoding, key) for key in ("blockM", "blockN"))
     if encoding.get("unpacked"):
         bits = _TMEM_CELL_BITS
@@ -77,9 +77,14 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
     return TmemSize(_ceil(copies * m * n * bits, rows * _TMEM_CELL_BITS), rows)
 
 
+def scale_columns(rows: int, scales_per_row: int) -> int:
+    """A column holds four scales for each of 32 rows, repeated for each warp."""
+    return _ceil(rows, 32) * _ceil(scales_per_row, 4)
+
+
 def round_tmem_columns(columns: int) -> int:
     """What the hardware hands out. A kernel that needs more than it has keeps its own figure."""
-    return next((step for step in _TMEM_STEPS if columns <= step), columns)
+    return next((step for step in TMEM_STEPS if 0 < columns <= step), columns)
 
 
 def _ceil(numerator: int, denominator: int) -> int:
