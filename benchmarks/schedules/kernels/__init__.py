@@ -1,0 +1,1 @@
+"""The benchmark's kernels. Each module pairs Triton kernels with PyTorch references."""

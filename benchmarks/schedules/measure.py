@@ -1,0 +1,161 @@
+"""Time every assignment of latencies, and every num_stages, for each case on this GPU."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import multiprocessing
+import os
+import re
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import binaries
+import table
+import timing
+from assignments import assignments, function_of, loads_of, loop_of, with_latencies
+from binaries import Recipe
+from cases import CASES
+from table import Measured, Variant
+
+from ttsolve.compiler import child
+from ttsolve.compiler.installed import gpu_present
+from ttsolve.compiler.trial import Build, trial_compile, unscheduled
+from ttsolve.solver.gpu import gpu_for_capability
+
+MAX_STAGES = 6
+TOLERANCE = 0.01
+
+Built = tuple[Variant, Recipe]
+
+
+def _build_of(recipe: Recipe) -> Build:
+    return Build(recipe.capability, recipe.num_stages, (("num_warps", CASES[recipe.case].warps),))
+
+
+@cache
+def unscheduled_ir(recipe: Recipe) -> str:
+    return unscheduled(child.call(binaries.ttir, recipe), _build_of(recipe))
+
+
+def build(recipe: Recipe, latencies: tuple[int, ...] | None, scratch: Path) -> Built:
+    """Compile with these latencies, or with Triton's own. What cannot fit stops before LLVM."""
+    variant = Variant(status="not_compiled", latencies=latencies or ())
+    try:
+        text = unscheduled_ir(recipe)
+        if latencies is None:
+            tagged = child.call(binaries.with_tritons_latencies, text, recipe)
+            loads = loads_of(loop_of(function_of(tagged)))
+            chosen = tuple(op.attrs.get("tt.latency", 0) for op in loads)
+            variant = replace(variant, num_stages=recipe.num_stages, latencies=chosen)
+        else:
+            text = with_latencies(text, latencies)
+        trial = trial_compile(text, _build_of(recipe), scheduled=True)
+        last = loop_of(function_of(trial.scheduled or "")).attrs.get("tt.scheduled_max_stage", 0)
+        variant = replace(variant, stages=last + 1, shared=trial.shared)
+        if trial.shared > gpu_for_capability(recipe.capability).shared_per_block:
+            return replace(variant, status="too_large"), recipe
+        if latencies is not None:
+            file = scratch / f"{recipe.case}-{'-'.join(map(str, latencies))}.ttgir"
+            file.write_text(trial.final, "utf-8")
+            recipe = replace(recipe, final_ir=str(file))
+        shared = child.call(binaries.fill_cache, recipe)
+        return replace(variant, status="compiled", shared=shared), recipe
+    except child.TritonFailed as failure:
+        print(f"{recipe.case} {variant.latencies}: {failure}", file=sys.stderr)
+        return variant, recipe
+
+
+def submit(pool: Executor, default: Recipe, text: str, scratch: Path) -> list[Future[Built]]:
+    own = [(replace(default, num_stages=count + 1), None) for count in range(MAX_STAGES)]
+    assigned = [(default, each) for each in assignments(loop_of(function_of(text)), MAX_STAGES)]
+    return [pool.submit(build, *job, scratch) for job in (*own, *assigned)]
+
+
+def checked(variant: Variant, recipe: Recipe) -> Variant:
+    if variant.status != "compiled":
+        return variant
+    try:
+        error, registers, spills = child.call(timing.check, recipe)
+    except child.TritonFailed as failure:
+        print(f"{recipe.case} {variant.latencies}: {failure}", file=sys.stderr)
+        child.stop()  # a fault spoils the CUDA context for good
+        return replace(variant, status="crashed")
+    status = "correct" if error <= TOLERANCE else "wrong"
+    error = float(f"{error:.2g}")
+    return replace(variant, status=status, error=error, registers=registers, spills=spills)
+
+
+def measure(name: str, built: list[Built], rounds: int, folder: Path) -> Measured:
+    child.call(timing.prepare, name)
+    variants = [checked(*each) for each in built]
+    runners = [index for index, each in enumerate(variants) if each.status == "correct"]
+    if not runners:
+        raise child.TritonFailed(f"no variant is correct; the first is {variants[0]}")
+    times, clock = child.call(timing.race, [built[index][1] for index in runners], rounds)
+    for index, samples in zip(runners, times, strict=True):
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        spread = round((high - low) / median, 4)
+        variants[index] = replace(variants[index], microseconds=round(median, 1), spread=spread)
+    case, workload = CASES[name], binaries.outline(name)
+    arguments: dict[str, Any] = workload.named_arguments()
+    return Measured(
+        name=name,
+        family=case.family,
+        **child.call(timing.machine),
+        clock_mhz=clock,
+        rounds=rounds,
+        blocks=math.prod(workload.grid),
+        trips=workload.trips,
+        warps=case.warps,
+        num_stages=case.num_stages,
+        tensor_bytes=workload.tensor_bytes(),
+        scalars={key: value for key, value in arguments.items() if isinstance(value, int | float)},
+        ir=table.ir_path(folder, name),
+        variants=variants,
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the table; cases already in it are left alone")
+    parser.add_argument("--match", default="", help="only cases whose name has this pattern")
+    parser.add_argument("--rounds", type=int, default=21)
+    arguments = parser.parse_args()
+    folder, device = arguments.folder, gpu_present()
+    if not device:
+        parser.error("this needs an NVIDIA GPU")
+    done = {each.name for each in table.load(folder)} if any(folder.glob("*.jsonl")) else set()
+    names = [name for name in CASES if re.search(arguments.match, name) and name not in done]
+    defaults = [Recipe(name, device.capability, CASES[name].num_stages) for name in names]
+    start, failures = time.monotonic(), 0
+    # The compilers yield to the process that feeds the GPU.
+    pool = ProcessPoolExecutor(None, multiprocessing.get_context("fork"), os.nice, (10,))
+    with tempfile.TemporaryDirectory() as scratch, pool:
+        os.environ["TRITON_CACHE_DIR"] = scratch
+        pending = pool.map(unscheduled_ir, defaults)
+        child.call(timing.machine)
+        texts = list(pending)
+        jobs = [submit(pool, *each, Path(scratch)) for each in zip(defaults, texts, strict=True)]
+        for name, text, futures in zip(names, texts, jobs, strict=True):
+            try:
+                kernel = measure(name, [job.result() for job in futures], arguments.rounds, folder)
+            except child.TritonFailed as failure:
+                print(f"{name}: {failure}", file=sys.stderr)
+                child.stop()
+                failures += 1
+                continue
+            table.append(folder, kernel, text)
+            print(f"{time.monotonic() - start:4.0f} s  {table.summary(kernel)}", flush=True)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
