@@ -125,6 +125,7 @@ def _choose_rules(module: Module, options: Options, metadata: Metadata) -> tuple
         return options.rules, "option"
     if metadata.triton_version:
         return rule_sets.rules_for_version(metadata.triton_version), "metadata"
-    if rules := rule_sets.rules_from_syntax(module):
+    version = installed.triton_version() if options.use_triton else None
+    if rules := rule_sets.rules_from_syntax(module, version and installed.release(version)):
         return rules, "syntax"
     return rule_sets.NEWEST, "default"

@@ -22,21 +22,47 @@ def rules_for_version(version: str) -> str:
     return next((name for name, first in _FIRST_RELEASE.items() if release >= first), "2025-05")
 
 
-# Spellings that only some releases print, and the rule set that each suggests, surest first.
+_RELEASES = ("3.4", "3.5", "3.6", "3.7", "3.8", "3.9")
+_DIALECT_OF_2022 = re.compile(r"(?m)^\s*func (public )?@")
+
+# Spellings that only some releases print, with the first and last of those, surest first.
 _TELLTALES = [
-    (re.compile(pattern), rules)
-    for pattern, rules in (
-        (r"(?m)^\s*func (public )?@", "2022"),
-        (r'"ttng\.two-ctas"|allocation\.size|#tt\.cache_policy|!tt\.tensordesc<\d', "3.9"),
-        (r"ttg\.memdesc_subview|unpacked = |async_commit_group %", "3.4"),
-        (r'%arg0: [^%]* loc\("[^"]*":\d+:0\)', "3.4"),
-        (r'loc\("[^"]*":\d+:0\)|!tt\.tensordesc<tensor|tt\.make_tensor_ptr', "3.6"),
-        (r'"ttg\.total-num-warps"', "3.6"),
+    (re.compile(pattern), _RELEASES[_RELEASES.index(first) : _RELEASES.index(last) + 1])
+    for pattern, first, last in (
+        (r'"ttng\.two-ctas"|allocation\.size|#tt\.cache_policy', "3.9", "3.9"),
+        (r"!tt\.tensordesc<\d", "3.8", "3.9"),
+        (r"ttg\.memdesc_subview|async_commit_group %", "3.4", "3.4"),
+        (r'%arg0: [^%]* loc\("[^"]*":\d+:0\)', "3.4", "3.4"),
+        (r"unpacked = ", "3.4", "3.5"),
+        (r"colStride = ", "3.6", "3.9"),
+        (r'loc\("[^"]*":\d+:0\)|!tt\.tensordesc<tensor|tt\.make_tensor_ptr', "3.4", "3.7"),
+        (r'"ttg\.total-num-warps"', "3.4", "3.8"),
+        # Compiler output, by its named arguments, but without the attribute of the first row.
+        (r'ttg\.target = .*\n.*tt\.func .* loc\("\w+"\(', "3.5", "3.8"),
+        (r'tt\.func .* loc\("\w+"\(', "3.5", "3.9"),
+        (r'(?m)^#loc = loc\("[^"]*\.py":\d+:[1-9]', "3.8", "3.9"),
     )
 ]
 
 
-def rules_from_syntax(module: Module) -> str | None:
-    """The rule set that a module's spelling points to, if it does."""
+def rules_from_syntax(module: Module, preferred_release: str | None = None) -> str | None:
+    """The rule set that a module's spelling points to, if it does.
+
+    Where several releases spell alike, the preferred one is taken, or else the newest.
+    """
     text = print_module(module)
-    return next((rules for pattern, rules in _TELLTALES if pattern.search(text)), None)
+    if _DIALECT_OF_2022.search(text):
+        return "2022"
+    releases = _releases(text)
+    if not releases:
+        return None
+    return rules_for_version(preferred_release if preferred_release in releases else releases[-1])
+
+
+def _releases(text: str) -> tuple[str, ...] | None:
+    possible: tuple[str, ...] = _RELEASES
+    for pattern, releases in _TELLTALES:
+        narrower = tuple(release for release in possible if release in releases)
+        if narrower not in ((), possible) and pattern.search(text):
+            possible = narrower
+    return None if possible == _RELEASES else possible
