@@ -18,14 +18,14 @@ class PackingModel:
         self.model = model = Model()
         self.unit = unit
         self.height = model.new_int_var(0, highest // unit, "height")
-        self._strides = [math.lcm(buffer.alignment, unit) for buffer in problem.buffers]
-        self._slots = [
+        self.strides = [math.lcm(buffer.alignment, unit) for buffer in problem.buffers]
+        self.slots = [
             model.new_int_var(0, max(0, highest - buffer.size) // stride, f"slot {index}")
             for index, (buffer, stride) in enumerate(
-                zip(problem.buffers, self._strides, strict=True)
+                zip(problem.buffers, self.strides, strict=True)
             )
         ]
-        self.offsets = [slot * step for slot, step in zip(self._slots, self._strides, strict=True)]
+        self.offsets = [slot * step for slot, step in zip(self.slots, self.strides, strict=True)]
         self.halves = {
             index: model.new_bool_var(f"half {index}")
             for index, buffer in enumerate(problem.buffers)
@@ -50,13 +50,7 @@ class PackingModel:
 
     def start(self, index: int) -> Expression:
         """A buffer's offset, in units."""
-        return self._slots[index] * (self._strides[index] // self.unit)
-
-    def hint(self, packing: Packing) -> None:
-        for index, offset in enumerate(packing.offsets):
-            self.model.add_hint(self._slots[index], offset // self._strides[index])
-        for index, half in self.halves.items():
-            self.model.add_hint(half, packing.half_of(index))
+        return self.slots[index] * (self.strides[index] // self.unit)
 
     def read(self, value: Callable[[Expression], int]) -> Packing:
         return Packing(
@@ -77,8 +71,10 @@ def build(
     pinned_buffers_stay(packing)
     live_buffers_lie_apart(packing)
     groups_share_a_half(packing)
+    hints_are_tried_first(packing)
     # The cliques follow from the other rules, but propagate better than rectangles do.
     sets_lie_apart(packing, [*problem.conflicts, *cliques])
+    packing.model.minimize(packing.total)
     return packing
 
 
@@ -146,6 +142,12 @@ def groups_share_a_half(packing: PackingModel) -> None:
     for group in packing.problem.same_half:
         for index in group[1:]:
             packing.model.add(packing.halves[index] == packing.halves[group[0]])
+
+
+def hints_are_tried_first(packing: PackingModel) -> None:
+    for index, buffer in enumerate(packing.problem.buffers):
+        if buffer.hint is not None:
+            packing.model.add_hint(packing.slots[index], buffer.hint // packing.strides[index])
 
 
 def sets_lie_apart(packing: PackingModel, sets: Sequence[Sequence[int]]) -> None:

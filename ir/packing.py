@@ -6,10 +6,12 @@ Sizes and offsets are in one unit: bytes for shared memory, columns for tensor m
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from ttsolve.ir.errors import InputError
 
+MAX_BUFFERS = 100_000
 MAX_SIZE = 2**46
 """The most that all sizes may add up to; it keeps the solver's sums within 64 bits."""
 
@@ -51,11 +53,18 @@ class Buffer:
             raise InputError(f"buffer {self.name!r}: {fault}")
 
     def _fault(self) -> str | None:
-        if self.live.step != 1 or self.live.stop < self.live.start:
+        numbers = (self.size, self.alignment, self.pinned or 0, self.hint or 0)
+        if not isinstance(self.name, str) or not all(isinstance(n, int) for n in numbers):
+            return "its name must be text, and its size, alignment, offset and hint integers"
+        if not isinstance(self.live, range) or self.live.step != 1:
+            return "its life must be a range(start, stop)"
+        if self.live.stop < self.live.start:
             return f"its life ends at {self.live.stop}, before it starts at {self.live.start}"
         for what, value in (("size", self.size), ("offset", self.pinned), ("hint", self.hint)):
             if value is not None and value < 0:
                 return f"its {what} is negative ({value})"
+            if value is not None and value > MAX_SIZE:
+                return f"its {what} is over the limit of {MAX_SIZE}"
         if self.alignment < 1:
             return f"its alignment is {self.alignment}; it must be 1 or more"
         if self.pinned is not None and self.pinned % self.alignment:
@@ -104,16 +113,20 @@ class PackingProblem:
     same_half: tuple[tuple[int, ...], ...] = ()
     """Groups of `half` buffers that must take the same half."""
     steps: tuple[int, ...] = ()
-    """A total is rounded up to the next of these. Zero, and one above them all, stay as they are."""
+    """A total is rounded up to the next of these. Zero, and one above them all, stay."""
     capacity: int | None = None
     """The largest total allowed."""
 
     def __post_init__(self) -> None:
         count = len(self.buffers)
+        if count > MAX_BUFFERS:
+            raise InputError(f"more buffers than the limit of {MAX_BUFFERS}")
+        if not all(isinstance(total, int) for total in (self.capacity or 0, *self.steps)):
+            raise InputError("the capacity and the steps must be integers")
         for group in (*self.conflicts, *self.same_half):
-            if not all(0 <= index < count for index in group):
+            if not all(isinstance(index, int) and 0 <= index < count for index in group):
                 raise InputError(f"{list(group)} names a buffer that is not among the {count}")
-        if any(len(set(pair)) != 2 for pair in self.conflicts):
+        if any(len(pair) != 2 or pair[0] == pair[1] for pair in self.conflicts):
             raise InputError("a conflict must name two different buffers")
         if not all(self.buffers[index].half for group in self.same_half for index in group):
             raise InputError("only buffers that take half the rows can share a half")
@@ -139,7 +152,15 @@ class PackingProblem:
     def half_groups(self) -> list[int]:
         """For each buffer, the first of those that it must share a half with, at any remove."""
         leader = list(range(len(self.buffers)))
+
+        def first(index: int) -> int:
+            while leader[index] != index:
+                leader[index] = leader[leader[index]]
+                index = leader[index]
+            return index
+
         for group in self.same_half:
-            merged = {leader[index] for index in group}
-            leader = [min(merged) if first in merged else first for first in leader]
-        return leader
+            for a, b in pairwise(group):
+                earlier, later = sorted((first(a), first(b)))
+                leader[later] = earlier
+        return [first(index) for index in range(len(leader))]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Sequence
 
 from ttsolve.ir.packing import Buffer, Packing, PackingProblem
 from ttsolve.solver.status import CheckFailed
@@ -42,22 +43,38 @@ def clashes(problem: PackingProblem, packing: Packing) -> Iterator[tuple[int, in
     """The pairs of buffers that use the same memory at the same time."""
     buffers, offsets = problem.buffers, packing.offsets
     declared = {(min(pair), max(pair)) for pair in problem.conflicts}
-    # Only buffers whose addresses meet can clash, so go up through the addresses.
-    reaching: list[int] = []
-    for b in sorted((i for i in range(len(buffers)) if buffers[i].size), key=offsets.__getitem__):
-        reaching = [a for a in reaching if offsets[a] + buffers[a].size > offsets[b]]
-        start, stop = buffers[b].live.start, buffers[b].live.stop
-        for a in reaching:
-            pair = (a, b) if a < b else (b, a)
-            other = buffers[a]
-            meet = other.live.start < stop and start < other.live.stop
-            if not meet and pair not in declared:
-                continue
-            if other.half and buffers[b].half and packing.half_of(a) != packing.half_of(b):
-                continue
-            if pair in declared or _collide(other, offsets[a], buffers[b], offsets[b]):
-                yield pair
-        reaching.append(b)
+
+    def share_memory(a: int, b: int) -> bool:
+        if buffers[a].half and buffers[b].half and packing.half_of(a) != packing.half_of(b):
+            return False
+        top = min(offsets[a] + buffers[a].size, offsets[b] + buffers[b].size)
+        return max(offsets[a], offsets[b]) < top
+
+    yield from (pair for pair in sorted(declared) if share_memory(*pair))
+    for a, b in _neighbours(buffers, offsets):
+        if (a, b) in declared or not share_memory(a, b):
+            continue
+        if _collide(buffers[a], offsets[a], buffers[b], offsets[b]):
+            yield a, b
+
+
+def _neighbours(buffers: Sequence[Buffer], offsets: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """The pairs whose lives meet and whose addresses do too."""
+    reach = max((buffer.size for buffer in buffers), default=0)
+    present = [(index, b.live) for index, b in enumerate(buffers) if b.live and b.size]
+    events = [(live.start, True, index) for index, live in present]
+    events += [(live.stop, False, index) for index, live in present]
+    by_offset: list[tuple[int, int]] = []
+    for _, begins, b in sorted(events):
+        if not begins:
+            del by_offset[bisect_left(by_offset, (offsets[b], b))]
+            continue
+        first = bisect_left(by_offset, (offsets[b] - reach,))
+        last = bisect_left(by_offset, (offsets[b] + buffers[b].size,))
+        for offset, a in by_offset[first:last]:
+            if offset + buffers[a].size > offsets[b]:
+                yield min(a, b), max(a, b)
+        insort(by_offset, (offsets[b], b))
 
 
 def _collide(a: Buffer, a_offset: int, b: Buffer, b_offset: int) -> bool:

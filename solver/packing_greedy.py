@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from ttsolve.ir.packing import Buffer, Packing, PackingProblem, Piece
+from ttsolve.ir.packing import Buffer, Packing, PackingProblem
+from ttsolve.solver.cpsat import Budget
 
 _ORDERS: tuple[Callable[[Buffer], tuple[int, ...]], ...] = (
     lambda b: (b.size % b.alignment > 0, -b.alignment, -_span(b), -b.size),
@@ -15,77 +17,104 @@ _ORDERS: tuple[Callable[[Buffer], tuple[int, ...]], ...] = (
     lambda b: (-b.size * _span(b),),
     lambda b: (b.live.start, -b.size),
 )
+_WORK_PER_PAIR = 1e-7
+# So many buffers are placed with care even when time has run out; the rest then go on top.
+_ALWAYS_PLACED = 1000
 
 
 class FirstFit:
-    def __init__(self, problem: PackingProblem) -> None:
-        self._buffers = problem.buffers
-        self._pieces = [buffer.pieces for buffer in problem.buffers]
-        self._leaders = problem.half_groups()
-        self._conflicts: defaultdict[int, list[int]] = defaultdict(list)
+    def __init__(self, problem: PackingProblem, budget: Budget) -> None:
+        self._budget = budget
+        self.buffers = problem.buffers
+        self.pieces = [buffer.pieces for buffer in problem.buffers]
+        self.leaders = problem.half_groups()
+        self.conflicts: defaultdict[int, list[int]] = defaultdict(list)
         for a, b in problem.conflicts:
-            self._conflicts[a].append(b)
-            self._conflicts[b].append(a)
+            if self.buffers[a].size and self.buffers[b].size:
+                self.conflicts[a].append(b)
+                self.conflicts[b].append(a)
 
     def orders(self) -> Iterator[list[int]]:
         """Orders that tend to pack well."""
-        buffers = self._buffers
         for key in _ORDERS:
-            yield sorted(range(len(buffers)), key=[key(buffer) for buffer in buffers].__getitem__)
+            keys = [key(buffer) for buffer in self.buffers]
+            yield sorted(range(len(keys)), key=keys.__getitem__)
 
     def place(self, order: Sequence[int], follow_hints: bool = False) -> Packing | None:
         """`None` if a pinned buffer finds its place taken."""
-        buffers = self._buffers
+        buffers = self.buffers
         wishes = [b.hint if b.pinned is None and follow_hints else b.pinned for b in buffers]
-        offsets: dict[int, int] = {}
-        halves: dict[int, int] = {}
-        placed: list[tuple[int, int, int, int, int]] = []
-        for index in sorted(order, key=lambda i: (buffers[i].pinned is None, wishes[i] is None)):
-            buffer, leader = buffers[index], self._leaders[index]
-            blocked = self._blocked(index, offsets, placed)
-            places = []
-            for half in [halves[leader]] if leader in halves else range(1 + buffer.half):
-                in_the_way = blocked
-                if buffer.half:
-                    in_the_way = [
-                        (low, high, other)
-                        for low, high, other in blocked
-                        if not buffers[other].half or halves[self._leaders[other]] == half
-                    ]
-                wish = wishes[index]
-                if wish is not None and _lowest(in_the_way, buffer.alignment, wish) == wish:
-                    places.append((False, wish, half))
-                elif buffer.pinned is None:
-                    places.append((True, _lowest(in_the_way, buffer.alignment, 0), half))
-            if not places:
+        memory = _Memory(self)
+        order = sorted(order, key=lambda i: (buffers[i].pinned is None, wishes[i] is None))
+        for done, index in enumerate(order):
+            self._budget.charge(done * _WORK_PER_PAIR)
+            pinned = buffers[index].pinned is not None
+            if done >= _ALWAYS_PLACED and not pinned and not self._budget.left:
+                memory.put_on_top(index)
+            elif not memory.put_lowest(index, wishes[index], pinned):
                 return None
-            _, offset, halves[leader] = min(places)
-            offsets[index] = offset
-            for start, stop, low, high in self._pieces[index]:
-                placed.append((start, stop, offset + low, offset + high, index))
         return Packing(
-            tuple(offsets[index] for index in range(len(buffers))),
-            tuple(halves[leader] for leader in self._leaders),
+            tuple(memory.offsets[index] for index in range(len(buffers))),
+            tuple(memory.halves[leader] for leader in self.leaders),
         )
 
-    def _blocked(
-        self, index: int, offsets: dict[int, int], placed: list[tuple[int, int, int, int, int]]
-    ) -> list[tuple[int, int, int]]:
+
+class _Memory:
+    """The buffers placed so far."""
+
+    def __init__(self, facts: FirstFit) -> None:
+        self._facts = facts
+        self.offsets: dict[int, int] = {}
+        self.halves: dict[int, int] = {}
+        """By the leader of each group."""
+        self._top = 0
+        self._filled: list[tuple[int, int, int, int, int]] = []
+        """Bottom, top, start, stop and buffer of each piece, from the bottom up."""
+
+    def put_lowest(self, index: int, wish: int | None, insist: bool) -> bool:
+        buffer, leader = self._facts.buffers[index], self._facts.leaders[index]
+        places = []
+        for half in [self.halves[leader]] if leader in self.halves else range(1 + buffer.half):
+            blocked = self._blocked(index, half)
+            if wish is not None and _lowest(blocked, buffer.alignment, wish) == wish:
+                places.append((False, wish, half))
+            elif not insist:
+                places.append((True, _lowest(blocked, buffer.alignment, 0), half))
+        if not places:
+            return False
+        _, offset, self.halves[leader] = min(places)
+        self._put(index, offset)
+        return True
+
+    def put_on_top(self, index: int) -> None:
+        self.halves.setdefault(self._facts.leaders[index], 0)
+        self._put(index, self._top + -self._top % self._facts.buffers[index].alignment)
+
+    def _put(self, index: int, offset: int) -> None:
+        self.offsets[index] = offset
+        self._top = max(self._top, offset + self._facts.buffers[index].size)
+        for start, stop, low, high in self._facts.pieces[index]:
+            insort(self._filled, (offset + low, offset + high, start, stop, index))
+
+    def _blocked(self, index: int, half: int) -> list[tuple[int, int, int]]:
         """The open ranges of offsets that the buffer cannot have, each with the buffer to blame."""
-        size = self._buffers[index].size
-        pieces: list[Piece] = self._pieces[index]
+        buffers, leaders = self._facts.buffers, self._facts.leaders
         blocked = [
             (bottom - high, top - low, other)
-            for start, stop, low, high in pieces
-            for since, until, bottom, top, other in placed
+            for start, stop, low, high in self._facts.pieces[index]
+            for bottom, top, since, until, other in self._filled
             if since < stop and start < until
         ]
-        for other in self._conflicts.get(index, ()):
-            if other in offsets and size and self._buffers[other].size:
-                at = offsets[other]
-                blocked.append((at - size, at + self._buffers[other].size, other))
-        blocked.sort()
-        return blocked
+        for other in self._facts.conflicts.get(index, ()):
+            if (at := self.offsets.get(other)) is not None:
+                blocked.append((at - buffers[index].size, at + buffers[other].size, other))
+        if buffers[index].half:
+            blocked = [
+                (low, high, other)
+                for low, high, other in blocked
+                if not buffers[other].half or self.halves[leaders[other]] == half
+            ]
+        return sorted(blocked)
 
 
 def _lowest(blocked: list[tuple[int, int, int]], alignment: int, offset: int) -> int:

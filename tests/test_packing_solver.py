@@ -90,7 +90,6 @@ def test_pack_the_model_and_the_bound_agree_with_brute_force(first):
         # The model alone, without the bounds and first fits that usually spare it the work.
         highest = problem.rounded(problem.ceiling) if problem.capacity is None else problem.capacity
         model = build(problem, 0, highest, unit=common_unit(problem))
-        model.model.minimize(model.total)
         outcome = cpsat.solve(model.model, Limit())
         assert (outcome.bound if outcome.found else None) == expected, seed
         if expected is not None:
