@@ -12,9 +12,6 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import read_text
 from ttsolve.kernel import Metadata
 
-OPTIMISED_KEY = "ttsolve"
-"""Present in the metadata of a kernel that ttsolve changed."""
-
 # Only options that steer the passes. Paths to libraries and tools are never taken from a file.
 _OPTIONS: dict[str, type] = {
     "num_warps": int,
@@ -57,5 +54,5 @@ def metadata_from(record: Mapping[str, Any]) -> Metadata:
         target=f"{target.get('backend')}:{arch}" if target else None,
         num_stages=record.get("num_stages"),
         options=tuple((key, record[key]) for key in _OPTIONS if record.get(key) is not None),
-        optimised=OPTIMISED_KEY in record,
+        optimised=bool(record.get("ttsolve_changed")),
     )

@@ -65,6 +65,11 @@ def trial_allocate(final: str, build: Build, *, allocated: bool = False) -> Tria
     return child.call(_trial_allocate, final, build, allocated)
 
 
+def trial_lower(final: str, build: Build) -> None:
+    """Take final TTGIR through all of Triton's own passes, which is where it may abort."""
+    child.call(_trial_lower, final, build)
+
+
 def _load(text: str, build: Build) -> tuple[Backend, TritonModule]:
     from ttsolve.compiler.passes import Backend
 
@@ -107,6 +112,13 @@ def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) 
 
 def _trial_allocate(final: str, build: Build, allocated: bool) -> Trial:
     return _allocate(*_load(final, build), allocated, None)
+
+
+def _trial_lower(final: str, build: Build) -> None:
+    from ttsolve.compiler.passes import run
+
+    backend, module = _load(final, build)
+    run(backend.passes("make_llir", module), module)
 
 
 def _allocate(

@@ -1,0 +1,1 @@
+"""Work on kernels while the program that owns them runs."""

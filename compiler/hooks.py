@@ -1,0 +1,229 @@
+"""Stand between a program and `triton.compile`, in the program's own process.
+
+Triton's own hooks are not used: 3.4 has none, 3.6 leaves them out of the cache key, and each slot
+holds only one tool. Importing this module imports Triton.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import triton
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from ttsolve.compiler import passes
+from ttsolve.compiler.patching import replaced
+
+CompiledKernel = Any
+
+
+@dataclass(frozen=True)
+class Unscheduled:
+    """A kernel just before Triton assigns latencies."""
+
+    name: str
+    capability: int
+    options: dict[str, Any]
+    content: str
+    """A digest of all that decides the schedule. Source positions and names do not count."""
+    text: str
+
+
+class Editor(Protocol):
+    """Changes one compilation. Each method gives new IR, or `None` to leave it as it is."""
+
+    def unscheduled(self, kernel: Unscheduled) -> str | None: ...
+
+    def final(self, text: str) -> str | None:
+        """Called only where `unscheduled` gave new IR."""
+
+    def metadata(self) -> dict[str, Any]:
+        """Stored with the kernel, so that it can be read after a cache hit too."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call of `triton.compile`, which may be answered in several ways."""
+
+    source: Any
+    target: Any
+    options: dict[str, Any]
+    _compile: Callable[[], CompiledKernel]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the schedule of this kernel cannot be changed."""
+        if self.target.backend != "cuda":
+            return "it is not for an NVIDIA GPU"
+        if isinstance(self.source, str):
+            return None if self.source.endswith(".ttir") else "it is compiled from later IR"
+        if self.source.language.name != "TRITON":
+            return "it is written in Gluon"
+        if self.options.get("ir_override") or triton.knobs.compilation.override:
+            return "its IR is overridden"
+        return None
+
+    def plain(self) -> CompiledKernel:
+        """Exactly what Triton does alone, with the same cache entry."""
+        return self.edited(None, "")
+
+    def edited(self, editor: Editor | None, salt: str) -> CompiledKernel:
+        """`salt` goes into Triton's cache key, so it must determine what `editor` does."""
+        token = _current.set((editor, salt))
+        try:
+            return self._compile()
+        finally:
+            _current.reset(token)
+
+    def unscheduled(self) -> Unscheduled | None:
+        """Compile only that far. `None` if Triton pipelines nothing for this target."""
+        try:
+            self.edited(_Stop(), "never stored")
+        except _Stopped as stopped:
+            kernel: Unscheduled | None = stopped.args[0]
+            return kernel
+        return None
+
+
+@contextmanager
+def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iterator[None]:
+    """Let `handler` answer every `triton.compile`.
+
+    Meanwhile JIT functions have caches of their own, and so do autotuners if `salt` is not empty,
+    which it must not be if `handler` gives anything but plain kernels.
+    """
+    original = triton.compiler.compiler.compile
+    active = True
+
+    def compile(src: Any, target: Any = None, options: Any = None, **more: Any) -> CompiledKernel:
+        # JIT functions keep a reference to this function beyond the `with` block.
+        if not active or _current.get():
+            return original(src, target, options, **more)
+        target = target or triton.runtime.driver.active.get_current_target()
+        return handler(
+            Request(src, target, dict(options or {}), lambda: original(src, target, options, **more))
+        )
+
+    with ExitStack() as stack:
+        for module in (triton, triton.compiler, triton.compiler.compiler):
+            stack.enter_context(replaced(module, "compile", compile))
+        stack.enter_context(_salted_backend(salt))
+        stack.enter_context(_edited_pipeline())
+        stack.enter_context(
+            _set_aside(JITFunction, "device_caches", lambda jit: defaultdict(jit.create_binder))
+        )
+        if salt:
+            stack.enter_context(_set_aside(Autotuner, "cache", lambda tuner: {}))
+        try:
+            yield
+        finally:
+            active = False
+
+
+_current: ContextVar[tuple[Editor | None, str] | None] = ContextVar("compilation", default=None)
+# Triton unloads a kernel that nothing refers to, though a CUDA graph may still launch it.
+_kept: list[object] = []
+
+
+class _Stopped(Exception):
+    pass
+
+
+class _Stop:
+    def unscheduled(self, kernel: Unscheduled) -> str | None:
+        raise _Stopped(kernel)
+
+    def final(self, text: str) -> str | None:
+        return None
+
+    def metadata(self) -> dict[str, Any]:
+        raise _Stopped(None)
+
+
+@contextmanager
+def _salted_backend(default_salt: str) -> Iterator[None]:
+    """The backend's hash is in the keys of Triton's kernel and autotuning caches, and Inductor's."""
+    original = CUDABackend.hash
+
+    def salted(backend: Any) -> str:
+        _, salt = _current.get() or (None, default_salt)
+        plain = str(original(backend)).partition("-ttsolve-")[0]
+        return f"{plain}-ttsolve-{salt}" if salt else plain
+
+    with replaced(CUDABackend, "hash", salted):
+        yield
+
+
+@contextmanager
+def _set_aside(owner: type, name: str, fresh: Callable[[Any], Any]) -> Iterator[None]:
+    """Give every instance a fresh attribute for a while, and its own back afterwards."""
+    temporary: dict[int, tuple[Any, Any]] = {}
+    _kept.append(temporary)
+
+    def get(instance: Any) -> Any:
+        if id(instance) not in temporary:
+            temporary[id(instance)] = instance, fresh(instance)
+        return temporary[id(instance)][1]
+
+    def set_(instance: Any, value: Any) -> None:
+        vars(instance).setdefault(name, fresh(instance))
+        temporary[id(instance)] = instance, value
+
+    with replaced(owner, name, property(get, set_)):
+        yield
+
+
+@contextmanager
+def _edited_pipeline() -> Iterator[None]:
+    original = CUDABackend.make_ttgir
+    if getattr(original, "__module__", None) == __name__:
+        yield  # nested: the outer replacement already follows `_current`
+        return
+
+    def make_ttgir(module: Any, metadata: dict[str, Any], options: Any, capability: int) -> Any:
+        editor, _ = _current.get() or (None, "")
+        if editor is None:
+            return original(module, metadata, options, capability)
+        result = module
+
+        def run_in_halves(recorded: list[passes.Pass]) -> None:
+            nonlocal result
+            result = _run_edited(recorded, module, editor, {**metadata, **vars(options)}, capability)
+
+        with passes.diverted(run_in_halves):
+            original(module, metadata, options, capability)
+        metadata["tensordesc_meta"] = result.get_tensordesc_metadata()
+        metadata.update(editor.metadata())
+        return result
+
+    with replaced(CUDABackend, "make_ttgir", staticmethod(make_ttgir)):
+        yield
+
+
+def _run_edited(
+    recorded: list[passes.Pass], module: Any, editor: Editor, options: dict[str, Any], capability: int
+) -> Any:
+    middle = passes.position(recorded, passes.ASSIGN_LATENCIES)
+    passes.run(recorded[:middle], module)
+    if middle is None:
+        return module
+    context = module.context
+    content = hashlib.sha256(f"{options['num_stages']}\n{module.str_nodebug()}".encode())
+    name = module.get_entry_func_name()
+    edited = editor.unscheduled(
+        Unscheduled(name, capability, options, content.hexdigest()[:32], str(module))
+    )
+    if edited is not None:
+        module = passes.parse(edited, context)
+    passes.run(recorded[middle:], module)
+    if edited is not None and (moved := editor.final(str(module))) is not None:
+        module = passes.parse(moved, context)
+    return module

@@ -1,0 +1,37 @@
+"""Make `torch.compile` pass every kernel through this process's `triton.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ttsolve.compiler.patching import once_imported, replaced
+
+
+@contextmanager
+def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
+    """Never imports PyTorch. `salt` keeps Inductor's caches apart from those of a plain run.
+
+    Without `own_launcher`, Inductor launches kernels through Triton, where they can be timed.
+    """
+
+    def configure(config: Any) -> Any:
+        # A graph that is cached with its binaries would be loaded without compiling them.
+        wanted = {"bundle_triton_into_fx_graph_cache": False}
+        if not own_launcher:
+            wanted["use_static_cuda_launcher"] = False
+        return config.patch({key: value for key, value in wanted.items() if hasattr(config, key)})
+
+    def tag_caches(config: Any) -> Any:
+        return config.patch(cache_key_tag=f"{config.cache_key_tag}ttsolve-{salt}")
+
+    def keep_out_of_workers(async_compile: Any) -> Any:
+        return replaced(async_compile.AsyncCompile, "use_process_pool", staticmethod(lambda: False))
+
+    with ExitStack() as stack:
+        stack.enter_context(once_imported("torch._inductor.config", configure))
+        stack.enter_context(once_imported("torch._inductor.async_compile", keep_out_of_workers))
+        if salt:
+            stack.enter_context(once_imported("torch.compiler.config", tag_caches))
+        yield
