@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from ttsolve.ir.core import Op
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
 ANALYSES = ("schedule", "memory", "axis")
@@ -22,6 +24,8 @@ class Options:
     time_limit: float = DEFAULT_SECONDS
     deterministic: bool = False
     use_triton: bool = True
+    scratch_size: Callable[[Op, int], int] | None = None
+    """Python only: from an op and Triton's scratch bytes for it, the bytes to use instead."""
 
     @property
     def limit(self) -> Limit:
