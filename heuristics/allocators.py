@@ -152,7 +152,7 @@ def _lift_clashes(buffers: Sequence[Demand], rivals: Sequence[int], offsets: lis
 
 
 def allocate_tmem(demands: Sequence[Demand]) -> Allocation:
-    """In program order, each buffer takes the first free columns, the first half before the second."""
+    """In program order, each buffer takes the first free columns, in the first half if it can."""
     offsets: list[int] = []
     halves: list[int] = []
     held: set[int] = set()
@@ -172,7 +172,8 @@ def allocate_tmem(demands: Sequence[Demand]) -> Allocation:
                 if not is_half or demands[other].rows == TMEM_ROWS or halves[other] == half
             ]
             places.append((_first_gap(taken, demand), half))
-        offset, half = min(places)
+        # A callee is allocated by itself, as if its caller held nothing.
+        offset, half = (0, 0) if demand.kind == "call" else min(places)
         offsets.append(offset)
         halves.append(half)
         held.add(at)

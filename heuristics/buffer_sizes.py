@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, parameters, shape_per_cta
+from ttsolve.ir.layouts.tmem import SCALES
 from ttsolve.ir.types import Type
 
 TMEM_ROWS = 128
 TMEM_COLUMN_ALIGNMENT = 4
 TMEM_STEPS = (32, 64, 128, 256, 512)
 _TMEM_CELL_BITS = 32
-_SCALES = "ttng.tensor_memory_scales_encoding"
 
 
 def buffer_bytes(memdesc: Type) -> int:
@@ -63,7 +63,7 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
         raise LayoutError("a buffer in tensor memory needs a layout and two dimensions")
     *slots, m, n = shape_per_cta(memdesc)
     copies = math.prod(slots)
-    if encoding.kind == _SCALES:
+    if encoding.kind == SCALES:
         least_m = 64 if rules == "3.6" else 32
         return TmemSize(copies * scale_columns(max(m, least_m), n), TMEM_ROWS)
     block_m, block_n = (parameters.power(encoding, key) for key in ("blockM", "blockN"))

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ttsolve.heuristics import buffer_sizes as sizes
-from ttsolve.heuristics.allocators import Demand, Kind, allocate_shared, concurrent_pairs
+from ttsolve.heuristics.allocators import (
+    Demand,
+    Kind,
+    allocate_shared,
+    allocate_tmem,
+    concurrent_pairs,
+)
 from ttsolve.heuristics.scratch import capture_bytes, scratch_bytes
 from ttsolve.ir import packing
 from ttsolve.ir.aliases import Aliases, Follows
@@ -61,7 +67,7 @@ class FunctionBuffers:
     ) -> None:
         self.function = function
         self.rules = rules
-        self._scratch = scratch or (lambda op: scratch_bytes(op, rules))
+        self.scratch = scratch or (lambda op: scratch_bytes(op, rules))
         self._lowered = lowered
         self._callers: tuple[Op, ...] = ()
         self._callees: dict[Op, FunctionBuffers] = {}
@@ -88,7 +94,7 @@ class FunctionBuffers:
         if function.op not in self._callees:
             if len(callers) > MAX_CALL_DEPTH:
                 raise call.error(f"calls nest deeper than the limit of {MAX_CALL_DEPTH}")
-            callee = FunctionBuffers(function, self.rules, self._scratch, lowered=self._lowered)
+            callee = FunctionBuffers(function, self.rules, self.scratch, lowered=self._lowered)
             callee._callers, callee._callees = callers, self._callees
             self._callees[function.op] = callee
         return self._callees[function.op]
@@ -97,6 +103,10 @@ class FunctionBuffers:
     def shared_total(self) -> int:
         """What Triton's allocator makes of `shared`."""
         return allocate_shared(self.shared).total
+
+    @cached_property
+    def tmem_total(self) -> int:
+        return allocate_tmem(self.tmem).total
 
     def _collect(self, buffers_of: Callable[[Op], Iterator[Buffer]]) -> list[Buffer]:
         found: list[Buffer] = []
@@ -130,7 +140,7 @@ class FunctionBuffers:
             life = range(point - 1, point + 2)
             yield Buffer(op=op, size=8, alignment=16, live=life, strand=self._strand(op))
         else:
-            yield from self._brief(op, self._scratch(op), "scratch")
+            yield from self._brief(op, self.scratch(op), "scratch")
 
     def _tmem_buffers(self, op: Op) -> Iterator[Buffer]:
         if op.name == "ttng.tmem_alloc":
@@ -140,6 +150,8 @@ class FunctionBuffers:
                 op, columns, sizes.TMEM_COLUMN_ALIGNMENT, lambda way: not views or way in views
             )
             yield replace(buffer, rows=rows)
+        elif op.name == "tt.call" and (callee := self.callee(op)):
+            yield from self._brief(op, callee.tmem_total, "call", sizes.TMEM_COLUMN_ALIGNMENT)
         elif op.name == "ttng.tc_gen5_mma_scaled" and self._is_lowered_late(op):
             point = self.timeline.point[op]
             memdescs = [one.type for one in op.operands if isinstance(one.type, MemDescType)]
@@ -176,7 +188,8 @@ class FunctionBuffers:
     def _partition_warps(self) -> int:
         """One byte of state for each extra warp. A compilation pads them to whole warp groups."""
         most = max(map(partition_warps, self.function.walk()), default=0)
-        return most + -most % _WARP_GROUP if self._lowered else most
+        is_padded = self._lowered and self.rules not in ("2022", "2025-05")
+        return most + -most % _WARP_GROUP if is_padded else most
 
     def _strand(self, op: Op) -> tuple[int, int] | None:
         """Triton compares the regions right around two ops, which lowering has merged."""

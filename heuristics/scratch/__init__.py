@@ -33,6 +33,7 @@ _RULES = {
     "3.6": _Rules(),
     "3.9": _Rules(reduces_by_conversion=True),
 }
+_AHEAD = {("3.4", "3.5"): "3.6", ("3.6", "3.7"): "3.9", ("3.6", "3.8"): "3.9"}
 
 
 def scratch_bytes(op: Op, rules: str) -> int:
@@ -51,8 +52,10 @@ def scratch_bytes(op: Op, rules: str) -> int:
         raise op.error(error.cause) from None
 
 
-def may_need_scratch(op: Op) -> bool:
-    return op.name in _SIZES
+def scratch_rules(rules: str, triton_version: str | None) -> str:
+    """The rule set to size scratch by. Releases between rule sets already have the next one's."""
+    release = ".".join((triton_version or "").split(".")[:2])
+    return _AHEAD.get((rules, release), rules)
 
 
 def capture_bytes(warp_specialize: Op) -> int:

@@ -18,7 +18,7 @@ def by_partials(layout: Layout, axis: int, widths: Sequence[int]) -> int:
 
 
 def by_conversion(layout: Layout, axis: int, widths: Sequence[int]) -> int:
-    """Partial results move from warps and CTAs to lanes by a layout conversion, until one is left."""
+    """Layout conversions move partial results from warps and CTAs to lanes, until one is left."""
     most = 0
     layout = _reduced(_reduced(layout, axis, "register").without_register_copies(), axis, "lane")
     while layout.shape[axis] > 1 and layout["lane"]:

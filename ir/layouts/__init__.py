@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from ttsolve.ir.attributes import DialectAttr
-from ttsolve.ir.layouts import parameters, shared
+from ttsolve.ir.layouts import parameters, shared, tmem
 from ttsolve.ir.layouts.linear import Layout, LayoutError, Shape, Span, UnknownLayout, split_shape
 from ttsolve.ir.layouts.registers import register_layout
 from ttsolve.ir.types import MemDescType, Type
@@ -27,9 +27,11 @@ __all__ = [
     "shape_per_cta",
 ]
 
+_IN_MEMORY = {**shared.BUILDERS, **tmem.BUILDERS}
+
 
 def linear_layout(shape: Shape, encoding: DialectAttr | None) -> Layout:
-    """The layout that a register or shared encoding gives a tensor of this shape."""
+    """The layout that an encoding of registers or memory gives a tensor of this shape."""
     if encoding is None:
         raise LayoutError("a tensor has no layout")
     return _linear_layout(tuple(shape), encoding.text, encoding)
@@ -39,7 +41,7 @@ def linear_layout(shape: Shape, encoding: DialectAttr | None) -> Layout:
 def _linear_layout(shape: Shape, _text_for_hash: str, encoding: DialectAttr) -> Layout:
     if not all(map(parameters.is_power_of_two, shape)):
         raise LayoutError(f"a layout needs sizes that are powers of two, not {list(shape)}")
-    return shared.BUILDERS.get(encoding.kind, register_layout)(shape, encoding)
+    return _IN_MEMORY.get(encoding.kind, register_layout)(shape, encoding)
 
 
 def layout_of(type_: Type) -> Layout:

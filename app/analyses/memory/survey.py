@@ -1,0 +1,141 @@
+"""A kernel's buffers and Triton's answer for them, each figure from the surest source at hand.
+
+That is the file, then the installed Triton, then Triton's rules as restated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
+from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
+from ttsolve.heuristics.scratch import scratch_bytes, scratch_rules
+from ttsolve.ir.core import Function, Op
+from ttsolve.ir.packing import Packing
+from ttsolve.ir.placements import Place, Placements, ops_by_name, read_placements
+from ttsolve.ir.printer import print_module
+from ttsolve.kernel import Kernel
+from ttsolve.options import Options
+
+
+class Answer(NamedTuple):
+    allocation: Allocation
+    origin: str
+
+
+class Survey:
+    def __init__(self, kernel: Kernel, options: Options) -> None:
+        self.notes: list[str] = []
+        self._size_from: dict[Op, str] = {}
+        self._kernel = kernel
+        self._custom = options.scratch_size
+        self._rules = scratch_rules(kernel.rules, kernel.metadata.triton_version)
+        self._read = read_placements(kernel.module)
+        self._holds_offsets = any(
+            "allocation.offset" in op.attrs for op in kernel.function.op.walk()
+        )
+        self.buffers = FunctionBuffers(kernel.function, kernel.rules, self._scratch)
+
+    def answer(self, *, tmem: bool) -> Answer:
+        """Triton's offsets and total for the shared buffers, or for those in tensor memory."""
+        buffers = self.buffers.tmem if tmem else self.buffers.shared
+        restated = (allocate_tmem if tmem else allocate_shared)(buffers)
+        if self._custom and not tmem:
+            return Answer(restated, "estimated")
+        for origin, placements in self._sources():
+            total = placements.tmem if tmem else placements.shared
+            total = total if self._is_only_kernel else None
+            packing = self._packing(placements, buffers, tmem)
+            if packing and (buffers or total is not None):
+                height = packing_problem(buffers, tmem=tmem).total(packing)
+                total = height if total is None else total
+                return Answer(Allocation(packing.offsets, total, packing.halves), origin)
+            if origin == "asked" and total is not None:
+                self._note(
+                    "Triton changed the buffers before it placed them: offsets are estimates"
+                )
+                return Answer(Allocation(restated.offsets, total, restated.halves), origin)
+        return Answer(restated, "estimated")
+
+    def origin_of_size(self, buffer: Buffer) -> str:
+        """A call's size is always an estimate: the restated allocator packs the callee."""
+        if buffer.kind == "scratch":
+            return self._size_from.get(buffer.op, "type")
+        return "estimated" if buffer.kind == "call" else "type"
+
+    def _note(self, text: str) -> None:
+        self.notes += [text] * (text not in self.notes)
+
+    @cached_property
+    def _is_only_kernel(self) -> bool:
+        """A module's totals are the largest of its kernels'."""
+        return sum(function.is_public for function in self._kernel.module.functions) == 1
+
+    def _sources(self) -> Iterator[tuple[str, Placements]]:
+        yield "read", self._read
+        if self._asked:
+            yield "asked", self._asked
+
+    @cached_property
+    def _asked(self) -> Placements | None:
+        if self._kernel.build is None:
+            return None
+        from ttsolve.compiler.scratch_probe import ask_placements
+
+        answer = ask_placements(print_module(self._kernel.module), self._kernel.build)
+        if isinstance(answer, str):
+            self._note(f"the installed Triton refused this IR, so its rules stand in: {answer}")
+            return None
+        return answer
+
+    @cached_property
+    def _asked_places(self) -> dict[Op, Place]:
+        asked, functions = self._asked, self._kernel.module.functions
+        return dict(pair for one in functions for pair in _paired(asked, one)) if asked else {}
+
+    def _scratch(self, op: Op) -> int:
+        size, origin = self._triton_scratch(op)
+        if self._custom and (chosen := self._custom(op, size)) != size:
+            if not isinstance(chosen, int) or chosen < 0:
+                raise op.error(f"the scratch size function gave {chosen!r}, not a number of bytes")
+            size, origin = chosen, "user"
+        self._size_from[op] = origin
+        return size
+
+    def _triton_scratch(self, op: Op) -> tuple[int, str]:
+        is_placed = "allocation.offset" in op.attrs
+        if "allocation.size" in op.attrs or (self._holds_offsets and not is_placed):
+            return op.attrs.get("allocation.size", 0), "read"
+        if op in self._asked_places:
+            return self._asked_places[op].size or 0, "asked"
+        return scratch_bytes(op, self._rules), "estimated"
+
+    def _packing(
+        self, placements: Placements, buffers: Sequence[Buffer], tmem: bool
+    ) -> Packing | None:
+        """`None` unless every buffer has an offset there."""
+        function = self._kernel.function
+        # Allocations are matched apart, since a pass may add some that the IR only implies.
+        count = sum(buffer.kind == "explicit" for buffer in buffers)
+        name = "ttng.tmem_alloc" if tmem else "ttg.local_alloc"
+        allocations = placements.of(function, name, count)
+        if allocations is None:
+            return None
+        remaining = iter(allocations)
+        by_op = {} if tmem else dict(_paired(placements, function))
+        places = [
+            next(remaining)
+            if buffer.kind == "explicit"
+            else by_op.get(buffer.op, Place(0) if tmem else Place())
+            for buffer in buffers
+        ]
+        offsets = tuple(place.offset for place in places if place.offset is not None)
+        halves = tuple(place.half for place in places) if tmem else ()
+        return Packing(offsets, halves) if len(offsets) == len(buffers) else None
+
+
+def _paired(placements: Placements, function: Function) -> Iterator[tuple[Op, Place]]:
+    for name, ops in ops_by_name(function).items():
+        yield from zip(ops, placements.of(function, name, len(ops)) or (), strict=False)

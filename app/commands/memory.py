@@ -1,0 +1,117 @@
+"""`ttsolve memory`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ttsolve.commands.common import batch_options
+from ttsolve.ir.errors import InputError
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.memory.result import MemoryResult, Snapshot
+    from ttsolve.results import Report
+
+
+@click.command("memory")
+@batch_options
+@click.option(
+    "--at",
+    "place",
+    metavar="PLACE",
+    help="Also list the buffers live at a Python line (LINE or FILE:LINE), at a line of the IR "
+    "(ir:LINE), or where a value is made (%NAME).",
+)
+@click.option(
+    "--export-csv",
+    "export",
+    type=click.Path(path_type=Path),
+    metavar="PATH",
+    help="Write the packing problems for `ttsolve pack` or MiniMalloc: one kernel's to FILE.csv, "
+    "or every kernel's into a folder.",
+)
+def command(place: str | None, export: Path | None, **arguments: Any) -> None:
+    """Explain shared and tensor memory, and compare Triton's packing with the optimum.
+
+    A PATH is an IR file (.ttgir, .mlir, also gzipped) or a folder such as Triton's cache.
+    """
+    from ttsolve.analyses.memory.snapshots import find_points
+    from ttsolve.commands.batch import collect, exit_on_trouble, print_json
+
+    if place is not None:
+        find_points((), place)  # a misspelt place is refused before any work
+    report = collect(("memory",), arguments, show=not arguments["as_json"])
+    found = [_snapshots(kernel.memory, place) for kernel in report.kernels]
+    if arguments["as_json"]:
+        document = report.to_json()
+        for kernel, snapshots in zip(document["kernels"], found, strict=True):
+            for label, snapshot in snapshots.items():
+                kernel[label]["at"] = snapshot.to_json()
+        print_json(document)
+    else:
+        _show_snapshots(report, found)
+    if export:
+        _export(report, export)
+    exit_on_trouble(report)
+    if place is not None and not any(found):
+        raise InputError(f"no kernel has an op at {place}")
+
+
+def _snapshots(result: MemoryResult | None, place: str | None) -> dict[str, Snapshot]:
+    """Where a line has several ops, the one with the most memory live."""
+    from ttsolve.analyses.memory.snapshots import find_points, fullest
+
+    points = find_points(result.points, place) if result and place is not None else []
+    if not (result and points):
+        return {}
+    return {
+        label: fullest(space.buffers, result.points, points)
+        for label, space in result.spaces.items()
+    }
+
+
+def _show_snapshots(report: Report, found: list[dict[str, Snapshot]]) -> None:
+    from ttsolve.reports.terminal import console
+    from ttsolve.reports.terminal_memory import render_snapshot
+
+    output = console()
+    for kernel, snapshots in zip(report.kernels, found, strict=True):
+        if kernel.memory and snapshots:
+            output.print(f"{kernel.name}  {kernel.file}", style="bold")
+            for label, snapshot in snapshots.items():
+                for line in render_snapshot(label, kernel.memory.spaces[label], snapshot):
+                    output.print(line)
+
+
+def _export(report: Report, target: Path) -> None:
+    from ttsolve.ir.files import write_whole
+    from ttsolve.ir.packing_csv import dump_csv
+
+    for stem, result in _stems(report, target):
+        for label, space in result.spaces.items():
+            path = f"{stem}{'' if label == 'shared' else '.tmem'}.csv"
+            write_whole(path, dump_csv(space.problem))
+            click.echo(f"wrote {path}", err=True)
+
+
+def _stems(report: Report, target: Path) -> Iterator[tuple[Path, MemoryResult]]:
+    results = [(one.name, one.memory) for one in report.kernels if one.memory and one.memory.shared]
+    if target.suffix.lower() == ".csv":
+        if len(results) > 1:
+            raise InputError(f"there are {len(results)} kernels: name a folder", str(target))
+        yield from ((target.with_suffix(""), result) for _, result in results)
+        return
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make this folder: {error.strerror}", str(target)) from None
+    seen: Counter[str] = Counter()
+    for name, result in results:
+        stem = re.sub(r"\W", "_", name)[:100]
+        seen[stem] += 1
+        yield target / (stem if seen[stem] == 1 else f"{stem}-{seen[stem]}"), result
