@@ -65,7 +65,8 @@ def source(recipe: Recipe) -> ASTSource:
 
 def compiled(recipe: Recipe) -> Any:
     triton.knobs.compilation.store_binary_only = True
-    return triton.compile(source(recipe), recipe.target, recipe.options)
+    # Trial compiles set switches in the environment, which would give each process its own key.
+    return triton.compile(source(recipe), recipe.target, recipe.options, _env_vars={})
 
 
 def fill_cache(recipe: Recipe) -> int:

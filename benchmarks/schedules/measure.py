@@ -73,9 +73,13 @@ def build(recipe: Recipe, latencies: tuple[int, ...] | None, scratch: Path) -> B
         return variant, recipe
 
 
+def choices(text: str) -> list[tuple[int, ...]]:
+    return list(assignments(loop_of(function_of(text)), MAX_STAGES))
+
+
 def submit(pool: Executor, default: Recipe, text: str, scratch: Path) -> list[Future[Built]]:
     own = [(replace(default, num_stages=count + 1), None) for count in range(MAX_STAGES)]
-    assigned = [(default, each) for each in assignments(loop_of(function_of(text)), MAX_STAGES)]
+    assigned = [(default, each) for each in choices(text)]
     return [pool.submit(build, *job, scratch) for job in (*own, *assigned)]
 
 
@@ -93,24 +97,32 @@ def checked(variant: Variant, recipe: Recipe) -> Variant:
     return replace(variant, status=status, error=error, registers=registers, spills=spills)
 
 
+def timed(variant: Variant, samples: list[timing.Sample]) -> Variant:
+    times, clocks = zip(*samples, strict=True)
+    low, median, high = statistics.quantiles(times, method="inclusive")
+    return replace(
+        variant,
+        microseconds=round(median, 1),
+        spread=round((high - low) / median, 4),
+        clock_mhz=round(statistics.median(clocks), 0),
+    )
+
+
 def measure(name: str, built: list[Built], rounds: int, folder: Path) -> Measured:
     child.call(timing.prepare, name)
     variants = [checked(*each) for each in built]
     runners = [index for index, each in enumerate(variants) if each.status == "correct"]
     if not runners:
         raise child.TritonFailed(f"no variant is correct; the first is {variants[0]}")
-    times, clock = child.call(timing.race, [built[index][1] for index in runners], rounds)
-    for index, samples in zip(runners, times, strict=True):
-        low, median, high = statistics.quantiles(samples, method="inclusive")
-        spread = round((high - low) / median, 4)
-        variants[index] = replace(variants[index], microseconds=round(median, 1), spread=spread)
+    samples = child.call(timing.race, [built[index][1] for index in runners], rounds)
+    for index, own in zip(runners, samples, strict=True):
+        variants[index] = timed(variants[index], own)
     case, workload = CASES[name], binaries.outline(name)
     arguments: dict[str, Any] = workload.named_arguments()
     return Measured(
         name=name,
         family=case.family,
         **child.call(timing.machine),
-        clock_mhz=clock,
         rounds=rounds,
         blocks=math.prod(workload.grid),
         trips=workload.trips,
@@ -142,9 +154,12 @@ def main() -> int:
         os.environ["TRITON_CACHE_DIR"] = scratch
         pending = pool.map(unscheduled_ir, defaults)
         child.call(timing.machine)
-        texts = list(pending)
-        jobs = [submit(pool, *each, Path(scratch)) for each in zip(defaults, texts, strict=True)]
-        for name, text, futures in zip(names, texts, jobs, strict=True):
+        texts = dict(zip(defaults, pending, strict=True))
+        # Quick cases first, so that a run that is cut short has the most to show.
+        defaults.sort(key=lambda default: len(choices(texts[default])))
+        jobs = [submit(pool, default, texts[default], Path(scratch)) for default in defaults]
+        for default, futures in zip(defaults, jobs, strict=True):
+            name, text = default.case, texts[default]
             try:
                 kernel = measure(name, [job.result() for job in futures], arguments.rounds, folder)
             except child.TritonFailed as failure:

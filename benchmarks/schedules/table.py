@@ -36,6 +36,8 @@ class Variant:
     """The median of the rounds."""
     spread: float | None = None
     """The interquartile range of the rounds over their median."""
+    clock_mhz: float | None = None
+    """The SM clock while it ran, from the SMs' own counters."""
 
     @property
     def time(self) -> float:
@@ -52,8 +54,6 @@ class Measured:
     driver: str
     triton: str
     torch: str
-    clock_mhz: float
-    """The median SM clock while this kernel was timed."""
     rounds: int
     blocks: int
     trips: float
@@ -99,7 +99,7 @@ _COLUMNS = ["kernel", *(field.name for field in fields(Variant))]
 _READERS: dict[str, Any] = {
     "latencies": lambda text: tuple(map(int, text.split())),
     "status": str,
-    **dict.fromkeys(("error", "microseconds", "spread"), float),
+    **dict.fromkeys(("error", "microseconds", "spread", "clock_mhz"), float),
 }
 
 
@@ -146,7 +146,7 @@ def summary(kernel: Measured) -> str:
     return (
         f"{kernel.name:30} {timed:3} timed  best {best.time:7.1f} us at {best.latencies!s:13}"
         f"{kernel.default.time / best.time:5.2f}x the default, "
-        f"{uniform.time / best.time:4.2f}x num_stages={uniform.num_stages}"
+        f"{uniform.time / best.time:4.2f}x num_stages={uniform.num_stages}, {best.clock_mhz} MHz"
     )
 
 
