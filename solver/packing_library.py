@@ -19,8 +19,8 @@ from ttsolve.solver.cpsat import Budget
 
 # Which buffer to try first: by the load on its Time, its Width in time, or its Area.
 _PREFERENCES = ("TWA", "TAW", "WAT")
-_FIRST_NODES = 1000
-_WORK_PER_NODE_AND_BUFFER = 1.5e-7
+_FIRST_TURN_SECONDS = 0.3
+_WORK_PER_NODE_AND_BUFFER = 2.5e-7
 
 
 class OrderSearch:
@@ -38,28 +38,27 @@ class OrderSearch:
             if b.size and b.live
         )
         self._count = len(buffers)
+        self._indices = [index for *_, index in shapes]
         whole = Partition.from_allocations(
-            [Allocation(index, size, start, stop) for start, stop, size, index in shapes]
+            [Allocation(at, size, start, stop) for at, (start, stop, size, _) in enumerate(shapes)]
         )
         self._partitions = [whole.reorder(preference) for preference in _PREFERENCES]
         self.bound: int = whole.lower_bound
         """The least height with every size padded to its alignment and no gaps."""
 
-    def attempts(self) -> Iterator[tuple[Partition, int]]:
-        """No preference suits every problem, so they take turns with ever more nodes."""
+    def attempts(self) -> Iterator[tuple[Partition, float]]:
+        """No preference suits every problem, so they take turns of ever more time."""
         for doublings in count():
             for partition in self._partitions:
-                yield partition, _FIRST_NODES << doublings
+                yield partition, _FIRST_TURN_SECONDS * 2**doublings
 
     def order_within(
-        self, height: int, attempt: tuple[Partition, int], budget: Budget
+        self, height: int, attempt: tuple[Partition, float], budget: Budget
     ) -> list[int] | None:
-        partition, nodes = attempt
-        work_per_node = _WORK_PER_NODE_AND_BUFFER * self._count
-        seconds = budget.left
-        if budget.deterministic:
-            nodes = min(nodes, int(seconds / work_per_node) + 1)
-        budget.charge(nodes * work_per_node)
+        partition, seconds = attempt
+        seconds = max(1e-3, min(seconds, budget.left))
+        nodes = 1 + int(seconds / _WORK_PER_NODE_AND_BUFFER / self._count)
+        budget.charge(seconds)
         answer: Future[Solution | None] = Future()
 
         def search() -> None:
@@ -68,13 +67,13 @@ class OrderSearch:
                     try_solve_many(
                         [partition.with_bound(height + 1)],
                         height + 1,
-                        nodes,
+                        nodes if budget.deterministic else None,
                         canonical=True,
                         dominance=True,
                         floor_inference=True,
                         monotonic_floor=True,
                         decompose=True,
-                        timeout=None if budget.deterministic else max(seconds, 1e-3),
+                        timeout=None if budget.deterministic else seconds,
                         num_threads=1,
                     )
                 )
@@ -86,5 +85,5 @@ class OrderSearch:
         solution = answer.result()
         if solution is None:
             return None
-        offsets = {placed.id: placed.offset or 0 for placed in solution.allocations}
+        offsets = {self._indices[int(one.id)]: one.offset or 0 for one in solution.allocations}
         return sorted(range(self._count), key=lambda index: offsets.get(index, height))
