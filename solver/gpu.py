@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -17,6 +18,11 @@ else:
     import tomli as tomllib
 
 FORMAT = 1
+_SMALLEST, _LARGEST = 0.01, 10_000_000
+_MAY_BE_ZERO = frozenset(
+    "tmem_columns shared_reserved_per_block latency_spread unit_serialisation registers_base "
+    "registers_per_loaded model_error".split()
+)
 _DEFAULT_FOR_CAPABILITY = {
     80: "a100",
     86: "a10",
@@ -46,7 +52,58 @@ class Gpu:
     blocks_per_sm: int
     tmem_columns: int = 0
 
+    tensor_macs: float
+    """Dense 16-bit multiply-adds, by wgmma or MMAv5 where the GPU has them."""
+    mma_sync_macs: float
+    fp32_lanes: float = 128
+    sfu_lanes: float = 16
+    shared_bandwidth: float = 128
+    tmem_bandwidth: float = 256
+    l2_bandwidth: float
+    dram_bandwidth: float
+    l2_latency: float = 290
+    dram_latency: float = 670
+    copy_latency: float = 330
+    """Of a `cp.async` that hits in L2."""
+    tma_latency: float = 540
+    barrier_cycles: float = 28
+    shuffle_latency: float = 24
 
+    # The rest is fitted to whole kernels. The defaults are those of the H200.
+    sm_bandwidth: float = 64
+    """What one SM receives in a burst, while the others are at work too."""
+    miss_latency: float = 400
+    """What misses in L2 and queues add to a typical tile."""
+    latency_spread: float = 100
+    """The mean wait for tiles that come later than that, if there is no slack to absorb it."""
+    latency_tail: float = 500
+    """The slack that cuts that wait to 1/e."""
+    tensor_latency: float = 100
+    """From the end of an asynchronous MMA to the first use of its result."""
+    tma_issue_cycles: float = 30
+    access_instructions: float = 4
+    """For each vector access to global memory, its address and predicate included."""
+    elements_per_address: float = 8
+    lone_warp_cycles: float = 1.5
+    """Between the instructions of a warp that has a scheduler to itself."""
+    unit_serialisation: float = 0.5
+    """How much of the work of the less busy units fails to overlap with the busiest."""
+    block_cycles: float = 2000
+    """To start a block and fill its pipeline."""
+    stage_cycles: float = 50
+    """What each stage adds to that."""
+    overlap_sharpness: float = 3
+    """Blocks that share an SM take the p-norm of waiting and working time; this is p."""
+    registers_base: float = 30
+    registers_per_live: float = 1
+    registers_per_loaded: float = 0.5
+    spill_cycles: float = 4
+    """What a spilt register costs in each iteration, for each four warps."""
+    model_error: float = 0.05
+    """A modelled gain below this fraction is no reason to change Triton's schedule."""
+
+
+@cache
 def known_gpus() -> list[Gpu]:
     files = sorted(resources.files("ttsolve.solver.gpus").iterdir(), key=str)
     return [_load(str(file)) for file in files if file.name.endswith(".toml")]
@@ -74,7 +131,6 @@ def gpu_for_capability(capability: int | None) -> Gpu:
     return find_gpu(_DEFAULT_FOR_CAPABILITY[nearest])
 
 
-@cache
 def _load(path: str) -> Gpu:
     try:
         table = tomllib.loads(read_text(path))
@@ -83,9 +139,33 @@ def _load(path: str) -> Gpu:
     if table.pop("format", None) != FORMAT:
         raise InputError(f"expected 'format = {FORMAT}'", path)
     known = {field.name: field for field in fields(Gpu)}
-    for key in table.keys() - known.keys():
-        raise InputError(f"unknown key '{key}'", path)
+    for key, value in table.items():
+        if key not in known:
+            raise InputError(f"unknown key '{key}'", path)
+        if wanted := _fault(key, str(known[key].type), value):
+            raise InputError(f"'{key}' must be {wanted}, not {value!r}", path)
     for key, field in known.items():
         if key not in table and field.default is MISSING:
             raise InputError(f"'{key}' is missing", path)
     return Gpu(**table)
+
+
+def _fault(key: str, kind: str, value: object) -> str | None:
+    if kind == "str":
+        return None if isinstance(value, str) else "a string"
+    if kind == "bool":
+        return None if isinstance(value, bool) else "true or false"
+    least = 0 if key in _MAY_BE_ZERO or key.endswith(("_latency", "_cycles")) else _SMALLEST
+    if type(value) in ((int,) if kind == "int" else (int, float)):
+        assert isinstance(value, int | float)
+        if least <= value <= _LARGEST:
+            return None
+    return f"{'a whole' if kind == 'int' else 'a'} number from {least} to {_LARGEST}"
+
+
+def dump_gpu(gpu: Gpu) -> str:
+    """The text of a file that `find_gpu` reads back."""
+    table = {"format": FORMAT, **asdict(gpu)}
+    return "".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
+    )

@@ -24,13 +24,17 @@ class Occupancy:
     """The shared memory that can be added without losing a block."""
 
 
+def shared_for_blocks(gpu: Gpu, blocks: int) -> int:
+    """The most that each of this many blocks may use."""
+    return gpu.shared_per_sm // blocks // _GRANULE * _GRANULE - gpu.shared_reserved_per_block
+
+
 def occupancy(gpu: Gpu, shared: int, tmem: int, warps: int, limit: int | None = None) -> Occupancy:
     """`limit` is the shared memory allowed to one block, by default the GPU's."""
     per_block = gpu.shared_per_block if limit is None else limit
 
     def allowed(blocks: int) -> int:
-        share = max(gpu.shared_per_sm // blocks // _GRANULE * _GRANULE, 0)
-        return per_block if blocks == 1 else min(share - gpu.shared_reserved_per_block, per_block)
+        return per_block if blocks == 1 else min(shared_for_blocks(gpu, blocks), per_block)
 
     others = {"warps": gpu.warps_per_sm // max(warps, 1), "blocks": gpu.blocks_per_sm}
     if tmem:

@@ -9,7 +9,7 @@ from ttsolve.heuristics.pipeline.switches import Switches
 from ttsolve.ir import ops
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.dependences import LoopBody
-from ttsolve.ir.types import MemDescType
+from ttsolve.ir.types import TOKEN, MemDescType
 
 _LAYOUT_VIEWS = ("ttg.memdesc_trans", "ttg.memdesc_reshape")
 
@@ -127,7 +127,31 @@ def assign_mma_latencies(
             latencies[mma] = latencies.get(mma, 0) + 1
         if switches.specialised_mmas_do_not_wait and _fed_by_tma(mma, body, switches, has_ring):
             self_latencies[mma] = 0
+    if switches.avoids_mma_cycles:
+        latencies = {mma: n for mma, n in latencies.items() if not _in_cycle_of_mmas(mma, body)}
     return latencies, self_latencies
+
+
+def _in_cycle_of_mmas(mma: Op, body: LoopBody) -> bool:
+    pending = [(value, False) for value in mma.operands if value.type == TOKEN]
+    seen = set(pending)
+    while pending:
+        value, via_another = pending.pop()
+        if value.op is mma:
+            if via_another:
+                return True
+            continue
+        if earlier := body.yielded(value):
+            sources = [earlier]
+        elif value.op and body.contains(value.op):
+            sources = ops.nested_operands(value.op)
+            via_another |= value.op.name in ops.MMAV5
+        else:
+            continue
+        onward = {(source, via_another) for source in sources} - seen
+        seen |= onward
+        pending += onward
+    return False
 
 
 def is_warp_specialised(loop: Op, switches: Switches) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ttsolve.heuristics.pipeline import mmav5
+from ttsolve.heuristics.pipeline import mmav5, wgmma
 from ttsolve.heuristics.pipeline.copies import Copies
 from ttsolve.heuristics.pipeline.latencies import Latencies
 from ttsolve.heuristics.pipeline.stages import Stages
 from ttsolve.ir import ops
 from ttsolve.ir.core import Op
+from ttsolve.ir.dependences import LoopBody
 
 
 @dataclass(frozen=True)
@@ -82,23 +83,45 @@ def _accumulator_copies(mma: Op, stages: Stages) -> int:
     return max(span + (stages.place(first) < stages.place(last)), 1)
 
 
-def holders(load: Op, stages: Stages) -> set[Op]:
+def holders(load: Op, body: LoopBody) -> set[Op]:
     """The ops that read a load's result, directly or from the buffer that it is stored to."""
-    body = stages.body
     users = body.real_users(load)
     allocs = [user for user in users if user.name == "ttg.local_alloc"]
     return users.union(*map(body.real_users, allocs))
 
 
 def _stages_in_flight(load: Op, stages: Stages, waits: dict[Op, Wait], copies: Copies) -> int:
-    users = holders(load, stages)
+    users = holders(load, stages.body)
     if not users:
         return 0
-    # A user that follows the copy in the body reads its slot after the next copy has begun.
+    # A user in a later cluster reads its slot after the next copy has begun. Each wait that is put
+    # before an op cuts that op's cluster in two.
+    cuts = [stages.place(wait.before) for wait in waits.values() if wait.before]
+
+    def cluster(op: Op) -> tuple[int, int]:
+        return stages.cluster[op], sum(cut <= stages.place(op) for cut in cuts)
+
     penalised = copies.switches.later_cluster_costs_a_slot
     needed = min(
-        stages.stage[user] + (penalised and stages.cluster[user] > stages.cluster[load])
-        for user in users
+        stages.stage[user] + (penalised and cluster(user) > cluster(load)) for user in users
     )
     held = [waits[user].stage for user in users if user in waits]
     return max(needed, *held, 0) - stages.stage[load]
+
+
+def overwritten_in_use(stages: Stages, lowering: Lowering, copies: Copies) -> dict[Op, Op]:
+    """The loads whose ring Triton makes too short, each with the op that would read wrong data.
+
+    Triton sizes a ring for its earliest user, and adds the slot that a running wgmma holds only if
+    nothing else uses the load.
+    """
+    body, faults = stages.body, {}
+    running = wgmma.asynchronous_dots(body)
+    waited = [body.position[dot] for dot in body.named([wgmma.WGMMA]) if dot not in running]
+    for load, slots in lowering.slots.items():
+        for alloc in copies.absorbed_allocs(load):
+            for reader in sorted(body.real_users(alloc), key=body.position.__getitem__):
+                outlasts = reader in running and body.position[reader] > max(waited, default=-1)
+                if stages.stage[reader] + outlasts - stages.stage[load] > slots:
+                    faults[load] = reader
+    return faults

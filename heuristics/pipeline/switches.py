@@ -29,6 +29,8 @@ class Switches:
     specialised_mmas_do_not_wait: bool = False
     first_iteration_overwrites: bool = False
     """An accumulator that is ignored only in the first iteration can have several copies."""
+    avoids_mma_cycles: bool = False
+    """An MMAv5 gets no latency if its accumulator depends on itself by way of another MMAv5."""
     later_cluster_costs_a_slot: bool = False
     follows_shared_views: bool = False
     """A wgmma gets its extra slot even behind a view that has other users too."""
@@ -56,6 +58,7 @@ _V39 = replace(
     _V36,
     specialised_mmas_do_not_wait=True,
     first_iteration_overwrites=True,
+    avoids_mma_cycles=True,
     nearest_wait_after_mma=True,
     wgmma_in_early_stage=True,
     blockers=ops.BARRIERS | {"tt.assert", "tt.print"},

@@ -1,0 +1,1 @@
+"""From a kernel's IR and a GPU model to its `ScheduleProblem`."""

@@ -1,0 +1,177 @@
+"""A kernel's loops as one `ScheduleProblem`, and the way back from its answers to the IR."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from ttsolve.heuristics.pipeline.copies import Copies
+from ttsolve.heuristics.pipeline.latencies import Latencies, assign_latencies, num_stages_of
+from ttsolve.heuristics.pipeline.stages import latencies_behind, why_no_stages, written_stages
+from ttsolve.ir import ops
+from ttsolve.ir.core import Function, Op
+from ttsolve.ir.dependences import LoopBody, trip_count
+from ttsolve.ir.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.schedule_problem import LoopProblem, Schedule, ScheduleProblem, Term, Values
+from ttsolve.solver.gpu import Gpu
+from ttsolve.solver.pipeline import sharing
+from ttsolve.solver.pipeline.costs import SCHEDULERS, Costs, Work, moved_bytes
+from ttsolve.solver.pipeline.footprint import Footprint
+from ttsolve.solver.pipeline.registers import registers
+from ttsolve.solver.pipeline.space import VARIANT, LoopSpace
+from ttsolve.solver.pipeline.steps import Steps
+from ttsolve.solver.pipeline.timing import MEMORY, Timing
+
+DEFAULT_TRIPS = 32
+DEFAULT_OUTER_TRIPS = 4
+MOST_TRIPS = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """What the schedule depends on besides the IR."""
+
+    gpu: Gpu
+    shared_limit: int
+    num_stages: int
+    max_stages: int | None = None
+    trip_count: int | None = None
+    grid: int | None = None
+    """The blocks of a launch. Unknown, they are taken to fill the GPU many times."""
+
+
+def heuristic_of(body: LoopBody, num_stages: int, copies: Copies) -> Latencies:
+    """What Triton decided, or will decide, for a loop."""
+    if written := written_stages(body):
+        return latencies_behind(written)
+    return assign_latencies(body, num_stages_of(body.loop, num_stages), copies)
+
+
+class KernelModel:
+    def __init__(self, function: Function, copies: Copies, setting: Setting) -> None:
+        self.function, self.copies, self.setting = function, copies, setting
+        self.bodies = [LoopBody(loop) for loop in loops_of(function)]
+        self.heuristics = [heuristic_of(body, setting.num_stages, copies) for body in self.bodies]
+        self.spaces = [
+            LoopSpace(
+                body,
+                copies,
+                heuristic,
+                num_stages_of(body.loop, setting.num_stages),
+                setting.max_stages,
+            )
+            for body, heuristic in zip(self.bodies, self.heuristics, strict=True)
+            if not why_no_stages(body, copies.switches)
+        ]
+        """The loops that Triton can pipeline. The problem has one loop for each."""
+        self.heuristic: Schedule = tuple(space.heuristic_values for space in self.spaces)
+        self.costs = Costs(function, copies.rules, setting.gpu)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return Footprint(self.function, self.copies, self.spaces)
+
+    @cached_property
+    def timings(self) -> list[Timing]:
+        return [Timing(space, self.costs, self.trips(space.body.loop)) for space in self.spaces]
+
+    @cached_property
+    def problem(self) -> ScheduleProblem:
+        gpu, warps, footprint = self.setting.gpu, self.costs.warps, self.footprint
+        return ScheduleProblem(
+            loops=tuple(map(self._loop_problem, range(len(self.spaces)))),
+            shared_limit=self.setting.shared_limit,
+            tmem_limit=gpu.tmem_columns,
+            shared_outside=footprint.outside(footprint.shared),
+            tmem_outside=footprint.outside(footprint.tmem),
+            register_limit=sharing.registers_for_blocks(gpu, warps, 1),
+            spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
+            occupancies=tuple(sharing.occupancies(gpu, warps, self.setting.grid)),
+        )
+
+    def trips(self, loop: Op) -> int:
+        """The iterations of one run of a loop."""
+        known = trip_count(loop) if loop.name == "scf.for" else None
+        if known is not None:
+            return min(max(known, 1), MOST_TRIPS)
+        if any(op.name in ("scf.for", "scf.while") for op in loop.walk() if op is not loop):
+            return DEFAULT_OUTER_TRIPS
+        return self.setting.trip_count or DEFAULT_TRIPS
+
+    def _runs(self, op: Op) -> int:
+        """How often a block executes an op."""
+        loops = (outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while"))
+        return min(math.prod(map(self._trips_of.__getitem__, loops)), MOST_TRIPS)
+
+    @cached_property
+    def _trips_of(self) -> dict[Op, int]:
+        loops = (op for op in self.function.walk() if op.name in ("scf.for", "scf.while"))
+        return {loop: self.trips(loop) for loop in loops}
+
+    @cached_property
+    def _outside(self) -> tuple[float, float]:
+        """Each iteration's share of the time and of the bytes that the rest of the kernel takes."""
+        gpu, costs = self.setting.gpu, self.costs
+        modelled = {op for space in self.spaces for op in space.body.loop.walk()}
+        time, moved = gpu.block_cycles, 0
+        for op in self.function.walk():
+            if op not in modelled and op.name != "scf.if" and _counts_alone(op):
+                work = costs.of(op) + Work(
+                    tensor=costs.tensor_cycles(op) if op.name in ops.DOTS else 0
+                )
+                time += self._runs(op) * (costs.alone(work) + moved_bytes(op) / gpu.sm_bandwidth)
+                moved += self._runs(op) * moved_bytes(op)
+        iterations = sum(self._runs(space.body.block.terminator) for space in self.spaces)
+        return time / iterations, moved / iterations
+
+    def _loop_problem(self, index: int) -> LoopProblem:
+        space, timing, footprint = self.spaces[index], self.timings[index], self.footprint
+        steps = Steps(space)
+        time, moved = self._outside
+        busy = {unit: tuple(terms) for unit, terms in timing.busy.items()}
+        busy[MEMORY] += (Term(round(moved / timing.bandwidth)),)
+        return LoopProblem(
+            name=f"the loop at {space.body.loop.source}",
+            trips=self._runs(space.body.block.terminator),
+            choices=space.choices,
+            forbidden=tuple(space.forbidden()),
+            steps=steps.steps(),
+            lead_limits=tuple(dict.fromkeys(steps.limits())),
+            events=tuple(timing.events),
+            edges=tuple(timing.edges),
+            busy=busy,
+            overhead=(Term(round(time)), *timing.overhead),
+            shared=footprint.moments(footprint.shared, index),
+            tmem=footprint.moments(footprint.tmem, index),
+            registers=registers(space, self.costs),
+        )
+
+    def objection(self, schedule: Schedule) -> str | None:
+        found = (space.objection(each) for space, each in zip(self.spaces, schedule, strict=True))
+        return next(filter(None, found), None)
+
+    def plan(self, index: int, values: Values) -> LoopPlan:
+        space = self.spaces[index]
+        position, pipelined = space.body.position, space.resolve(values)
+        latencies = {position[op]: ahead for op, ahead in pipelined.latencies.of.items() if ahead}
+        # A single 0 is enough to keep Triton from choosing latencies of its own.
+        silencers = space.loads[:1] or space.body.named(ops.MMAV5)[:1]
+        return LoopPlan(
+            loop=self.bodies.index(space.body),
+            latencies=latencies or {position[op]: 0 for op in silencers},
+            self_latencies={position[op]: n for op, n in pipelined.latencies.self_of.items()},
+            slots={position[load]: slots for load, slots in pipelined.lowering.slots.items()},
+            stages=pipelined.stages.count,
+            num_stages=space.variants[values[VARIANT]].num_stages,
+        )
+
+    def plans(self, schedule: Schedule) -> list[LoopPlan]:
+        """For the loops that differ from Triton's own schedule."""
+        changed = (at for at, values in enumerate(schedule) if values != self.heuristic[at])
+        return [self.plan(at, schedule[at]) for at in changed]
+
+
+def _counts_alone(op: Op) -> bool:
+    """The ops inside a reduction are part of its cost."""
+    return not any(outer.name in ("tt.reduce", "tt.scan") for outer in op.ancestors())
