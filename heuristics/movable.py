@@ -175,7 +175,7 @@ class Movable:
     @cached_property
     def _events(self) -> dict[Block, set[int]]:
         """The positions at which the set of live buffers can change: others are no better."""
-        events = defaultdict(set)
+        events: dict[Block, set[int]] = defaultdict(set)
         points = self._function.timeline.ops
         for buffer in self._held:
             for end in (points[buffer.live.start], points[buffer.live.stop - 1]):

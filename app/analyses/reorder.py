@@ -162,7 +162,7 @@ def analyze_reorder(
     held_before = registers_at_ops(function.timeline, carried)
     try:
         with moved(kernel.function, [one.move for one in moves]):
-            after = FunctionBuffers(kernel.function, kernel.rules, function.scratch)
+            after = FunctionBuffers(kernel.function, function.rules, function.scratch)
             held, allocation = _reallocated(after, buffers, tmem)
             held_after = registers_at_ops(after.timeline, carried)
             asked = _ask_triton(kernel, options, tmem)
@@ -182,6 +182,11 @@ def analyze_reorder(
         added_registers=max(0, *added, 0),
         hazard=_hazard(kernel.rules, buffers, tritons, _packing(allocation), tmem),
     )
+
+
+def safe_moves(*results: Reordered) -> tuple[Move, ...]:
+    """The moves for shared and for tensor memory do not depend on one another."""
+    return tuple(one.move for result in results if not result.hazard for one in result.moves)
 
 
 def _packing(allocation: Allocation) -> Packing:
