@@ -40,7 +40,7 @@ class Compilation:
 def kernels_from(compilation: Compilation, options: Options, replay: bool = True) -> list[Kernel]:
     """A kernel for each public function, at the latest stage, with its unscheduled form."""
     kernels = _join(compilation, options)
-    notes = []
+    notes: list[str] = []
     if kernels and replay:
         first = kernels[0]
         if compilation.ttir and first.rules_from == "default" and options.use_triton:

@@ -37,7 +37,9 @@ def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
     for path in named:
         if Path(path).is_dir():
             found = [str(file) for file in ir_files_under(Path(path)) if _leads(file)]
-            yield from found or [InputError(f"no {', '.join(SUFFIXES)} file in this folder", path)]
+            yield from found
+            if not found:
+                yield InputError(f"no {', '.join(SUFFIXES)} file in this folder", path)
         elif _role(Path(path)) == _METADATA and (stages := _stages_beside(Path(path))):
             if not any(Path(other) in stages.values() for other in named):
                 yield str(next(iter(stages.values())))

@@ -109,7 +109,9 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
             return original(src, target, options, **more)
         target = target or triton.runtime.driver.active.get_current_target()
         return handler(
-            Request(src, target, dict(options or {}), lambda: original(src, target, options, **more))
+            Request(
+                src, target, dict(options or {}), lambda: original(src, target, options, **more)
+            )
         )
 
     with ExitStack() as stack:
@@ -150,7 +152,7 @@ class _Stop:
 
 @contextmanager
 def _salted_backend(default_salt: str) -> Iterator[None]:
-    """The backend's hash is in the keys of Triton's kernel and autotuning caches, and Inductor's."""
+    """The backend's hash is in the keys of the kernel, autotuning and Inductor caches."""
     original = CUDABackend.hash
 
     def salted(backend: Any) -> str:
@@ -196,7 +198,9 @@ def _edited_pipeline() -> Iterator[None]:
 
         def run_in_halves(recorded: list[passes.Pass]) -> None:
             nonlocal result
-            result = _run_edited(recorded, module, editor, {**metadata, **vars(options)}, capability)
+            result = _run_edited(
+                recorded, module, editor, {**metadata, **vars(options)}, capability
+            )
 
         with passes.diverted(run_in_halves):
             original(module, metadata, options, capability)
@@ -209,7 +213,11 @@ def _edited_pipeline() -> Iterator[None]:
 
 
 def _run_edited(
-    recorded: list[passes.Pass], module: Any, editor: Editor, options: dict[str, Any], capability: int
+    recorded: list[passes.Pass],
+    module: Any,
+    editor: Editor,
+    options: dict[str, Any],
+    capability: int,
 ) -> Any:
     middle = passes.position(recorded, passes.ASSIGN_LATENCIES)
     passes.run(recorded[:middle], module)

@@ -13,7 +13,7 @@ from ttsolve.compiler.patching import once_imported, replaced
 def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
     """Never imports PyTorch. `salt` keeps Inductor's caches apart from those of a plain run.
 
-    Without `own_launcher`, Inductor launches kernels through Triton, where they can be timed.
+    Without `own_launcher`, Inductor launches kernels through Triton, where they can be tried.
     """
 
     def configure(config: Any) -> Any:
@@ -34,4 +34,15 @@ def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
         stack.enter_context(once_imported("torch._inductor.async_compile", keep_out_of_workers))
         if salt:
             stack.enter_context(once_imported("torch.compiler.config", tag_caches))
+            stack.enter_context(once_imported("torch.utils._triton", _backend_hash_forgotten))
         yield
+
+
+@contextmanager
+def _backend_hash_forgotten(utilities: Any) -> Iterator[None]:
+    """Inductor writes this hash into each kernel's source, by which it remembers the kernel."""
+    utilities.triton_hash_with_backend.cache_clear()
+    try:
+        yield
+    finally:
+        utilities.triton_hash_with_backend.cache_clear()

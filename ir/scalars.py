@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from ttsolve.ir.core import Op
+from ttsolve.ir.core import Function, Op, Value
 
 
 def _quotient(left: int, right: int) -> int:
@@ -56,3 +56,27 @@ def evaluate(op: Op, operands: Sequence[object]) -> int | None:
         return int(rule(*operands))
     except (ZeroDivisionError, ValueError):
         return None
+
+
+def trip_counts(
+    function: Function, arguments: Mapping[Value, int], grid: Sequence[int]
+) -> dict[Op, int | None]:
+    """Each loop's trips in the middle block of a launch, and the middle trip of outer loops."""
+    known: dict[Value, int | None] = dict(arguments)
+    sizes = [*grid, 1, 1, 1] if grid else None
+    trips: dict[Op, int | None] = {}
+    for op in function.walk():
+        operands = [known.get(value) for value in op.operands]
+        if op.name == "scf.for":
+            start, stop, step = operands[:3]
+            trips[op] = None
+            if start is not None and stop is not None and step:
+                count = trips[op] = max(0, -((start - stop) // step))
+                known[op.body.args[0]] = start + count // 2 * step
+        elif op.name == "tt.get_program_id" and sizes:
+            known[op.result] = sizes[op.attrs["axis"]] // 2
+        elif op.name == "tt.get_num_programs" and sizes:
+            known[op.result] = sizes[op.attrs["axis"]]
+        elif op.results:
+            known[op.result] = evaluate(op, operands)
+    return trips

@@ -1,0 +1,207 @@
+"""From the solver's schedules for a kernel to builds of it that have passed every check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+
+from ttsolve.analyses.memory import analyze_memory
+from ttsolve.analyses.memory.survey import Survey
+from ttsolve.analyses.reorder import analyze_reorder
+from ttsolve.analyses.schedule import ranked_plans
+from ttsolve.compilation import Compilation, kernels_from
+from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
+from ttsolve.compiler.launching import spilled_bytes
+from ttsolve.compiler.trial import trial_compile
+from ttsolve.ir.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.moves import Move
+from ttsolve.kernel import Kernel
+from ttsolve.live import overflow
+from ttsolve.live.plans import KernelPlan
+from ttsolve.live.replay import (
+    Rejected,
+    Room,
+    build_of,
+    compile_planned,
+    key_of,
+    read,
+    salt_of,
+    try_plan,
+)
+from ttsolve.options import Options
+from ttsolve.results import KernelReport
+
+_RESCUE_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Variant:
+    plan: KernelPlan
+    compiled: CompiledKernel
+
+
+@dataclass
+class Chooser:
+    request: Request
+    found: Unscheduled
+    plain: CompiledKernel
+    kernel: Kernel
+    report: KernelReport
+    options: Options
+    refusals: list[str] = field(default_factory=list)
+    """Why schedules of the solver were not used."""
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def limit(self) -> Room:
+        return Room(self.kernel.smem_limit, self.kernel.gpu.tmem_columns)
+
+    @property
+    def plain_fits(self) -> bool:
+        return Room.taken_by(self.plain).excess_over(self.limit) is None
+
+    @property
+    def tritons_own(self) -> Variant:
+        return Variant(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
+
+    def recommended(self) -> Variant:
+        """The first schedule that passes, with the moves that help it; else Triton's own."""
+        for loops, why in self._preferences():
+            try:
+                return self._with_moves(loops, why)
+            except Rejected as rejection:
+                self.refusals.append(str(rejection))
+        return self.tritons_own
+
+    def contenders(self, count: int) -> list[Variant]:
+        """Triton's own build if it fits, and the best distinct others that pass."""
+        variants = [self.tritons_own] * self.plain_fits
+        for rank, loops in enumerate(ranked_plans(self.kernel, self.options, count), 1):
+            try:
+                variant = self._with_moves(tuple(loops), f"schedule {rank} of the model", True)
+            except Rejected as rejection:
+                self.refusals.append(str(rejection))
+                continue
+            if all(_code(variant) != _code(other) for other in variants):
+                variants.append(variant)
+        return variants
+
+    def why_nothing_fits(self) -> str:
+        """About the kernel at its leanest, since pipelining is not what has to go."""
+        try:
+            plan = self._plan(overflow.unpipelined(self._before.function), "")
+            lean = self._kernel_of(try_plan(self.found.text, build_of(self.found), plan).final)
+        except Rejected:
+            lean = self.kernel
+        how = "" if lean is self.kernel else ", even without pipelining"
+        lines = overflow.what_must_go(lean, self.options)
+        return "\n".join(
+            [f"ttsolve found no schedule of {self.kernel.name} that fits{how}.", *lines]
+        )
+
+    @property
+    def _before(self) -> Kernel:
+        return self.kernel.before or self.kernel
+
+    def _preferences(self) -> Iterator[tuple[tuple[LoopPlan, ...], str]]:
+        schedule = self.report.schedule
+        if schedule and (loops := tuple(schedule.plans("recommended"))):
+            yield loops, "the model's fastest schedule that fits"
+        if schedule and not self.plain_fits:
+            for other in map(tuple, ranked_plans(self.kernel, self.options, _RESCUE_ATTEMPTS)):
+                if other != loops:
+                    yield other, "the model's fastest schedule that fits and passes the checks"
+        yield (), "Triton's own schedule"
+        if not self.plain_fits:
+            yield overflow.unpipelined(self._before.function), "no pipelining"
+
+    def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Variant:
+        """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
+        plan = self._plan(loops, why)
+        build = build_of(self.found)
+        trial = (
+            try_plan(self.found.text, build, plan)
+            if loops
+            else trial_compile(self.found.text, build)
+        )
+        room = Room(trial.shared, trial.tmem)
+        excess = room.excess_over(self.limit)
+        unmoved = None
+        if not excess:
+            unmoved = self._compile(plan) if loops else self.tritons_own
+            if loops and self.plain_fits and not timed:
+                _refuse_more_spills(unmoved, self.tritons_own, why)
+        for moves in _move_sets(self._kernel_of(trial.final), self.options):
+            try:
+                return self._moved(plan, moves, room, unmoved)
+            except Rejected as rejection:
+                self.remarks.append(f"ops not moved: {rejection}")
+        if unmoved is None:
+            raise Rejected(f"{why} needs {excess}")
+        return unmoved
+
+    def _moved(
+        self, plan: KernelPlan, moves: tuple[Move, ...], room: Room, unmoved: Variant | None
+    ) -> Variant:
+        """Only if Triton's allocator bears the saving out, and ptxas spills no more."""
+        plan = replace(plan, moves=moves, why=f"{plan.why}, with ops moved to save memory")
+        trial = try_plan(self.found.text, build_of(self.found), plan)
+        after = Room(trial.shared, trial.tmem)
+        if after == room or after.excess_over(room):
+            raise Rejected("Triton's allocator saves nothing by it")
+        variant = self._compile(plan)
+        if unmoved:
+            _refuse_more_spills(variant, unmoved, "that")
+        return variant
+
+    def _compile(self, plan: KernelPlan) -> Variant:
+        compiled, key = compile_planned(self.request, {plan.key: plan}, salt_of([plan]))
+        if key != plan.key:
+            raise Rejected("Triton made other IR of the kernel the second time")
+        if excess := Room.taken_by(compiled).excess_over(self.limit):
+            raise Rejected(f"{plan.why} needs {excess}")
+        return Variant(plan, compiled)
+
+    def _plan(self, loops: Sequence[LoopPlan], why: str) -> KernelPlan:
+        bodies = [loop.body.ops for loop in loops_of(self._before.function)]
+        labels = {}
+        for loop in loops:
+            for position in {*loop.latencies, *loop.self_latencies, *loop.slots}:
+                op = bodies[loop.loop][position]
+                place = f"{PurePath(op.source.file).name}:{op.source.line}"
+                labels[loop.loop, position] = f"{op.source.name or op.name} at {place}"
+        return KernelPlan(key_of(self.found), tuple(loops), labels=labels, why=why)
+
+    def _kernel_of(self, final: str) -> Kernel:
+        module, _ = read(final, self.kernel.name)
+        compilation = Compilation(self.kernel.file, final=module, metadata=self.kernel.metadata)
+        return kernels_from(compilation, self.options)[0]
+
+
+def _code(variant: Variant) -> list[str]:
+    lines = (line.strip() for line in variant.compiled.asm.get("ptx", "").splitlines())
+    code = [line for line in lines if line.endswith(";")]
+    return code or [variant.compiled.hash]
+
+
+def _refuse_more_spills(variant: Variant, other: Variant, what: str) -> None:
+    spilled, before = spilled_bytes(variant.compiled), spilled_bytes(other.compiled)
+    if spilled > before:
+        raise Rejected(f"{what} spills registers: {spilled} bytes a thread, up from {before}")
+
+
+def _move_sets(kernel: Kernel, options: Options) -> Iterator[tuple[Move, ...]]:
+    """The moves that save the most, then those that hold no more registers."""
+    spaces = analyze_memory(kernel, options).spaces
+    for label, space in sorted(spaces.items(), key=lambda item: item[1].fits):
+        found = [space.reordered]
+        if space.reordered and space.reordered.added_registers:
+            buffers = Survey(kernel, options).buffers
+            tmem = label == "tmem"
+            found.append(
+                analyze_reorder(kernel, options, buffers, space, tmem=tmem, keep_registers=True)
+            )
+        for each in found:
+            if each and each.moves and not each.hazard:
+                yield tuple(moved.move for moved in each.moves)

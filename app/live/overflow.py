@@ -1,0 +1,49 @@
+"""Say why a kernel does not fit, whatever its schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ttsolve.analyses.memory import analyze_memory
+from ttsolve.analyses.memory.result import Space
+from ttsolve.ir import ops
+from ttsolve.ir.core import Function
+from ttsolve.ir.loop_plan import LoopPlan, loops_of
+from ttsolve.kernel import Kernel
+from ttsolve.options import Options
+
+_LISTED_BUFFERS = 8
+
+
+def unpipelined(function: Function) -> tuple[LoopPlan, ...]:
+    """No load or MMA runs ahead, and a warp-specialised loop gets its shortest rings."""
+    plans = []
+    for number, loop in enumerate(loops_of(function)):
+        timed = [at for at, op in enumerate(loop.body.ops) if op.name in ops.LOADS | ops.MMAV5]
+        if timed and "tt.warp_specialize" not in loop.attrs:
+            plans.append(LoopPlan(number, {timed[0]: 0}))
+    return tuple(plans)
+
+
+def what_must_go(kernel: Kernel, options: Options) -> Iterator[str]:
+    """For each memory that overflows: by how much, and what is live at its peak."""
+    for label, space in analyze_memory(kernel, options).spaces.items():
+        if not space.fits:
+            name, unit = ("shared", "bytes") if label == "shared" else ("tensor", "columns")
+            yield (
+                f"{space.heuristic:,} {unit} of {name} memory are needed and {space.limit:,} "
+                f"are there: {space.heuristic - space.limit:,} {unit} must go."
+            )
+            yield from _peak(space, unit)
+
+
+def _peak(space: Space, unit: str) -> Iterator[str]:
+    if space.peak is None:
+        return
+    yield f"Live at the peak ({space.peak.where.source}):"
+    live = [space.buffers[index] for index in space.peak.buffers]
+    for buffer in live[:_LISTED_BUFFERS]:
+        what = " ".join(filter(None, (buffer.source.name, buffer.tile)))
+        yield f"  {buffer.size:>9,} {unit}  {buffer.source}  {what} ({buffer.cause})"
+    if rest := live[_LISTED_BUFFERS:]:
+        yield f"  {sum(buffer.size for buffer in rest):>9,} {unit}  in {len(rest)} smaller buffers"

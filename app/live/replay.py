@@ -1,0 +1,156 @@
+"""Compile a kernel under a plan, and trust the result only once it is checked. Needs no solver."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ttsolve.compiler import installed, plan_check
+from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.trial import Build, Trial, trial_allocate, trial_compile, trial_lower
+from ttsolve.ir.core import Function, Module
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.loop_plan import annotate
+from ttsolve.ir.moves import apply_moves
+from ttsolve.ir.parser import parse_modules
+from ttsolve.ir.printer import print_module
+from ttsolve.live.plans import KernelPlan, Key
+from ttsolve.metadata import metadata_from
+
+if TYPE_CHECKING:
+    from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
+
+
+class Rejected(Exception):
+    """A plan is not used, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Room:
+    """Bytes of shared memory and columns of tensor memory."""
+
+    shared: int
+    tmem: int
+
+    @staticmethod
+    def taken_by(kernel: CompiledKernel) -> Room:
+        return Room(kernel.metadata.shared, kernel.metadata.tmem_size or 0)
+
+    def excess_over(self, limit: Room) -> str | None:
+        if self.shared > limit.shared:
+            return f"{self.shared:,} bytes of shared memory, where the limit is {limit.shared:,}"
+        if self.tmem > limit.tmem:
+            return f"{self.tmem} columns of tensor memory, where the limit is {limit.tmem}"
+        return None
+
+
+def key_of(kernel: Unscheduled) -> Key:
+    version = installed.triton_version() or ""
+    return Key(kernel.name, kernel.content, version, f"cuda:{kernel.capability}")
+
+
+def build_of(kernel: Unscheduled) -> Build:
+    metadata = metadata_from({**kernel.options, "target": None})
+    return Build(kernel.capability, kernel.options["num_stages"], metadata.options)
+
+
+def try_plan(before: str, build: Build, plan: KernelPlan) -> Trial:
+    """Compile and check a plan in the child process, where an abort does no harm."""
+    steps = _Steps(plan)
+    try:
+        trial = trial_compile(steps.annotated(before), build)
+        if moved := steps.checked_and_moved(trial.final):
+            trial = trial_allocate(moved, build)
+        trial_lower(trial.final, build)
+    except TritonFailed as failure:
+        raise Rejected(f"Triton does not compile it: {failure}") from None
+    return trial
+
+
+def compile_planned(
+    request: Request, plans: Mapping[Key, KernelPlan], salt: str
+) -> tuple[CompiledKernel, Key | None]:
+    """The kernel under its plan, if there is one, and its key. `salt` must stand for `plans`."""
+    editor = _Editor(plans)
+    try:
+        kernel = request.edited(editor, salt)
+    except Exception as error:
+        if editor.steps is None:
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise Rejected(
+            cause if isinstance(error, Rejected) else f"Triton failed: {cause}"
+        ) from None
+    key = getattr(kernel.metadata, "ttsolve_key", None)
+    return kernel, Key(*key) if key else None
+
+
+def salt_of(plans: Iterable[KernelPlan]) -> str:
+    return "+".join(sorted(plan.digest for plan in plans if plan.changes))
+
+
+class _Steps:
+    """The two edits that a plan makes, with the checks on either side of them."""
+
+    def __init__(self, plan: KernelPlan) -> None:
+        self._plan = plan
+        self._before: Function | None = None
+
+    def annotated(self, text: str) -> str:
+        module, self._before = read(text, self._plan.key.name)
+        _reject_first(plan_check.misfits(self._before, self._plan.loops))
+        annotate(self._before, self._plan.loops)
+        return print_module(module)
+
+    def checked_and_moved(self, text: str) -> str | None:
+        assert self._before
+        module, final = read(text, self._plan.key.name)
+        loops = self._plan.loops
+        _reject_first(plan_check.problems(self._before, loops, final) if loops else ())
+        if not self._plan.moves:
+            return None
+        try:
+            apply_moves(final, self._plan.moves)
+        except InputError as error:
+            raise Rejected(error.cause) from None
+        return print_module(module)
+
+
+def read(text: str, name: str) -> tuple[Module, Function]:
+    """IR that Triton printed, and the kernel in it."""
+    try:
+        module = parse_modules(text, f"the IR of {name}")[0]
+    except InputError as error:
+        raise Rejected(f"ttsolve cannot read {error}") from None
+    return module, next(function for function in module.functions if function.name == name)
+
+
+def _reject_first(reasons: Iterable[str]) -> None:
+    for reason in reasons:
+        raise Rejected(reason)
+
+
+class _Editor:
+    def __init__(self, plans: Mapping[Key, KernelPlan]) -> None:
+        self._plans = plans
+        self._key: Key | None = None
+        self.steps: _Steps | None = None
+
+    def unscheduled(self, kernel: Unscheduled) -> str | None:
+        self._key = key_of(kernel)
+        plan = self._plans.get(self._key)
+        if plan is None or not plan.changes:
+            return None
+        self.steps = _Steps(plan)
+        if plan.edited:
+            try_plan(kernel.text, build_of(kernel), plan)
+        return self.steps.annotated(kernel.text)
+
+    def final(self, text: str) -> str | None:
+        assert self.steps
+        return self.steps.checked_and_moved(text)
+
+    def metadata(self) -> dict[str, Any]:
+        key = self._key and list(vars(self._key).values())
+        return {"ttsolve_key": key, "ttsolve_changed": self.steps is not None}

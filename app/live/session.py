@@ -1,0 +1,122 @@
+"""Analyse kernels as a program compiles them, or have them compiled with better schedules."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ttsolve.compiler import inductor, installed
+from ttsolve.compiler.patching import once_imported
+from ttsolve.ir.errors import InputError
+from ttsolve.live.journal import Journal, Session
+from ttsolve.live.plans import load_plans, save_plans
+from ttsolve.options import ANALYSES, Options
+from ttsolve.solver.gpu import find_gpu
+
+_OLDEST_RULES = "3.4"
+
+
+@contextmanager
+def session(
+    options: Options | None = None,
+    *,
+    apply: bool = False,
+    plan: str | Path | None = None,
+    save_plan: str | Path | None = None,
+    measure: int = 0,
+    only: Collection[str] = (),
+    strict: bool = False,
+    verbosity: int = 1,
+) -> Iterator[Session]:
+    """Analyse every kernel that Triton compiles in the block, as `ttsolve run` does.
+
+    The keywords are that command's options. `verbosity` 0 prints only warnings, and 2 everything.
+    JIT functions that were compiled before the block are compiled again in it, and have their
+    earlier builds back after it.
+    """
+    options = options or Options()
+    apply = apply or measure > 0
+    chooses = apply or save_plan is not None
+    _check(options, only, chooses, save_plan)
+    journal = Journal(
+        options=options,
+        only=frozenset({*only, "schedule", "memory"} if chooses else only or ANALYSES),
+        apply=apply,
+        chooses=chooses,
+        measure=measure,
+        strict=strict,
+        verbosity=verbosity,
+        plan_file=None if plan is None else str(plan),
+        loaded={} if plan is None else {each.key: each for each in load_plans(plan)},
+    )
+    destination = save_plan and Path(save_plan).resolve()  # the program may change its folder
+    finished = False
+    try:
+        with (
+            once_imported("triton", lambda _: _hooked(journal)),
+            inductor.through_triton_compile(journal.salt, own_launcher=not apply),
+        ):
+            yield journal.results
+        finished = True
+    except SystemExit as ending:
+        finished = not ending.code
+        raise
+    finally:
+        if destination:
+            _save(journal, destination, finished)
+
+
+def _check(
+    options: Options, only: Collection[str], chooses: bool, save_plan: str | Path | None
+) -> None:
+    """Before the program starts, since it may run for hours."""
+    version, rules = installed.triton_version(), installed.triton_rules()
+    if version is None:
+        raise InputError("Triton is not installed in this environment")
+    if rules is None or not rules.startswith("3."):
+        raise InputError(f"this needs Triton {_OLDEST_RULES} or later, and {version} is installed")
+    if chooses and (not options.use_triton or options.rules not in (None, rules)):
+        raise InputError(
+            f"schedules can be applied only with the installed Triton's rules, {rules}"
+        )
+    if options.num_stages is not None:
+        raise InputError("num_stages is the program's to give; max_stages allows more stages")
+    for name in set(only) - set(ANALYSES):
+        raise InputError(f"'{name}' is not an analysis ({', '.join(ANALYSES)})")
+    if options.gpu:
+        find_gpu(options.gpu)
+    if save_plan is not None and (Path(save_plan).is_dir() or not Path(save_plan).parent.is_dir()):
+        raise InputError("cannot write: not a file in a folder that exists", str(save_plan))
+
+
+@contextmanager
+def _hooked(journal: Journal) -> Iterator[None]:
+    from ttsolve.compiler import hooks, launching
+
+    if journal.plan_file and not journal.chooses:
+        answer = journal.replay
+    else:
+        from ttsolve.live.solving import Solver
+
+        answer = Solver(journal).answer
+    with (
+        hooks.intercepted(answer, journal.salt),
+        launching.explained_overflows(lambda kernel: journal.explanations.get(kernel.hash)),
+    ):
+        yield
+
+
+def _save(journal: Journal, destination: Path, finished: bool) -> None:
+    plans = journal.loaded | journal.chosen
+    if destination.exists() and not (finished and plans):
+        cause = "compiled no kernel" if finished else "did not finish"
+        print(f"ttsolve: {destination} is left as it was: the program {cause}", file=sys.stderr)
+    else:
+        save_plans(destination, plans.values())
+        if journal.verbosity:
+            print(
+                f"ttsolve: saved the plan for {len(plans)} kernels as {destination}",
+                file=sys.stderr,
+            )
