@@ -9,6 +9,7 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
@@ -22,7 +23,8 @@ _UNROLL: int = microkernels.UNROLL.value
 _LINE_WORDS: int = microkernels.LINE_WORDS.value
 _TILE_WORDS = 4096
 _BEYOND_L2_BYTES = 512 << 20
-_WITHIN_L2_BYTES = 2 << 20
+_ASYNCHRONOUS_MMA = (9, 10, 11)
+"""The major architectures that have wgmma or MMAv5."""
 
 Figure = tuple[str, float]
 
@@ -66,7 +68,6 @@ def _properties(device: Any) -> Iterator[Figure]:
     yield "shared_per_sm", device.shared_memory_per_multiprocessor
     yield "registers_per_sm", device.regs_per_multiprocessor
     yield "warps_per_sm", device.max_threads_per_multi_processor // 32
-    yield "l2_bytes", device.L2_cache_size
 
 
 def _chain(size: int) -> torch.Tensor:
@@ -78,67 +79,74 @@ def _chain(size: int) -> torch.Tensor:
 
 
 def _latencies(device: Any) -> Iterator[Figure]:
-    def chase(links: Any, how: str, cold: bool = False) -> _Step:
-        return _step(microkernels.chase, links, how, steps=2048, warps=1, cold=cold)
+    def chase(links: Any, how: str, cold: bool = False) -> float:
+        return _step(microkernels.chase, links, how, steps=2048, warps=1, cold=cold).cycles
 
-    near = _chain(_WITHIN_L2_BYTES)
-    yield "dram_latency", chase(_chain(_BEYOND_L2_BYTES), "load", cold=True).cycles
-    hit = chase(near, "load")
-    yield "clock_mhz", hit.cycles / hit.microseconds
-    yield "l2_latency", hit.cycles
-    if device.major >= 8:
-        yield "async_copy_latency", chase(near, "cp.async").cycles
+    near = _chain(_cached_bytes(device))
+    yield "dram_latency", chase(_chain(_BEYOND_L2_BYTES), "load", cold=True)
+    yield "l2_latency", chase(near, "load")
+    yield "copy_latency", chase(near, "cp.async")
     if device.major >= 9:
-        lines = TensorDescriptor.from_tensor(near, [1, _LINE_WORDS])
-        yield "tma_latency", chase(lines, "tma").cycles
+        yield "tma_latency", chase(TensorDescriptor.from_tensor(near, [1, _LINE_WORDS]), "tma")
 
 
-def _bandwidths(device: Any) -> Iterator[Figure]:
-    def rate(size: int, blocks: int, steps: int, cold: bool = False) -> float:
+def _cached_bytes(device: Any) -> int:
+    """A power of two that stays in L2 even where each half of the cache keeps its own copy."""
+    return 1 << int(math.log2(device.L2_cache_size / 4))
+
+
+def _bandwidths(device: Any, clock_mhz: float) -> Iterator[Figure]:
+    """Memory has clocks of its own, so these are timed, and then put in the model's cycles."""
+    sms, tile_bytes = device.multi_processor_count, 4 * _TILE_WORDS
+
+    def rate(size: int, steps: int, cold: bool = False) -> float:
         data = torch.randint(2**31, (size // 4,), dtype=torch.int32)
-        arguments = data, len(data) // _TILE_WORDS, _TILE_WORDS
-        step = _step(
-            microkernels.stream, *arguments, steps=steps, warps=32, blocks=blocks, cold=cold
-        )
-        return 4 * _TILE_WORDS / step.cycles
+        arguments = data, size // tile_bytes, _TILE_WORDS
+        step = _step(microkernels.stream, *arguments, steps=steps, warps=32, blocks=sms, cold=cold)
+        return tile_bytes / (step.microseconds * clock_mhz)
 
-    sms = device.multi_processor_count
-    one_pass = _BEYOND_L2_BYTES // (4 * _TILE_WORDS * sms) // 16 * 16
-    yield "dram_bytes_per_cycle", rate(2 * _BEYOND_L2_BYTES, sms, one_pass, cold=True)
-    yield "l2_bytes_per_cycle", rate(_WITHIN_L2_BYTES, sms, 512)
-    yield "lone_sm_bytes_per_cycle", rate(_WITHIN_L2_BYTES, 1, 512)
+    half_pass = _BEYOND_L2_BYTES // (tile_bytes * sms) // 16 * 16
+    yield "dram_bandwidth", rate(2 * _BEYOND_L2_BYTES, half_pass, cold=True)
+    yield "l2_bandwidth", rate(_cached_bytes(device), 512)
 
 
-def _instructions(device: Any) -> Iterator[Figure]:
-    data = torch.rand(8192)
-
-    def cycles(what: str, warps: int, each: int = 1) -> float:
-        width = 32 * warps * each
-        return (
-            _step(microkernels.repeat, data, what, width, steps=256, warps=warps).cycles / _UNROLL
-        )
-
-    yield "fp32_per_cycle", 4096 / cycles("fma", warps=16, each=8)
-    yield "special_per_cycle", 4096 / cycles("exp2", warps=16, each=8)
-    # Each of a 16x8x16 product's results takes 16 multiply-adds.
-    yield "mma_sync_per_cycle", 8192 * 16 / cycles("mma.sync", warps=16, each=16)
-    yield "shared_bytes_per_cycle", 16 * 1024 / cycles("shared_sweep", warps=32)
-    yield "shared_latency", cycles("shared_round_trip", warps=1)
-    yield "shuffle_latency", cycles("shuffle", warps=1)
-    yield "barrier_latency", cycles("barrier", warps=8)
+def _repeated(what: str, warps: int, each: int = 1, blocks: int = 1) -> _Step:
+    """One instruction applied to `each` values in every thread."""
+    width = 32 * warps * each
+    arguments = torch.rand(width), what, width
+    step = _step(microkernels.repeat, *arguments, steps=1024, warps=warps, blocks=blocks)
+    return _Step(step.cycles / _UNROLL, step.microseconds / _UNROLL)
 
 
-def _warp_group_products(device: Any) -> Iterator[Figure]:
-    if device.major == 9:
+def _instructions() -> Iterator[Figure]:
+    yield "fp32_lanes", 4096 / _repeated("fma", warps=16, each=8).cycles
+    yield "sfu_lanes", 4096 / _repeated("exp2", warps=16, each=8).cycles
+    yield "shared_bandwidth", 1024 * 16 / _repeated("shared_sweep", warps=32).cycles
+    yield "shuffle_latency", _repeated("shuffle", warps=1).cycles
+    yield "barrier_cycles", _repeated("barrier", warps=8).cycles
+
+
+def _tensor_cores(device: Any) -> Iterator[Figure]:
+    step = _repeated("mma.sync", warps=16, each=16, blocks=device.multi_processor_count)
+    # A GPU lowers its clock while tensor cores work, which nvidia-smi is too slow to show.
+    yield "clock_mhz", step.cycles / step.microseconds
+    # Each result of a 16 x 8 x 16 product takes 16 multiply-adds.
+    macs = 8192 * 16 / step.cycles
+    yield "mma_sync_macs", macs
+    if device.major in _ASYNCHRONOUS_MMA:
         data, tile = torch.randn(2**16).half(), (128, 256, 128)
         step = _step(microkernels.multiply, data, *tile, steps=512, warps=8)
-        yield "wgmma_per_cycle", math.prod(tile) / step.cycles
+        macs = math.prod(tile) / step.cycles
+    yield "tensor_macs", macs
 
 
-def measure() -> Iterator[Figure]:
-    """Each figure as soon as it is known, under its name in a GPU file."""
+def measure() -> dict[str, float]:
+    """The figures, under their names in a GPU file."""
+    if not torch.cuda.is_available():
+        raise RuntimeError(f"PyTorch {torch.__version__} cannot use the GPU")
     device = torch.cuda.get_device_properties(torch.cuda.current_device())
-    for group in (_properties, _latencies, _bandwidths, _instructions, _warp_group_products):
-        with torch.device("cuda"):
-            figures = list(group(device))
-        yield from figures
+    with torch.device("cuda"):
+        figures = dict(chain(_properties(device), _latencies(device), _instructions()))
+        figures.update(_tensor_cores(device))
+        figures.update(_bandwidths(device, figures["clock_mhz"]))
+    return figures

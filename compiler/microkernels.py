@@ -33,11 +33,6 @@ _SHARED_SWEEP = tl.constexpr("""{
     xor.b32 b, b, d;
     xor.b32 $0, $0, b;
 }""")
-_SHARED_ROUND_TRIP = tl.constexpr("""{
-    .shared .align 4 .b8 word[4];
-    st.volatile.shared.u32 [word], $1;
-    ld.volatile.shared.u32 $0, [word];
-}""")
 _MMA_SYNC = tl.constexpr("""{
     .reg .b32 x;
     mov.b32 x, 0x2c00ac00;
@@ -95,7 +90,7 @@ def repeat(
     real, whole = tl.load(data + lanes), lanes
     start = _now()
     for _ in range(steps):
-        for _ in tl.static_range(UNROLL):
+        for _copy in tl.static_range(UNROLL):
             if WHAT == "fma":
                 real = tl.fma(real, real, real)
             elif WHAT == "exp2":
@@ -109,10 +104,6 @@ def repeat(
             elif WHAT == "shared_sweep":
                 whole ^= tl.inline_asm_elementwise(
                     _SHARED_SWEEP, "=r,r", [lanes % 32 * 16], tl.int32, False, 1
-                )
-            elif WHAT == "shared_round_trip":
-                whole = tl.inline_asm_elementwise(
-                    _SHARED_ROUND_TRIP, "=r,r", [whole], tl.int32, False, 1
                 )
             elif WHAT == "mma.sync":
                 real = tl.inline_asm_elementwise(

@@ -70,7 +70,8 @@ def compiled(recipe: Recipe) -> Any:
 
 
 def fill_cache(recipe: Recipe) -> int:
-    """Compile the variant, and give its shared memory."""
+    """Compile the variant, print the assembler's log, and give the shared memory."""
+    triton.knobs.nvidia.dump_ptxas_log = True
     return int(compiled(recipe).metadata.shared)
 
 

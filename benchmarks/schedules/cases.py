@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from kernels.attention import attention, tma_attention
+from kernels.attention import attention, latent_attention, tma_attention
 from kernels.attention_backward import key_value_gradient, query_gradient
-from kernels.gathered import block_sparse, mixture_of_experts, paged_attention
+from kernels.gathered import block_sparse, convolution, mixture_of_experts, paged_attention
 from kernels.gemm import gemm, swiglu, tma_gemm
-from kernels.quantised import block_scaled, weight_only
+from kernels.quantised import block_scaled, integer, weight_only
 from kernels.recurrent import chunk_states, delta_rule, retention
-from kernels.streaming import cross_entropy, embedding_bag, gated_scan, matrix_vector
+from kernels.streaming import cross_entropy, embedding_bag, gated_scan, matrix_vector, norm_gradient
 from kernels.workload import Workload
 
 
@@ -40,7 +40,7 @@ _streaming, _tma = _case("no_dot"), _case("tma")
 
 _CUBE = (4096, 4096, 4096)
 
-CASES = {
+MAIN = {
     "gemm_128x256x64": _gemm(8, gemm, _CUBE, (128, 256, 64)),
     "gemm_128x128x64": _gemm(4, gemm, _CUBE, (128, 128, 64)),
     "gemm_256x128x128": _gemm(8, gemm, _CUBE, (256, 128, 128), num_stages=2),
@@ -82,3 +82,29 @@ CASES = {
     "tma_attention_d128_128x128": _tma(8, tma_attention, (64, 2048, 128), (128, 128), num_stages=2),
     "tma_attention_d128_64x64": _tma(4, tma_attention, (48, 2048, 128), (64, 64)),
 }
+
+# Kept apart, to judge a model on kernels that played no part in fitting it.
+HELD_OUT = {
+    "gemm_64x256x64": _gemm(4, gemm, (8192, 4096, 2048), (64, 256, 64), k_major=True),
+    "gemm_256x128x32": _gemm(8, gemm, (8192, 8192, 1024), (256, 128, 32)),
+    "gemm_64x64x128": _gemm(4, gemm, (512, 8192, 16384), (64, 64, 128)),
+    "swiglu_64x128x128": _gated(8, swiglu, (2048, 8192, 2048), (64, 128, 128), num_stages=2),
+    "int8_128x256x128": _quantised(8, integer, (8192, 4096, 4096), (128, 256, 128)),
+    "w8a16_32x128x64": _quantised(4, weight_only, (32, 49152, 8192), (32, 128, 64), bits=8),
+    "fp8_scaled_64x128x128": _quantised(4, block_scaled, (2048, 7168, 7168), (64, 128, 128)),
+    "attention_d64_causal_128x128": _forward(8, attention, (64, 4096, 64), (128, 128), True),
+    "attention_d256_64x32": _forward(4, attention, (32, 2048, 256), (64, 32)),
+    "latent_decode_16x32": _forward(4, latent_attention, (512, 2048, 256), 64, (16, 32)),
+    "dq_d128_64x32": _backward(4, query_gradient, (48, 2048, 128), (64, 32)),
+    "dkdv_d64_64x64": _backward(4, key_value_gradient, (64, 2048, 64), (64, 64)),
+    "convolution_128x128x64": _gathered(8, convolution, 128, 32, 256, (128, 128, 64)),
+    "paged_chunk_64x128": _gathered(4, paged_attention, (128, 4096, 128), 256, (64, 128), 128),
+    "chunk_states_d256": _recurrent(8, chunk_states, (32, 8192, 256), 64, 64),
+    "retention_d64": _recurrent(4, retention, (256, 4096, 64), 64, 64),
+    "norm_gradient_8192": _streaming(8, norm_gradient, 264, 64, 8192),
+    "matrix_vector_4x2048": _streaming(8, matrix_vector, (32768, 8192), (4, 2048)),
+    "tma_gemm_256x128x128": _tma(8, tma_gemm, (8192, 4096, 4096), (256, 128, 128), num_stages=2),
+    "tma_attention_d256_128x64": _tma(8, tma_attention, (32, 2048, 256), (128, 64), num_stages=2),
+}
+
+CASES = MAIN | HELD_OUT

@@ -22,7 +22,7 @@ import table
 import timing
 from assignments import assignments, function_of, loads_of, loop_of, with_latencies
 from binaries import Recipe
-from cases import CASES
+from cases import CASES, HELD_OUT, MAIN
 from table import Measured, Variant
 
 from ttsolve.compiler import child
@@ -66,8 +66,9 @@ def build(recipe: Recipe, latencies: tuple[int, ...] | None, scratch: Path) -> B
             file = scratch / f"{recipe.case}-{'-'.join(map(str, latencies))}.ttgir"
             file.write_text(trial.final, "utf-8")
             recipe = replace(recipe, final_ir=str(file))
-        shared = child.call(binaries.fill_cache, recipe)
-        return replace(variant, status="compiled", shared=shared), recipe
+        shared, log = child.call_with_output(binaries.fill_cache, recipe)
+        serialised = "wgmma.mma_async instructions are serialized" in log
+        return replace(variant, status="compiled", shared=shared, serialised=serialised), recipe
     except child.TritonFailed as failure:
         print(f"{recipe.case} {variant.latencies}: {failure}", file=sys.stderr)
         return variant, recipe
@@ -139,13 +140,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the table; cases already in it are left alone")
     parser.add_argument("--match", default="", help="only cases whose name has this pattern")
+    parser.add_argument("--held-out", action="store_true", help="the second set of cases")
     parser.add_argument("--rounds", type=int, default=21)
     arguments = parser.parse_args()
     folder, device = arguments.folder, gpu_present()
     if not device:
         parser.error("this needs an NVIDIA GPU")
     done = {each.name for each in table.load(folder)} if any(folder.glob("*.jsonl")) else set()
-    names = [name for name in CASES if re.search(arguments.match, name) and name not in done]
+    chosen = HELD_OUT if arguments.held_out else MAIN
+    names = [name for name in chosen if re.search(arguments.match, name) and name not in done]
     defaults = [Recipe(name, device.capability, CASES[name].num_stages) for name in names]
     start, failures = time.monotonic(), 0
     # The compilers yield to the process that feeds the GPU.

@@ -6,6 +6,7 @@ import csv
 import gzip
 import json
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
@@ -14,6 +15,7 @@ from typing import Any
 
 FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
+HELD_OUT_FOLDER = FOLDER.with_name("h200_held_out")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,8 @@ class Variant:
     registers: int | None = None
     spills: int | None = None
     """Four-byte words of local memory for each thread."""
+    serialised: bool | None = None
+    """Whether ptxas made each wgmma wait for the one before, whatever the IR says."""
     error: float | None = None
     microseconds: float | None = None
     """The median of the rounds."""
@@ -99,6 +103,7 @@ _COLUMNS = ["kernel", *(field.name for field in fields(Variant))]
 _READERS: dict[str, Any] = {
     "latencies": lambda text: tuple(map(int, text.split())),
     "status": str,
+    "serialised": lambda text: text.lower() == "true",
     **dict.fromkeys(("error", "microseconds", "spread", "clock_mhz"), float),
 }
 
@@ -151,4 +156,4 @@ def summary(kernel: Measured) -> str:
 
 
 if __name__ == "__main__":
-    print(*map(summary, load()), sep="\n")
+    print(*map(summary, load(*map(Path, sys.argv[1:2]))), sep="\n")

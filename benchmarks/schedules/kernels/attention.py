@@ -120,3 +120,43 @@ def tma_attention(shape: Shape, tile: tuple[int, int]) -> Workload:
         lambda: [softmax2(scores_of(q, k)) @ v.float()],
         tokens // bn,
     )
+
+
+@jit
+def latent_attention_kernel(
+    q: tl.tensor, latents: tl.tensor, rotary: tl.tensor, out: tl.tensor, T: int,
+    D: tl.constexpr, R: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
+) -> None:  # fmt: skip
+    rows, features, turns = (
+        tl.program_id(0) * BM + tl.arange(0, BM),
+        tl.arange(0, D),
+        tl.arange(0, R),
+    )
+    q += rows[:, None] * (D + R)
+    query, rotated = tl.load(q + features[None, :]), tl.load(q + D + turns[None, :])
+    tokens = tl.program_id(0) * T + tl.arange(0, BN)
+    latents += features[:, None] + tokens[None, :] * D
+    rotary += turns[:, None] + tokens[None, :] * R
+    peak, mass, total = softmax_start(BM, D)
+    for left in range(0, T, BN):
+        latent = tl.load(latents + left * D)
+        scores = tl.dot(rotated, tl.load(rotary + left * R), tl.dot(query, latent))
+        weights, peak, mass, total = softmax_step(scores, peak, mass, total)
+        total = tl.dot(weights, latent.T, total)
+    tl.store(out + rows[:, None] * D + features[None, :], (total / mass[:, None]).to(tl.float16))
+
+
+def latent_attention(cache: Shape, rotary_size: int, tile: tuple[int, int]) -> Workload:
+    """Decoding from one latent that serves as both key and value."""
+    (sequences, tokens, size), (heads, bn) = cache, tile
+    q, out = queries(sequences, heads, size + rotary_size), empty(sequences, heads, size)
+    latents, rotary = normal(*cache), normal(sequences, tokens, rotary_size)
+    return Workload(
+        latent_attention_kernel,
+        (sequences,),
+        (q, latents, rotary, out, tokens),
+        {"D": size, "R": rotary_size, "BM": heads, "BN": bn},
+        [out],
+        lambda: [softmax2(scores_of(q, torch.cat([latents, rotary], -1))) @ latents.float()],
+        tokens // bn,
+    )

@@ -125,3 +125,43 @@ def mixture_of_experts(size: Tile, tile: Tile, experts: int) -> Workload:
         reference,
         k // tile[2],
     )
+
+
+@jit
+def convolution_kernel(
+    x: tl.tensor, filters: tl.tensor, out: tl.tensor, M: int, N: int, C: int,
+    SIDE: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+) -> None:  # fmt: skip
+    top, left = tile_origin(M, N, BM, BN)
+    pixels, columns, depth = top + tl.arange(0, BM), left + tl.arange(0, BN), tl.arange(0, BK)
+    filters += depth[:, None] * N + columns[None, :]
+    total = tl.zeros((BM, BN), tl.float32)
+    for step in range(9 * (C // BK)):
+        tap, channel = step // (C // BK), step % (C // BK) * BK
+        down, across = tap // 3 - 1, tap % 3 - 1
+        row, column = pixels // SIDE % SIDE + down, pixels % SIDE + across
+        inside = (row >= 0) & (row < SIDE) & (column >= 0) & (column < SIDE)
+        source = (pixels + down * SIDE + across)[:, None] * C + channel + depth[None, :]
+        patch = tl.load(x + source, inside[:, None], 0.0)
+        total = tl.dot(patch, tl.load(filters + step * BK * N), total)
+    tl.store(out + pixels[:, None] * N + columns[None, :], total.to(tl.float16))
+
+
+def convolution(images: int, side: int, channels: int, tile: Tile) -> Workload:
+    """3 x 3 and channels last, as a product whose left operand is gathered from the image."""
+    x, out = normal(images, side, side, channels), empty(images, side, side, channels)
+    filters, size = normal(3, 3, channels, channels), (images * side * side, channels, channels)
+
+    def reference() -> list[torch.Tensor]:
+        planes, weights = x.float().permute(0, 3, 1, 2), filters.float().permute(3, 2, 0, 1)
+        return [torch.nn.functional.conv2d(planes, weights, padding=1).permute(0, 2, 3, 1)]
+
+    return Workload(
+        convolution_kernel,
+        product_grid(size, tile),
+        (x, filters, out, *size),
+        {**tile_constants(tile), "SIDE": side},
+        [out],
+        reference,
+        9 * channels // tile[2],
+    )

@@ -96,3 +96,35 @@ def block_scaled(size: Tile, tile: Tile) -> Workload:
         reference,
         k // group,
     )
+
+
+@jit
+def integer_kernel(
+    a: tl.tensor, b: tl.tensor, scales: tl.tensor, out: tl.tensor, M: int, N: int, K: int,
+    BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+) -> None:  # fmt: skip
+    top, left = tile_origin(M, N, BM, BN)
+    rows, columns, depth = top + tl.arange(0, BM), left + tl.arange(0, BN), tl.arange(0, BK)
+    a += rows[:, None] * K + depth[None, :]
+    b += depth[:, None] + columns[None, :] * K
+    total = tl.zeros((BM, BN), tl.int32)
+    for done in range(0, K, BK):
+        total = tl.dot(tl.load(a + done), tl.load(b + done), total, out_dtype=tl.int32)
+    result = total * tl.load(scales + rows)[:, None]
+    tl.store(out + rows[:, None] * N + columns[None, :], result.to(tl.float16))
+
+
+def integer(size: Tile, tile: Tile) -> Workload:
+    """8-bit integers on both sides, scaled by row after the loop."""
+    m, n, k = size
+    a, b = (torch.randint(-128, 128, (rows, k), dtype=torch.int8) for rows in (m, n))
+    scales, out = _scales(m) / 64, empty(m, n)
+    return Workload(
+        integer_kernel,
+        product_grid(size, tile),
+        (a, b, scales, out, *size),
+        tile_constants(tile),
+        [out],
+        lambda: [a.float() @ b.float().T * scales[:, None]],
+        k // tile[2],
+    )

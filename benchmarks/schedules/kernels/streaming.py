@@ -127,3 +127,42 @@ def embedding_bag(bags: int, bag: int, width: int, block: int) -> Workload:
         lambda: [table[indices].view(bags, bag, width).float().sum(1)],
         bag // block,
     )
+
+
+@jit
+def norm_gradient_kernel(
+    x: tl.tensor, grad: tl.tensor, scales: tl.tensor, dx: tl.tensor, ROWS: int,
+    D: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
+    first = tl.program_id(0) * ROWS
+    for row in tl.range(first, first + ROWS, num_stages=STAGES):
+        offsets = row * D + tl.arange(0, D)
+        inputs, upstream = tl.load(x + offsets), tl.load(grad + offsets).to(tl.float32)
+        scale = tl.load(scales + row)
+        normed = inputs * scale
+        result = (upstream - normed * tl.sum(normed * upstream) / D) * scale
+        tl.store(dx + offsets, result.to(tl.float16))
+
+
+def norm_gradient(blocks: int, rows: int, width: int) -> Workload:
+    """The backward pass of RMS normalisation, `rows` rows to a block."""
+    x, grad, dx = (
+        normal(blocks * rows, width),
+        normal(blocks * rows, width),
+        empty(blocks * rows, width),
+    )
+    scales = x.float().square().mean(1, keepdim=True).rsqrt()
+
+    def reference() -> list[torch.Tensor]:
+        normed = x * scales
+        return [(grad - normed * (normed * grad).mean(1, keepdim=True)) * scales]
+
+    return Workload(
+        norm_gradient_kernel,
+        (blocks,),
+        (x, grad, scales, dx, rows),
+        {"D": width},
+        [dx],
+        reference,
+        rows,
+    )

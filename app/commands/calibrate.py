@@ -1,0 +1,90 @@
+"""`ttsolve calibrate`: a GPU model from microbenchmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from ttsolve.compiler import child, installed
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import write_whole
+from ttsolve.kernel import choose_gpu
+from ttsolve.options import Options
+from ttsolve.solver.gpu import Gpu, dump_gpu
+
+OLDEST_CAPABILITY = 80
+
+
+@click.command()
+@click.option("--output", "-o", metavar="FILE.toml", help="Where to write. Default: stdout.")
+@click.option(
+    "--base",
+    metavar="NAME_OR_FILE",
+    help="The model that gives what cannot be measured. Default: the nearest built-in one.",
+)
+def command(output: str | None, base: str | None) -> None:
+    """Measure the GPU in this machine and write a model of it, for --gpu.
+
+    Needs Triton, PyTorch, an idle GPU and 2 GiB of its memory. CUDA_VISIBLE_DEVICES chooses among
+    several GPUs.
+    """
+    device = _usable_device()
+    start = choose_gpu(Options(gpu=base), device.capability)
+    if start.capability // 10 != device.capability // 10:
+        click.echo(f"note: {start.name} is of another architecture than this GPU", err=True)
+    click.echo(f"Measuring {device.name}, starting from the model {start.name} ...", err=True)
+    try:
+        figures = child.call(_measure)
+    except child.TritonFailed as failure:
+        raise InputError(f"the microbenchmarks failed: {failure}") from None
+    gpu = calibrated(start, device.name, figures)
+    click.echo(_comparison(start, gpu, figures), err=True)
+    if output in (None, "-"):
+        click.echo(dump_gpu(gpu), nl=False)
+    else:
+        write_whole(output, dump_gpu(gpu))
+        click.echo(f"Wrote {output}; pass it to --gpu.", err=True)
+
+
+def calibrated(base: Gpu, name: str, figures: Mapping[str, Any]) -> Gpu:
+    """`base` with the measured figures. A time that was disturbed can come out negative."""
+    for key, value in figures.items():
+        if not 0 < value < float("inf"):
+            raise InputError(f"{key} was measured as {value}; is another program using the GPU?")
+    rounded: dict[str, Any] = {
+        key: value if isinstance(value, int) else float(f"{value:.4g}")
+        for key, value in figures.items()
+    }
+    return replace(base, name=name, version=base.version + 1, calibrated=True, **rounded)
+
+
+def _usable_device() -> installed.Device:
+    device = installed.gpu_present()
+    if device is None:
+        raise InputError(
+            "calibrate needs an NVIDIA GPU, and nvidia-smi reports none. "
+            "The other commands work without one: choose a model with --gpu."
+        )
+    if device.capability < OLDEST_CAPABILITY:
+        raise InputError(f"{device.name} is sm_{device.capability}; Triton pipelines from sm_80 on")
+    if missing := [name for name in ("triton", "torch") if find_spec(name) is None]:
+        raise InputError(
+            f"calibrate needs {' and '.join(missing)}: pip install {' '.join(missing)}"
+        )
+    return device
+
+
+def _measure() -> dict[str, float]:
+    from ttsolve.compiler.microbenchmarks import measure
+
+    return measure()
+
+
+def _comparison(base: Gpu, gpu: Gpu, figures: Mapping[str, float]) -> str:
+    before, after = asdict(base), asdict(gpu)
+    rows = [f"{key:18}{before[key]:10g}{after[key]:10g}" for key in before if key in figures]
+    return "\n".join([f"{'':18}{'base':>10}{'measured':>10}", *rows])
