@@ -12,6 +12,7 @@ from operator import or_
 from typing import Literal
 
 from ttsolve.heuristics.buffer_sizes import TMEM_ROWS, round_tmem_columns
+from ttsolve.heuristics.memory_rules import TMEM_STEPS
 
 Kind = Literal["explicit", "scratch", "call"]
 _KINDS = ("explicit", "scratch", "call")
@@ -151,7 +152,7 @@ def _lift_clashes(buffers: Sequence[Demand], rivals: Sequence[int], offsets: lis
     return stayed.bit_count() < len(buffers)
 
 
-def allocate_tmem(demands: Sequence[Demand]) -> Allocation:
+def allocate_tmem(demands: Sequence[Demand], steps: tuple[int, ...] = TMEM_STEPS) -> Allocation:
     """In program order, each buffer takes the first free columns, in the first half if it can."""
     offsets: list[int] = []
     halves: list[int] = []
@@ -179,7 +180,8 @@ def allocate_tmem(demands: Sequence[Demand]) -> Allocation:
         held.add(at)
         if demand.half_group is not None:
             half_of_group[demand.half_group] = half
-    return Allocation(tuple(offsets), round_tmem_columns(_height(demands, offsets)), tuple(halves))
+    total = round_tmem_columns(_height(demands, offsets), steps)
+    return Allocation(tuple(offsets), total, tuple(halves))
 
 
 def _first_gap(taken: list[range], demand: Demand) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ttsolve.heuristics.memory_rules import MEMORY_RULES, TMEM_STEPS
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, parameters, shape_per_cta
 from ttsolve.ir.layouts.tmem import SCALES
@@ -12,7 +13,6 @@ from ttsolve.ir.types import Type
 
 TMEM_ROWS = 128
 TMEM_COLUMN_ALIGNMENT = 4
-TMEM_STEPS = (32, 64, 128, 256, 512)
 _TMEM_CELL_BITS = 32
 
 
@@ -46,7 +46,7 @@ def default_alignment(memdesc: Type, rules: str = "3.9") -> int:
     if encoding and encoding.kind == "ttg.nvmma_shared":
         # The swizzle pattern repeats every eight rows.
         repeat = 8 * max(parameters.number(encoding, "swizzlingByteWidth"), 16)
-        return 1024 if rules in ("2022", "2025-05") else repeat
+        return repeat if MEMORY_RULES[rules].aligns_to_swizzle else 1024
     return parameters.power(encoding, "alignment", 16) if encoding else 16
 
 
@@ -64,8 +64,9 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
     *slots, m, n = shape_per_cta(memdesc)
     copies = math.prod(slots)
     if encoding.kind == SCALES:
-        least_m = 64 if rules == "3.6" else 32
-        return TmemSize(copies * scale_columns(max(m, least_m), n), TMEM_ROWS)
+        if not MEMORY_RULES[rules].pairs_scale_blocks:
+            return TmemSize(copies * scale_columns(m, n), TMEM_ROWS)
+        return TmemSize(copies * scale_columns(max(m, 64), n), TMEM_ROWS if m > 16 else 64)
     block_m, block_n = (parameters.power(encoding, key) for key in ("blockM", "blockN"))
     if encoding.get("unpacked"):
         bits = _TMEM_CELL_BITS
@@ -82,9 +83,9 @@ def scale_columns(rows: int, scales_per_row: int) -> int:
     return _ceil(rows, 32) * _ceil(scales_per_row, 4)
 
 
-def round_tmem_columns(columns: int) -> int:
+def round_tmem_columns(columns: int, steps: tuple[int, ...] = TMEM_STEPS) -> int:
     """What the hardware hands out. A kernel that needs more than it has keeps its own figure."""
-    return next((step for step in TMEM_STEPS if 0 < columns <= step), columns)
+    return next((step for step in steps if 0 < columns <= step), columns)
 
 
 def _ceil(numerator: int, denominator: int) -> int:

@@ -14,6 +14,7 @@ from ttsolve.heuristics.allocators import (
     allocate_tmem,
     concurrent_pairs,
 )
+from ttsolve.heuristics.memory_rules import MEMORY_RULES, TMEM_STEPS
 from ttsolve.heuristics.scratch import capture_bytes, scratch_bytes
 from ttsolve.ir import packing
 from ttsolve.ir.aliases import Aliases, Follows
@@ -30,16 +31,6 @@ TMEM_ADDRESS_BYTES = 4
 """A kernel with tensor memory receives its address through shared memory."""
 _SCRATCH_ALIGNMENT = 128
 _WARP_GROUP = 4
-
-_OLD_RULES = ("2022", "2025-05", "3.4")
-# The views through which each TMEM allocator follows a buffer; `None` means every alias.
-_TMEM_VIEWS: dict[str, tuple[str, ...] | None] = {
-    "2022": ("ttg.memdesc_subview",),
-    "2025-05": ("ttg.memdesc_subview",),
-    "3.4": ("ttg.memdesc_subview", "ttg.memdesc_index", "ttg.memdesc_reinterpret"),
-    "3.6": ("ttg.memdesc_index", "ttg.memdesc_reinterpret"),
-    "3.9": None,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +58,8 @@ class FunctionBuffers:
     ) -> None:
         self.function = function
         self.rules = rules
+        self._rules = MEMORY_RULES[rules]
+        self.tmem_steps = self._rules.tmem_steps
         self.scratch = scratch or (lambda op: scratch_bytes(op, rules))
         self._lowered = lowered
         self._callers: tuple[Op, ...] = ()
@@ -106,7 +99,7 @@ class FunctionBuffers:
 
     @cached_property
     def tmem_total(self) -> int:
-        return allocate_tmem(self.tmem).total
+        return allocate_tmem(self.tmem, self.tmem_steps).total
 
     def _collect(self, buffers_of: Callable[[Op], Iterator[Buffer]]) -> list[Buffer]:
         found: list[Buffer] = []
@@ -119,7 +112,7 @@ class FunctionBuffers:
 
     def _is_lowered_late(self, op: Op) -> bool:
         """Up to 3.4, final IR still lacks the barrier and the scale buffers of some MMAs."""
-        return op.name in MMAV5 and self._lowered and self.rules in _OLD_RULES
+        return op.name in MMAV5 and self._lowered and self._rules.lowers_mma_late
 
     def _shared_buffers(self, op: Op) -> Iterator[Buffer]:
         point = self.timeline.point[op]
@@ -145,7 +138,7 @@ class FunctionBuffers:
     def _tmem_buffers(self, op: Op) -> Iterator[Buffer]:
         if op.name == "ttng.tmem_alloc":
             columns, rows = sizes.tmem_size(_allocated_type(op), self.rules)
-            views = _TMEM_VIEWS[self.rules]
+            views = self._rules.tmem_views
             buffer = self._explicit(
                 op, columns, sizes.TMEM_COLUMN_ALIGNMENT, lambda way: not views or way in views
             )
@@ -188,7 +181,7 @@ class FunctionBuffers:
     def _partition_warps(self) -> int:
         """One byte of state for each extra warp. A compilation pads them to whole warp groups."""
         most = max(map(partition_warps, self.function.walk()), default=0)
-        is_padded = self._lowered and self.rules not in ("2022", "2025-05")
+        is_padded = self._lowered and self._rules.pads_partitions
         return most + -most % _WARP_GROUP if is_padded else most
 
     def _strand(self, op: Op) -> tuple[int, int] | None:
@@ -237,7 +230,9 @@ def _allocated_type(op: Op) -> MemDescType:
     return op.result.type
 
 
-def packing_problem(demands: Sequence[Demand], *, tmem: bool = False) -> packing.PackingProblem:
+def packing_problem(
+    demands: Sequence[Demand], *, tmem: bool = False, steps: tuple[int, ...] = TMEM_STEPS
+) -> packing.PackingProblem:
     """The same buffers, for the solver. Each is named by its position."""
     halves = [tmem and demand.rows < sizes.TMEM_ROWS for demand in demands]
     groups: dict[int, list[int]] = {}
@@ -251,5 +246,5 @@ def packing_problem(demands: Sequence[Demand], *, tmem: bool = False) -> packing
         ),
         conflicts=tuple(concurrent_pairs(demands)),
         same_half=tuple(map(tuple, groups.values())),
-        steps=sizes.TMEM_STEPS if tmem else (),
+        steps=steps if tmem else (),
     )

@@ -1,6 +1,6 @@
 """The register layouts in which a tile of tensor memory can be loaded and stored.
 
-Up to 3.4, Triton accepts a short list of layouts. From 3.6 on it accepts any whose lanes match one
+Up to 3.5, Triton accepts a short list of layouts. From 3.6 on it accepts any whose lanes match one
 of the shapes of `tcgen05.ld` and `tcgen05.st`.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ttsolve.heuristics.memory_rules import MEMORY_RULES
 from ttsolve.ir.attributes import DialectAttr
 from ttsolve.ir.layouts import Layout, layout_of, linear_layout, parameters, shape_per_cta
 from ttsolve.ir.layouts.linear import Shape, Span, Tiling, log2
@@ -15,7 +16,6 @@ from ttsolve.ir.layouts.registers import LEVELS
 from ttsolve.ir.layouts.tmem import SCALES
 from ttsolve.ir.types import MemDescType, Type
 
-_LISTING_RULES = ("2022", "2025-05", "3.4")
 _GROUP = 4  # warps
 _CELL_BITS = 32
 
@@ -33,7 +33,7 @@ _INSTRUCTIONS: dict[str, tuple[list[Cell], list[Cell]]] = {
 def suits(tensor: Type, memdesc: MemDescType, num_warps: int, rules: str) -> bool:
     """Whether Triton can move a tensor in this layout to or from the tile."""
     layout = layout_of(tensor)
-    if rules not in _LISTING_RULES:
+    if not _has_list(memdesc, rules):
         return _matches_an_instruction(layout, memdesc)
     return any(
         all(_vectors(layout, level) == _vectors(listed, level) for level in LEVELS[:3])
@@ -43,9 +43,9 @@ def suits(tensor: Type, memdesc: MemDescType, num_warps: int, rules: str) -> boo
 
 def suitable_layout(memdesc: MemDescType, num_warps: int, rules: str) -> str | None:
     """The layout that Triton would choose, as MLIR; `None` if these warps can use none."""
-    if not _has_suitable_warps(num_warps, rules):
+    if not _has_suitable_warps(memdesc, num_warps, rules):
         return None
-    if rules not in _LISTING_RULES:
+    if not _has_list(memdesc, rules):
         layout = _row_for_each_lane(memdesc, num_warps)
     elif _encoding(memdesc).kind == SCALES:
         layout = _listed_scales(shape_per_cta(memdesc), num_warps)
@@ -55,8 +55,16 @@ def suitable_layout(memdesc: MemDescType, num_warps: int, rules: str) -> str | N
     return f"#ttg.linear<{{{', '.join(bases)}}}>"
 
 
-def _has_suitable_warps(num_warps: int, rules: str) -> bool:
-    return num_warps in (4, 8) if rules in _LISTING_RULES else num_warps >= _GROUP
+def _has_list(memdesc: MemDescType, rules: str) -> bool:
+    """The encoding's spelling changed along with the rule, and is surer than a guessed version."""
+    encoding = _encoding(memdesc)
+    if encoding.kind == SCALES:
+        return MEMORY_RULES[rules].lists_tmem_layouts
+    return "unpacked" in encoding.params
+
+
+def _has_suitable_warps(memdesc: MemDescType, num_warps: int, rules: str) -> bool:
+    return num_warps in (4, 8) if _has_list(memdesc, rules) else num_warps >= _GROUP
 
 
 def _encoding(memdesc: MemDescType) -> DialectAttr:
@@ -121,7 +129,7 @@ def _row_for_each_lane(memdesc: MemDescType, num_warps: int) -> Layout:
 
 
 def _listed(memdesc: MemDescType, num_warps: int, rules: str) -> Iterator[Layout]:
-    if not _has_suitable_warps(num_warps, rules):
+    if not _has_suitable_warps(memdesc, num_warps, rules):
         return
     shape, encoding = shape_per_cta(memdesc), _encoding(memdesc)
     if encoding.kind == SCALES:
@@ -132,7 +140,7 @@ def _listed(memdesc: MemDescType, num_warps: int, rules: str) -> Iterator[Layout
     if block[0] == 128 and num_warps == 8:
         yield _listed_split_rows(shape, block[1])
     is_too_narrow = num_warps == 8 and block[0] == 64 and block[1] <= 16 and memdesc.bits < 32
-    if rules == "3.4" and not is_too_narrow:
+    if MEMORY_RULES[rules].has_16x256b and not is_too_narrow:
         yield _listed_16x256b(shape, block, memdesc.bits, num_warps)
 
 

@@ -12,6 +12,8 @@ from ttsolve.ir.types import MemDescType
 
 BRANCH = "branch"
 """The way that a value takes into a block argument, or out of a region."""
+_RENAMING = "scf.while"
+"""Lowering replaces its results by what its condition passes on, so every analysis follows it."""
 
 Follows = Callable[[str], bool]
 
@@ -32,7 +34,7 @@ class Aliases:
         found, seen = [buffer], {buffer}
         for value in found:
             for target, way in self._next.get(value, ()):
-                if target not in seen and follows(way):
+                if target not in seen and (way == _RENAMING or follows(way)):
                     seen.add(target)
                     found.append(target)
         return found
@@ -52,6 +54,8 @@ def _derived(op: Op) -> Iterable[tuple[Value, Value]]:
         return product(op.operands[:1], op.results)
     if op.name == "ttng.warp_group_dot_wait":
         return zip(op.operands, op.results, strict=False)
+    if op.name == _RENAMING:
+        return zip(op.body.terminator.operands[1:], op.results, strict=False)
     if op.name in _STRUCTURED:
         return ()
     # A select, a call or an unknown op may hand back any buffer that it was given.
@@ -61,7 +65,7 @@ def _derived(op: Op) -> Iterable[tuple[Value, Value]]:
     return product(given, [value for value in made if isinstance(value.type, MemDescType)])
 
 
-_STRUCTURED = ("scf.for", "scf.if", "scf.while", "ttg.warp_specialize")
+_STRUCTURED = ("scf.for", "scf.if", "ttg.warp_specialize")
 
 
 def _branched(op: Op) -> Iterator[tuple[Value, Value]]:
@@ -82,7 +86,7 @@ def _transfers(op: Op) -> Iterator[tuple[list[Value], list[Value]]]:
     elif op.name == "scf.while":
         after, forwarded = op.regions[1].blocks[0], op.body.terminator.operands[1:]
         yield from product((op.operands, after.terminator.operands), [op.body.args])
-        yield from product([forwarded], (after.args, op.results))
+        yield forwarded, after.args
     elif op.name == "ttg.warp_specialize":
         for block in op.regions[0].blocks:
             if block.ops and not block.terminator.successors:

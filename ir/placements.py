@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,13 +24,11 @@ class Placements:
     shared: int | None
     tmem: int | None
     places: dict[str, dict[str, list[Place]]]
-    """By function and op name, in program order. A name is absent if no such op has a place."""
+    """By function and op name, in program order."""
 
     def of(self, function: Function, name: str, count: int) -> list[Place] | None:
         """The places of a function's `count` ops of one name; `None` if it had another number."""
-        if function.name not in self.places:
-            return None
-        places = self.places[function.name].get(name, [Place()] * count)
+        places = self.places.get(function.name, {}).get(name, [])
         return places if len(places) == count else None
 
 
@@ -43,16 +40,12 @@ def ops_by_name(function: Function) -> dict[str, list[Op]]:
 
 
 def read_placements(module: Module) -> Placements:
-    places = {function.name: dict(_placed(function)) for function in module.functions}
+    places = {
+        function.name: {name: list(map(_place, ops)) for name, ops in ops_by_name(function).items()}
+        for function in module.functions
+    }
     totals = (_number(module.op, name) for name in ("ttg.shared", "ttg.tensor_memory_size"))
     return Placements(next(totals), next(totals), places)
-
-
-def _placed(function: Function) -> Iterator[tuple[str, list[Place]]]:
-    for name, ops in ops_by_name(function).items():
-        places = [_place(op) for op in ops]
-        if any(place != Place() for place in places):
-            yield name, places
 
 
 def _place(op: Op) -> Place:

@@ -48,9 +48,9 @@ def overlaps(
         theirs = list(_uses(function, buffers[newer], packing.offsets[newer]))
         for value, points, extent in _uses(function, buffers[older], packing.offsets[older]):
             if any(_meet(points, when) and _meet(extent, where) for _, when, where in theirs):
-                is_missed = value and value not in buffers[older].values
-                through = value and (value.op or value.home.region.op)
-                yield Overlap(older, newer, through if is_missed else None)
+                is_missed = value is not None and value not in buffers[older].values
+                through = (value.op or value.home.region.op) if value and is_missed else None
+                yield Overlap(older, newer, through)
                 break
 
 
@@ -75,7 +75,7 @@ def _window(value: Value, buffer: Buffer) -> range:
     """The columns of a chain of subslices, where a tile's columns lie in order; else all."""
     whole, width, start = buffer.op.result, value.type.shape[-1], 0
     while value.op and value.op.name == "ttng.tmem_subslice" and value.op.attrs.get("dim", 1) == 1:
-        start += value.op.attrs.get("N", value.op.attrs.get("offset", 0))
+        start += int(value.op.attrs.get("N") or value.op.attrs.get("offset") or 0)
         value = value.op.operands[0]
     shape = whole.type.shape
     if value is not whole or shape != (128, shape[-1]) or shape_per_cta(whole.type) != shape:

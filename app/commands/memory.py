@@ -35,6 +35,9 @@ if TYPE_CHECKING:
     help="Write the packing problems for `ttsolve pack` or MiniMalloc: one kernel's to FILE.csv, "
     "or every kernel's into a folder.",
 )
+@click.option(
+    "--no-reorder", "reorder", flag_value=False, default=True, help="Leave every op where it is."
+)
 def command(place: str | None, export: Path | None, **arguments: Any) -> None:
     """Explain shared and tensor memory, and compare Triton's packing with the optimum.
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from ttsolve.analyses.memory.result import BufferReport, MemoryResult, Snapshot, Space
 from ttsolve.ir.locations import Source
+from ttsolve.reports import terminal_reorder
 from ttsolve.solver.status import Status
 
 _LABEL = 9
@@ -87,6 +88,8 @@ def _details(space: Space, unit: Unit, verbose: bool) -> Iterator[RenderableType
         live = [space.buffers[at] for at in space.peak.buffers]
         shown = live if verbose or len(live) == _SHOWN + 1 else live[:_SHOWN]
         yield _table(shown, unit, rest=live[len(shown) :])
+    if space.reordered and space.buffers:
+        yield from terminal_reorder.render(space.reordered, space.heuristic, unit, verbose)
     if verbose and space.buffers:
         yield Text("all buffers, in program order:")
         yield _table(space.buffers, unit, placed=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from ttsolve.heuristics.memory_rules import MEMORY_RULES, MemoryRules
 from ttsolve.heuristics.scratch import padded, reductions, swizzled
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, UnknownLayout, layout_of, shape_per_cta
@@ -14,26 +14,6 @@ from ttsolve.ir.stage import compute_capability
 from ttsolve.ir.types import MemDescType, Type
 
 _DESCRIPTOR_BYTES = 128
-
-
-@dataclass(frozen=True)
-class _Rules:
-    swizzles: bool = True
-    """Conversions go through a swizzled buffer; before, through a padded tile."""
-    reduces_by_conversion: bool = False
-    broadcasts_atomics: bool = True
-    """The result of an atomic on a tensor reaches the threads that hold copies of it."""
-
-
-_OLD = _Rules(swizzles=False, broadcasts_atomics=False)
-_RULES = {
-    "2022": _OLD,
-    "2025-05": _OLD,
-    "3.4": _OLD,
-    "3.6": _Rules(),
-    "3.9": _Rules(reduces_by_conversion=True),
-}
-_AHEAD = {("3.4", "3.5"): "3.6", ("3.6", "3.7"): "3.9", ("3.6", "3.8"): "3.9"}
 
 
 def scratch_bytes(op: Op, rules: str) -> int:
@@ -45,17 +25,11 @@ def scratch_bytes(op: Op, rules: str) -> int:
     if op.name not in _SIZES:
         return 0
     try:
-        return _SIZES[op.name](op, _RULES[rules])
+        return _SIZES[op.name](op, MEMORY_RULES[rules])
     except UnknownLayout:
         return sum(value.type.bytes for value in op.operands)
     except LayoutError as error:
         raise op.error(error.cause) from None
-
-
-def scratch_rules(rules: str, triton_version: str | None) -> str:
-    """The rule set to size scratch by. Releases between rule sets already have the next one's."""
-    release = ".".join((triton_version or "").split(".")[:2])
-    return _AHEAD.get((rules, release), rules)
 
 
 def capture_bytes(warp_specialize: Op) -> int:
@@ -82,35 +56,42 @@ def _axis(op: Op) -> int:
     return axis
 
 
-def _conversion(op: Op, rules: _Rules) -> int:
+def _conversion(op: Op, rules: MemoryRules) -> int:
     source, target = _types(op, 1)[0], op.result.type
     if source.shape != target.shape:
         raise op.error(f"{op.name} cannot change the shape")
     if not rules.swizzles:
         return padded.conversion_bytes(source, target)
     before, after = layout_of(source), layout_of(target)
-    if op.attrs.get("force_warp_shuffle") or swizzled.stays_in_warp(before, after):
+    if op.attrs.get("force_warp_shuffle") or swizzled.stays_in_warp(before, after, rules):
         return 0
-    return swizzled.conversion_bytes(before, after, source.scalar.bytes, compute_capability(op))
+    width = source.scalar.bytes
+    return swizzled.conversion_bytes(before, after, width, compute_capability(op), rules)
 
 
-def _reduction(op: Op, rules: _Rules) -> int:
+def _reduction(op: Op, rules: MemoryRules) -> int:
     types = _types(op, 1)
-    size = reductions.by_conversion if rules.reduces_by_conversion else reductions.by_partials
-    return size(layout_of(types[0]), _axis(op), [type_.scalar.bytes for type_ in types])
+    layout, widths = layout_of(types[0]), [type_.scalar.bytes for type_ in types]
+    if rules.reduces_by_conversion:
+        return reductions.by_conversion(layout, _axis(op), widths, rules)
+    return reductions.by_partials(layout, _axis(op), widths)
 
 
-def _scan(op: Op, rules: _Rules) -> int:
+def _scan(op: Op, rules: MemoryRules) -> int:
     types = _types(op, 1)
     if types[0].encoding and types[0].encoding.kind != "ttg.blocked":
         return 0
     layout = layout_of(types[0])
     if rules.swizzles:
         layout = layout.without_register_copies()
-    return reductions.scan_elements(layout, _axis(op)) * sum(one.scalar.bytes for one in types)
+    elements = reductions.scan_elements(layout, _axis(op))
+    if rules.scans_per_cta:
+        ctas = layout.distinct("block")
+        elements = elements // math.prod(ctas) if ctas[_axis(op)] == 1 else 0
+    return elements * sum(type_.scalar.bytes for type_ in types)
 
 
-def _gather(op: Op, rules: _Rules) -> int:
+def _gather(op: Op, rules: MemoryRules) -> int:
     source, indices = _types(op, 2)[:2]
     if len(source.shape) != len(indices.shape):
         raise op.error(f"{op.name} needs indices of the same rank as its source")
@@ -118,23 +99,29 @@ def _gather(op: Op, rules: _Rules) -> int:
     return 0 if is_local else source.bytes
 
 
-def _histogram(op: Op, rules: _Rules) -> int:
+def _histogram(op: Op, rules: MemoryRules) -> int:
     _types(op, 1)
     bins = op.result.type
     return max(bins.elements, int(op.inherited("ttg.threads-per-warp", 32))) * bins.scalar.bytes
 
 
-def _atomic(op: Op, rules: _Rules) -> int:
+def _atomic(op: Op, rules: MemoryRules) -> int:
     """One thread does the atomic for all that hold the element, and passes the result on."""
     if not op.users:
         return 0
     result = op.result.type
-    if result.shape and not (rules.broadcasts_atomics and layout_of(result).has_copies):
+    if result.shape:
+        layout = layout_of(result)
+        is_shared = any(0 in layout[level] for level in rules.atomic_copies)
+    else:
+        warps = op.num_warps * int(op.inherited("ttg.num-ctas", 1))
+        is_shared = warps > 1 or not rules.shuffles_copies
+    if not is_shared:
         return 0
     return math.prod(shape_per_cta(result)) * result.scalar.bytes
 
 
-_SIZES: dict[str, Callable[[Op, _Rules], int]] = {
+_SIZES: dict[str, Callable[[Op, MemoryRules], int]] = {
     "ttg.convert_layout": _conversion,
     "tt.reduce": _reduction,
     "tt.scan": _scan,

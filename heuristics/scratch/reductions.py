@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ttsolve.heuristics.memory_rules import MemoryRules
 from ttsolve.heuristics.scratch import swizzled
 from ttsolve.ir.layouts import Layout
 from ttsolve.ir.layouts.linear import pack
@@ -17,13 +18,15 @@ def by_partials(layout: Layout, axis: int, widths: Sequence[int]) -> int:
     return rows * warps * sum(widths) if warps > 1 else 0
 
 
-def by_conversion(layout: Layout, axis: int, widths: Sequence[int]) -> int:
+def by_conversion(layout: Layout, axis: int, widths: Sequence[int], rules: MemoryRules) -> int:
     """Layout conversions move partial results from warps and CTAs to lanes, until one is left."""
     most = 0
     layout = _reduced(_reduced(layout, axis, "register").without_register_copies(), axis, "lane")
     while layout.shape[axis] > 1 and layout["lane"]:
         gathered = _into_lanes(layout, axis)
-        sizes = (swizzled.conversion_bytes(layout, gathered, width, None) for width in widths)
+        sizes = (
+            swizzled.conversion_bytes(layout, gathered, width, None, rules) for width in widths
+        )
         most = max(most, sum(sizes))
         layout = _reduced(gathered, axis, "lane")
     return most

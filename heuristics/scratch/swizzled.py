@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import product, zip_longest
 from typing import NamedTuple
 
+from ttsolve.heuristics.memory_rules import MemoryRules
 from ttsolve.ir.layouts import Layout
 from ttsolve.ir.layouts.linear import Span, log2
 
@@ -43,10 +44,16 @@ class _Plan(NamedTuple):
     """Row bits that one instruction spans, so that they cannot become rounds."""
 
 
-def stays_in_warp(before: Layout, after: Layout) -> bool:
+def stays_in_warp(before: Layout, after: Layout, rules: MemoryRules) -> bool:
     """Whether moves and shuffles do: at most one register bit trades places with a lane bit."""
-    if any(before[level] != after[level] for level in ("warp", "block")):
+    # Warps that hold the same data can each pick their own part of it from their lanes.
+    picked = before["lane"] if rules.shuffles_copies else ()
+    warps = zip_longest(before["warp"] + before["block"], after["warp"] + after["block"])
+    if not all(was == now or (was == 0 and now in picked) for was, now in warps):
         return False
+    if rules.shuffles_copies:
+        sides = ((before, after), (after, before))
+        return all(len(_common(one["register"], other["lane"])) < 2 for one, other in sides)
     before, after = before.without_register_copies(), after.without_register_copies()
     registers = max(len(before["register"]), len(after["register"]))
     old, new = (
@@ -66,10 +73,16 @@ def stays_in_warp(before: Layout, after: Layout) -> bool:
     return trades < 2
 
 
-def conversion_bytes(before: Layout, after: Layout, width: int, capability: int | None) -> int:
+def conversion_bytes(
+    before: Layout, after: Layout, width: int, capability: int | None, rules: MemoryRules
+) -> int:
     """`width` is in bytes. Without a capability, only plain loads and stores are considered."""
     before, after = before.without_register_copies(), after.without_register_copies()
+    if not rules.converts_per_cta:
+        before, after = before.replacing(block=()), after.replacing(block=())
     plans = list(_full_width_plans(before, after, width, capability or 0))
+    if not rules.keeps_matrices_whole:
+        plans = [plan._replace(kept=0) for plan in plans]
     outcomes = [
         _conflicts_and_rounds(before, after, width, plan)
         for plan in plans or [_narrow_plan(before, after, width)]

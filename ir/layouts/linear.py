@@ -124,12 +124,6 @@ class Layout:
     def shape_per_cta(self) -> Shape:
         return tuple(a // b for a, b in zip(self.shape, self.distinct("block"), strict=True))
 
-    @property
-    def has_copies(self) -> bool:
-        """Whether some element is held at several positions."""
-        bases = [basis for level in self.bases.values() for basis in level]
-        return Span(bases).rank < len(bases)
-
     def replacing(self, **levels: Iterable[int]) -> Layout:
         changed = {level: tuple(bases) for level, bases in levels.items()}
         return Layout(self.shape, {**self.bases, **changed})

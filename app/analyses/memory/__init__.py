@@ -14,7 +14,6 @@ from ttsolve.heuristics.buffers import (
     packing_problem,
     partition_warps,
 )
-from ttsolve.heuristics.scratch import scratch_rules
 from ttsolve.ir.packing import Packing
 from ttsolve.ir.stage import Stage
 from ttsolve.kernel import Kernel
@@ -41,13 +40,15 @@ def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
     shared = _space(kernel, options, survey, points, tmem=False)
     tmem = _space(kernel, options, survey, points, tmem=True) if function.tmem else None
     if tmem:
-        rules = scratch_rules(kernel.rules, kernel.metadata.triton_version)
-        tmem = replace(tmem, faults=(*tmem.faults, *faults.layout_faults(function, rules)))
+        tmem = replace(tmem, faults=(*tmem.faults, *faults.layout_faults(function)))
         heuristic, best, bound = (
             max(total, TMEM_ADDRESS_BYTES)
             for total in (shared.heuristic, shared.best, shared.bound)
         )
         shared = replace(shared, heuristic=heuristic, best=best, bound=bound)
+    if options.reorder:
+        shared = _with_moves(kernel, options, survey, shared, tmem=False)
+        tmem = tmem and _with_moves(kernel, options, survey, tmem, tmem=True)
     columns = tmem.heuristic if tmem else 0
     extra_warps = max(map(partition_warps, kernel.function.walk()), default=0)
     warps = kernel.function.op.num_warps + extra_warps + -extra_warps % 4
@@ -62,6 +63,16 @@ def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
             for gpu in known_gpus()
         ),
         notes=(*[_NOT_PIPELINED] * _may_lack_rings(kernel), *survey.notes),
+    )
+
+
+def _with_moves(
+    kernel: Kernel, options: Options, survey: Survey, space: Space, *, tmem: bool
+) -> Space:
+    from ttsolve.analyses.reorder import analyze_reorder
+
+    return replace(
+        space, reordered=analyze_reorder(kernel, options, survey.buffers, space, tmem=tmem)
     )
 
 
@@ -86,7 +97,7 @@ def _space(
     buffers = with_true_lives(function, seen_by_triton)
     if not overlapping and any(clashes(packing_problem(buffers, tmem=tmem), tritons)):
         buffers = seen_by_triton
-    problem = packing_problem(buffers, tmem=tmem)
+    problem = packing_problem(buffers, tmem=tmem, steps=function.tmem_steps)
     best = pack(problem, options.limit, start=tritons)
     assert best.packing and best.value is not None
     reports = [

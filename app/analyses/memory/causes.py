@@ -58,8 +58,8 @@ def describe(buffer: Buffer, function: FunctionBuffers, *, tmem: bool) -> Descri
         value.op and value.op.name in _INDEXING and _is_slot(value.type, whole) for value in values
     )
     slots = whole.shape[0] if is_ring else 1
-    tile = (whole.shape[1:] or (1,)) if is_ring else whole.shape
-    return Description(_purpose(values), slots, _tile(tile, whole))
+    shape = (whole.shape[1:] or (1,)) if is_ring else whole.shape
+    return Description(_purpose(values), slots, _tile(shape, whole))
 
 
 def _is_slot(view: Type, whole: Type) -> bool:

@@ -50,7 +50,7 @@ def placement_faults(buffers: Sequence[BufferReport], total: int) -> Iterator[Fa
             yield Fault("total", message, buffer.owner, (at,))
 
 
-def layout_faults(function: FunctionBuffers, rules: str) -> Iterator[Fault]:
+def layout_faults(function: FunctionBuffers) -> Iterator[Fault]:
     for op in function.function.walk():
         types = [value.type for value in op.operands + op.results if op.name in _TMEM_ACCESSES]
         tensor = next((one for one in types if isinstance(one, TensorType)), None)
@@ -58,9 +58,9 @@ def layout_faults(function: FunctionBuffers, rules: str) -> Iterator[Fault]:
         if not (tensor and tensor.encoding and tile):
             continue
         try:
-            if suits(tensor, tile, op.num_warps, rules):
+            if suits(tensor, tile, op.num_warps, function.rules):
                 continue
-            better = suitable_layout(tile, op.num_warps, rules)
+            better = suitable_layout(tile, op.num_warps, function.rules)
         except LayoutError:
             continue  # a view whose shape has no layout of its own
         advice = f"{better} would" if better else f"with {op.num_warps} warps, none would"

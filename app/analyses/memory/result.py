@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttsolve.ir.locations import Source
 from ttsolve.ir.packing import PackingProblem
 from ttsolve.solver.occupancy import Occupancy
 from ttsolve.solver.status import Status, gap
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.reorder import Reordered
 
 
 class Point(NamedTuple):
@@ -114,7 +117,8 @@ class Space:
     faults: tuple[Fault, ...]
     problem: PackingProblem
     """What `best` solves."""
-    reordered: Any = None
+    reordered: Reordered | None = None
+    """With lifetimes chosen too; `None` if that search was switched off."""
 
     @property
     def gap(self) -> float:
@@ -164,8 +168,8 @@ class MemoryResult:
     def to_json(self) -> dict[str, Any]:
         if self.shared is None:
             empty = dict.fromkeys(("heuristic", "best", "bound", "reordered"))
-            status = {"status": Status.SKIPPED.value, "reason": self.skipped, "buffers": []}
-            return {"shared": empty | status, "tmem": None}
+            status = {"status": Status.SKIPPED.value, "reason": self.skipped}
+            return {"shared": {**empty, **status, "buffers": []}, "tmem": None}
         return {
             "shared": self.shared.to_json() | {"notes": list(self.notes)},
             "tmem": self.tmem and self.tmem.to_json(),

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
 from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
-from ttsolve.heuristics.scratch import scratch_bytes, scratch_rules
+from ttsolve.heuristics.memory_rules import memory_rules
+from ttsolve.heuristics.scratch import scratch_bytes
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.packing import Packing
 from ttsolve.ir.placements import Place, Placements, ops_by_name, read_placements
@@ -31,17 +32,18 @@ class Survey:
         self._size_from: dict[Op, str] = {}
         self._kernel = kernel
         self._custom = options.scratch_size
-        self._rules = scratch_rules(kernel.rules, kernel.metadata.triton_version)
+        self._rules = memory_rules(kernel.rules, kernel.metadata.triton_version)
         self._read = read_placements(kernel.module)
         self._holds_offsets = any(
             "allocation.offset" in op.attrs for op in kernel.function.op.walk()
         )
-        self.buffers = FunctionBuffers(kernel.function, kernel.rules, self._scratch)
+        self.buffers = FunctionBuffers(kernel.function, self._rules, self._scratch)
 
     def answer(self, *, tmem: bool) -> Answer:
         """Triton's offsets and total for the shared buffers, or for those in tensor memory."""
         buffers = self.buffers.tmem if tmem else self.buffers.shared
-        restated = (allocate_tmem if tmem else allocate_shared)(buffers)
+        steps = self.buffers.tmem_steps
+        restated = allocate_tmem(buffers, steps) if tmem else allocate_shared(buffers)
         if self._custom and not tmem:
             return Answer(restated, "estimated")
         for origin, placements in self._sources():
@@ -49,14 +51,15 @@ class Survey:
             total = total if self._is_only_kernel else None
             packing = self._packing(placements, buffers, tmem)
             if packing and (buffers or total is not None):
-                height = packing_problem(buffers, tmem=tmem).total(packing)
+                height = packing_problem(buffers, tmem=tmem, steps=steps).total(packing)
                 total = height if total is None else total
                 return Answer(Allocation(packing.offsets, total, packing.halves), origin)
-            if origin == "asked" and total is not None:
+            if origin == "asked" and total not in (None, restated.total):
+                unit = "columns" if tmem else "bytes"
                 self._note(
-                    "Triton changed the buffers before it placed them: offsets are estimates"
+                    "analysed as written: Triton would first remove dead code or inline calls, "
+                    f"and then need {total} {unit}"
                 )
-                return Answer(Allocation(restated.offsets, total, restated.halves), origin)
         return Answer(restated, "estimated")
 
     def origin_of_size(self, buffer: Buffer) -> str:
