@@ -21,6 +21,8 @@ class Options:
     gpu: str | None = None
     smem_limit: int | None = None
     trip_count: int | None = None
+    grid: int | None = None
+    curve: bool = False
     time_limit: float = DEFAULT_SECONDS
     deterministic: bool = False
     use_triton: bool = True

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ttsolve.ir.core import Function, Op
+from ttsolve.ir.core import Function, Module, Op
+from ttsolve.ir.printer import print_module
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,15 @@ def annotate(function: Function, plans: Iterable[LoopPlan]) -> None:
             op.set_attr("tt.self_latency", plan.self_latencies.get(position))
         if plan.num_stages is not None:
             loop.set_attr("tt.num_stages", plan.num_stages)
+
+
+def annotated_text(module: Module, function: Function, plans: Iterable[LoopPlan]) -> str:
+    """The module with plans written into one of its functions, which itself stays as it is."""
+    touched = [op for loop in loops_of(function) for op in (loop, *loop.body.ops)]
+    saved = [(dict(op.attrs), dict(op.spelt_attrs)) for op in touched]
+    try:
+        annotate(function, plans)
+        return print_module(module)
+    finally:
+        for op, (attrs, spelt) in zip(touched, saved, strict=True):
+            op.attrs, op.spelt_attrs = attrs, spelt

@@ -15,7 +15,17 @@ if TYPE_CHECKING:
     from ttsolve.encodings.cpsat_model import Expression
     from ttsolve.encodings.schedule import ScheduleModel
 
-_SEARCH = {"linearization_level": 0, "cp_model_probing_level": 0, "symmetry_level": 0}
+UNLIMITED = 2**30
+_CURVE_STEPS = 32
+
+# Without the edges in the linear relaxation, the interval's bound creeps up one cycle at a time.
+_SEARCH = {
+    "linearization_level": 2,
+    "cut_level": 0,
+    "cp_model_probing_level": 0,
+    "symmetry_level": 0,
+    "max_presolve_iterations": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Solution:
 
 def solve_schedule(
     problem: ScheduleProblem,
-    limit: Limit | Budget = Limit(),  # noqa: B008 (frozen)
+    limit: Limit | Budget | None = None,
     *,
     start: Schedule | None = None,
     exclude: Iterable[Schedule] = (),
@@ -41,7 +51,7 @@ def solve_schedule(
     `start` is kept if nothing beats it. `constrain` may add constraints to the model, and
     `objective` gives what to minimise in place of the cycles, which then break ties.
     """
-    budget = limit if isinstance(limit, Budget) else Budget(limit)
+    budget = limit if isinstance(limit, Budget) else Budget(limit or Limit())
     excluded = list(exclude)
     plain = not (constrain or objective)
     known = _known(problem, start) if plain and start not in excluded else None
@@ -134,3 +144,24 @@ def _minimise(
         encoded.model.add(goal <= outcome.value(goal))
         encoded.hint(schedule)
     return solution
+
+
+def smallest_schedule(problem: ScheduleProblem, limit: Limit | Budget) -> Solution:
+    """The schedule with the least shared memory, whether or not that fits."""
+    unlimited = replace(problem, shared_limit=UNLIMITED, tmem_limit=UNLIMITED)
+    if problem.tmem_outside <= problem.tmem_limit:
+        within_tmem = replace(unlimited, tmem_limit=problem.tmem_limit)
+        found = solve_schedule(within_tmem, limit, objective=lambda model: model.shared)
+        if found.status is not Status.INFEASIBLE:
+            return found
+    return solve_schedule(unlimited, limit, objective=lambda model: model.tmem)
+
+
+def trade_off(problem: ScheduleProblem, limit: Limit, most_points: int = 24) -> list[Solution]:
+    """The fastest schedule for each amount of shared memory, from the largest to the smallest."""
+    points: list[Solution] = []
+    while len(points) < most_points and (found := solve_schedule(problem, limit)).score:
+        points.append(found)
+        step = max(found.score.shared // _CURVE_STEPS, 1)
+        problem = replace(problem, shared_limit=found.score.shared - step)
+    return points

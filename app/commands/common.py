@@ -70,6 +70,12 @@ solver_options = _all_of(
         metavar="N",
         help="Iterations of loops whose bounds are not constant.",
     ),
+    click.option(
+        "--grid",
+        type=click.IntRange(1),
+        metavar="BLOCKS",
+        help="Blocks in a launch. Default: enough to fill the GPU many times.",
+    ),
     time_limit_option,
     click.option(
         "--no-triton", "use_triton", flag_value=False, default=True, help="Never import Triton."

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import importlib
+from collections import Counter
 from collections.abc import Iterator
+from pathlib import PurePath
+from types import ModuleType
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from ttsolve.options import ANALYSES
@@ -25,8 +29,11 @@ def console(stderr: bool = False) -> Console:
 
 def print_kernel(kernel: KernelReport, verbose: bool = False, stderr: bool = False) -> None:
     output = console(stderr)
-    for line in render(kernel, verbose):
-        output.print(line)
+    for part in render(kernel, verbose):
+        for line in output.render_lines(part, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            output.print(text, soft_wrap=True)
     output.print()
 
 
@@ -42,11 +49,29 @@ def render(kernel: KernelReport, verbose: bool = False) -> Iterator[RenderableTy
         lines.append(Text(f"note: assumed to touch all memory, being unknown: {unknown}", "yellow"))
     for name in ANALYSES:
         if part := getattr(kernel, name):
-            module = importlib.import_module(f"ttsolve.reports.terminal_{name}")
-            lines += module.render(part, verbose)
+            lines += _view(name).render(part, verbose)
     for line in lines:
         yield Padding(line, (0, 0, 0, 2), expand=False)
 
 
 def print_summary(report: Report) -> None:
-    pass
+    """One row for each kernel: how far Triton is from the optimum in each analysis."""
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    shown = [name for name in ANALYSES if any(getattr(kernel, name) for kernel in report.kernels)]
+    for heading in ("kernel", *shown):
+        table.add_column(heading, overflow="fold")
+    names = Counter(kernel.name for kernel in report.kernels)
+    files = Counter(PurePath(kernel.file).name for kernel in report.kernels)
+    for kernel in report.kernels:
+        file = PurePath(kernel.file).name
+        where = f" ({file if files[file] == 1 else kernel.file})" if names[kernel.name] > 1 else ""
+        parts = ((name, getattr(kernel, name)) for name in shown)
+        cells = (
+            _view(name).summary(part) if part else Text("error", "red") for name, part in parts
+        )
+        table.add_row(Text.assemble(kernel.name, (where, "dim")), *cells)
+    console().print(table)
+
+
+def _view(analysis: str) -> ModuleType:
+    return importlib.import_module(f"ttsolve.reports.terminal_{analysis}")

@@ -13,7 +13,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from ttsolve.heuristics.pipeline.copies import Copies, copies_with_several_mmas
+from ttsolve.heuristics.pipeline.copies import Copies
 from ttsolve.heuristics.pipeline.latencies import assign_latencies, given_latencies, num_stages_of
 from ttsolve.heuristics.pipeline.stages import schedule_loop, write_stages
 from ttsolve.ir.dependences import LoopBody
@@ -51,7 +51,7 @@ PASSES = {
 
 def output_of(text: str, rules: str, run) -> str:
     module = parse_module(text)
-    copies = copies_with_several_mmas(module, rules)
+    copies = Copies(module, rules, several_mmas=True)
     for function in module.functions:
         for loop in loops_of(function):
             run(LoopBody(loop), copies)

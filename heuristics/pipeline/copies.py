@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ttsolve.heuristics.axis import AxisClaims, infer_axis_info
-from ttsolve.heuristics.pipeline.switches import SWITCHES, Switches
+from ttsolve.heuristics.pipeline.switches import SWITCHES
 from ttsolve.ir import layouts, ops
 from ttsolve.ir.attributes import Dense, DialectAttr
 from ttsolve.ir.core import Module, Op, Value
@@ -25,10 +25,13 @@ class _Incompatible(Exception):
 class Copies:
     """Answers about the loads of one module, under one rule set."""
 
-    def __init__(self, module: Module, rules: str, switches: Switches | None = None) -> None:
+    def __init__(self, module: Module, rules: str, several_mmas: bool = False) -> None:
+        """`several_mmas` is `ENABLE_MMA_V5_ATT_PIPELINE=1`, which became the default in 3.4."""
         self.module = module
         self.rules = rules
-        self.switches = switches or SWITCHES[rules]
+        self.switches = (
+            replace(SWITCHES[rules], several_mmas=True) if several_mmas else SWITCHES[rules]
+        )
         self._refusals: dict[Op, str | None] = {}
 
     @cached_property
@@ -155,11 +158,6 @@ class Copies:
                 return _swizzled(1, 1, 1, order)
             return _for_mma(result.encoding["opIdx"], result.encoding["kWidth"], value.type, order)
         return _for_mma_like(result) if self.switches.dot_like_layouts else None
-
-
-def copies_with_several_mmas(module: Module, rules: str) -> Copies:
-    """As Triton behaves with `ENABLE_MMA_V5_ATT_PIPELINE=1`, which later became its default."""
-    return Copies(module, rules, replace(SWITCHES[rules], several_mmas=True))
 
 
 def _has_other(load: Op) -> bool:

@@ -39,26 +39,33 @@ class Setting:
     trip_count: int | None = None
     grid: int | None = None
     """The blocks of a launch. Unknown, they are taken to fill the GPU many times."""
+    overrides_loops: bool = False
+    """Whether `num_stages` also replaces each loop's own."""
+
+    def num_stages_of(self, loop: Op) -> int:
+        return self.num_stages if self.overrides_loops else num_stages_of(loop, self.num_stages)
 
 
-def heuristic_of(body: LoopBody, num_stages: int, copies: Copies) -> Latencies:
+def _heuristic_of(body: LoopBody, num_stages: int, copies: Copies) -> Latencies:
     """What Triton decided, or will decide, for a loop."""
     if written := written_stages(body):
         return latencies_behind(written)
-    return assign_latencies(body, num_stages_of(body.loop, num_stages), copies)
+    return assign_latencies(body, num_stages, copies)
 
 
 class KernelModel:
     def __init__(self, function: Function, copies: Copies, setting: Setting) -> None:
         self.function, self.copies, self.setting = function, copies, setting
         self.bodies = [LoopBody(loop) for loop in loops_of(function)]
-        self.heuristics = [heuristic_of(body, setting.num_stages, copies) for body in self.bodies]
+        self.heuristics = [
+            _heuristic_of(body, setting.num_stages_of(body.loop), copies) for body in self.bodies
+        ]
         self.spaces = [
             LoopSpace(
                 body,
                 copies,
                 heuristic,
-                num_stages_of(body.loop, setting.num_stages),
+                setting.num_stages_of(body.loop),
                 setting.max_stages,
             )
             for body, heuristic in zip(self.bodies, self.heuristics, strict=True)

@@ -1,0 +1,126 @@
+"""From a kernel's model and its schedules to the reports of its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ttsolve.analyses.schedule.result import Bar, LoadReport, LoopReport, LoopSchedule
+from ttsolve.heuristics.pipeline.latencies import Latencies
+from ttsolve.heuristics.pipeline.stages import single_stage, why_no_stages, written_stages
+from ttsolve.ir.core import Op
+from ttsolve.ir.dependences import LoopBody, trip_count
+from ttsolve.ir.schedule_problem import Schedule
+from ttsolve.solver.pipeline.explain import bottleneck
+from ttsolve.solver.pipeline.kernel_model import KernelModel
+from ttsolve.solver.pipeline.space import VARIANT, LoopSpace, describe
+from ttsolve.solver.schedule_check import Score, holds, total
+from ttsolve.solver.status import Status
+
+
+@dataclass(frozen=True)
+class Scored:
+    schedule: Schedule
+    score: Score
+    estimated: bool
+
+
+def loop_reports(
+    model: KernelModel, own: Scored, best: Scored | None, template: LoopReport, bound: int | None
+) -> Iterator[LoopReport]:
+    """`template` has what all loops share. The kernel's bound is shared out as its cycles are."""
+    index_of = {space.body: index for index, space in enumerate(model.spaces)}
+    for body, latencies in zip(model.bodies, model.heuristics, strict=True):
+        index = index_of.get(body)
+        if index is None:
+            yield LoopReport(
+                source=body.loop.source,
+                status=Status.SKIPPED,
+                reason=why_no_stages(body, model.copies.switches),
+                loads=_loads(body, latencies, {}),
+                heuristic=_unpipelined(body, latencies, own),
+            )
+            continue
+        space, reference = model.spaces[index], (best or own).score
+        yield replace(
+            template,
+            source=body.loop.source,
+            trips=model.problem.loops[index].trips,
+            trips_assumed=any(trip_count(op) is None for op in (body.loop, *_loops_around(body))),
+            max_stages=space.max_stages,
+            loads=_loads(body, latencies, space.held),
+            heuristic=_schedule(model, index, own),
+            best=best and _schedule(model, index, best),
+            bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
+            warnings=tuple(_warnings(space)),
+        )
+
+
+def _loops_around(body: LoopBody) -> Iterator[Op]:
+    return (op for op in body.loop.ancestors() if op.name == "scf.for")
+
+
+def _loads(body: LoopBody, latencies: Latencies, held: Mapping[Op, str]) -> tuple[LoadReport, ...]:
+    return tuple(
+        LoadReport(op.name, op.source, op.result.type.bytes, latencies.reasons[op], held.get(op))
+        for op in body.all_loads
+    )
+
+
+def _named(body: LoopBody, values: Mapping[Op, int]) -> tuple[tuple[str, int], ...]:
+    return tuple((op.name, values[op]) for op in body.ops if op in values)
+
+
+def _unpipelined(body: LoopBody, latencies: Latencies, kernel: Scored) -> LoopSchedule:
+    stages = written_stages(body) or single_stage(body)
+    return LoopSchedule(
+        latencies=_named(body, latencies.of),
+        self_latencies=_named(body, latencies.self_of),
+        load_latencies=tuple(max(latencies.of.get(load, 0), 0) for load in body.all_loads),
+        slots=(0,) * len(body.all_loads),
+        stages=stages.count,
+        op_stages=tuple(stages.stage[op] for op in body.ops),
+        shared=kernel.score.shared,
+        tmem=kernel.score.tmem,
+        blocks=kernel.score.blocks,
+        fits=kernel.score.fits,
+        estimated=kernel.estimated,
+    )
+
+
+def _schedule(model: KernelModel, index: int, kernel: Scored) -> LoopSchedule:
+    space, values = model.spaces[index], kernel.schedule[index]
+    body, pipelined = space.body, space.resolve(values)
+    return replace(
+        _unpipelined(body, pipelined.latencies, kernel),
+        slots=tuple(pipelined.lowering.slots.get(load, 0) for load in body.all_loads),
+        stages=pipelined.stages.count,
+        op_stages=tuple(pipelined.stages.stage[op] for op in body.ops),
+        num_stages=space.variants[values[VARIANT]].num_stages,
+        cycles=kernel.score.cycles[index],
+        interval=kernel.score.loops[index].interval,
+        limited_by=bottleneck(kernel.score, index),
+        timeline=tuple(_timeline(model, index, kernel)),
+    )
+
+
+def _timeline(model: KernelModel, index: int, kernel: Scored) -> Iterator[Bar]:
+    values, starts = kernel.schedule[index], kernel.score.loops[index].starts
+    stages = model.spaces[index].resolve(values).stages
+    for activity in model.timings[index].activities:
+        if holds(activity.edge.when, values):
+            op, edge = activity.op, activity.edge
+            name = f"{op.name} {op.source.name or ''}".strip()
+            cycles = total(edge.delay, values)
+            yield Bar(name, op.source, activity.unit, stages.stage[op], starts[edge.source], cycles)
+
+
+def _warnings(space: LoopSpace) -> Iterator[str]:
+    for load, reader in space.races(space.tritons).items():
+        yield (
+            f"Triton's own schedule may refill the ring of {describe(load)} while "
+            f"{describe(reader)} still reads it"
+        )
+    if misordered := space.tritons.stages.use_before_definition():
+        producer, user = map(describe, misordered)
+        yield f"Triton's own stages put {user} before {producer}, so it will not expand the loop"

@@ -1,0 +1,162 @@
+"""The result of the schedule analysis, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ttsolve.ir.locations import Source
+from ttsolve.ir.loop_plan import LoopPlan
+from ttsolve.solver.status import Status, gap
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A stretch of work in the steady state, which repeats every `interval` cycles."""
+
+    name: str
+    source: Source
+    unit: str
+    stage: int
+    start: int
+    """Cycles from the top of the pipelined body. A copy may end in a later iteration."""
+    cycles: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopSchedule:
+    latencies: tuple[tuple[str, int], ...]
+    """The ops that get a `tt.latency`, in program order."""
+    self_latencies: tuple[tuple[str, int], ...] = ()
+    load_latencies: tuple[int, ...]
+    slots: tuple[int, ...]
+    """For each load, the depth of its ring; 0 for none."""
+    stages: int
+    op_stages: tuple[int, ...]
+    """`loop.stage` for each op of the body."""
+    num_stages: int | None = None
+    """The depth that a warp-specialised loop is given."""
+    cycles: int | None = None
+    """Modelled: what an iteration costs its SM, with its share of the work around the loop."""
+    interval: int | None = None
+    """Modelled: the initiation interval of a block that has the SM to itself."""
+    limited_by: str | None = None
+    shared: int
+    """This and what follows are the whole kernel's."""
+    tmem: int
+    blocks: int
+    fits: bool
+    estimated: bool
+    """Whether `shared`, `tmem` and `fits` are foreseen rather than Triton's own figures."""
+    timeline: tuple[Bar, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _listed(value) for name, value in vars(self).items() if name != "timeline"}
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    op: str
+    source: Source
+    bytes: int
+    reason: str
+    """Why Triton pipelines it, or does not."""
+    held: str | None = None
+    """Why the solver may not move it further ahead than Triton does."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopReport:
+    source: Source
+    status: Status
+    reason: str | None = None
+    trips: int | None = None
+    """In all runs of the loop in one block."""
+    trips_assumed: bool = False
+    max_stages: int | None = None
+    loads: tuple[LoadReport, ...] = ()
+    heuristic: LoopSchedule | None = None
+    best: LoopSchedule | None = None
+    recommended: str = "heuristic"
+    bound: int | None = None
+    warnings: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": str(self.source),
+            "heuristic": self.heuristic and self.heuristic.to_json(),
+            "best": self.best and self.best.to_json(),
+            "recommended": self.recommended,
+            "bound": self.bound,
+            "status": self.status.value,
+            **({"reason": self.reason} if self.reason else {}),
+            "trips": self.trips,
+            "trips_assumed": self.trips_assumed,
+            "max_stages": self.max_stages,
+            "loads": [
+                {**vars(load), "source": str(load.source), "name": load.source.name}
+                for load in self.loads
+            ],
+            "warnings": list(self.warnings),
+        }
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    shared: int
+    cycles: int
+    """Cycles times trips, summed over the loops."""
+    load_latencies: tuple[tuple[int, ...], ...]
+    fits: bool = True
+    num_stages: int | None = None
+    """Set for a schedule of Triton's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleResult:
+    """`heuristic`, `best` and `bound` are cycles times trips, summed over the loops."""
+
+    loops: tuple[LoopReport, ...] = ()
+    status: Status
+    reason: str | None = None
+    heuristic: int | None = None
+    heuristic_allowed: bool = True
+    """Whether Triton's schedule keeps to the limits on memory and stages."""
+    best: int | None = None
+    bound: int | None = None
+    recommended: str = "heuristic"
+    conflict: tuple[str, ...] = ()
+    """If no schedule fits, the rules and buffers that are to blame."""
+    curve: tuple[CurvePoint, ...] = ()
+    notes: tuple[str, ...] = ()
+    best_plans: tuple[LoopPlan, ...] = ()
+
+    @property
+    def gap(self) -> float | None:
+        return (
+            None if self.heuristic is None or self.best is None else gap(self.heuristic, self.best)
+        )
+
+    def plans(self, which: str = "recommended") -> list[LoopPlan]:
+        """For the loops in which "best" or "recommended" differs from Triton's own schedule."""
+        return list(self.best_plans) if "best" in (which, self.recommended) else []
+
+    def to_json(self) -> dict[str, Any]:
+        whole = {
+            "status": self.status.value,
+            "reason": self.reason,
+            "heuristic": self.heuristic,
+            "heuristic_allowed": self.heuristic_allowed,
+            "best": self.best,
+            "bound": self.bound,
+            "gap": self.gap,
+            "recommended": self.recommended,
+            "conflict": list(self.conflict),
+            "curve": [asdict(point) for point in self.curve],
+            "notes": list(self.notes),
+        }
+        return {"loops": [loop.to_json() for loop in self.loops], "schedule": whole}
+
+
+def _listed(value: object) -> object:
+    return [_listed(item) for item in value] if isinstance(value, tuple) else value

@@ -1,0 +1,95 @@
+"""A schedule's shared and tensor memory: asked of Triton where that may be, or else foreseen."""
+
+from __future__ import annotations
+
+from ttsolve.compiler import child, plan_check
+from ttsolve.compiler.trial import trial_compile
+from ttsolve.heuristics.allocators import allocate_tmem
+from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, FunctionBuffers
+from ttsolve.ir.core import Function
+from ttsolve.ir.loop_plan import LoopPlan, annotated_text
+from ttsolve.ir.parser import parse_module
+from ttsolve.ir.schedule_problem import Schedule
+from ttsolve.ir.stage import Stage
+from ttsolve.kernel import Kernel
+from ttsolve.solver.pipeline.kernel_model import KernelModel
+
+
+class Totals:
+    def __init__(self, kernel: Kernel, model: KernelModel) -> None:
+        self._kernel, self._model = kernel, model
+        self._before = kernel.before or kernel
+        self._known: dict[Schedule, tuple[int, int] | None] = {}
+        self.notes: list[str] = []
+        self.build = kernel.build
+        self._has_final = kernel.before is not None and not kernel.metadata.optimised
+        if self.build and not self._has_final:
+            child.start()
+
+    def is_estimate(self, schedule: Schedule) -> bool:
+        return not (self.build or (self._has_final and schedule == self._model.heuristic))
+
+    def of_heuristic(self) -> tuple[int, int]:
+        own = self._model.heuristic
+        return self(own) or self._model.footprint.totals(own)
+
+    def __call__(self, schedule: Schedule) -> tuple[int, int] | None:
+        if schedule not in self._known:
+            self._known[schedule] = self._measure(schedule)
+        return self._known[schedule]
+
+    def _measure(self, schedule: Schedule) -> tuple[int, int] | None:
+        is_own = schedule == self._model.heuristic
+        if is_own and self._has_final:
+            return _allocated(self._kernel)
+        if self.build:
+            try:
+                return self._compiled(schedule)
+            except child.TritonFailed as failure:
+                if not is_own and self._compiles_at_all():
+                    return None
+                self.build = None
+                cause = str(failure).strip().splitlines()[0]
+                self.notes.append(f"the installed Triton cannot compile this IR: {cause}")
+        return self._model.footprint.totals(schedule)
+
+    def _compiles_at_all(self) -> bool:
+        try:
+            self._compiled(self._model.heuristic)
+        except child.TritonFailed:
+            return False
+        return True
+
+    def _compiled(self, schedule: Schedule) -> tuple[int, int] | None:
+        assert self.build
+        before, plans = self._before, self._plans(schedule)
+        trial = trial_compile(annotated_text(before.module, before.function, plans), self.build)
+        if schedule != self._model.heuristic:
+            faults = set(
+                plan_check.problems(before.function, plans, self._function_in(trial.final))
+            )
+            if faults and not faults <= self._faults_of_tritons_own():
+                return None
+        return trial.shared, trial.tmem
+
+    def _plans(self, schedule: Schedule) -> list[LoopPlan]:
+        if self._before.stage is Stage.SCHEDULED:
+            # The file's stages are overwritten, so they too must be given as latencies.
+            return [self._model.plan(index, values) for index, values in enumerate(schedule)]
+        return self._model.plans(schedule)
+
+    def _faults_of_tritons_own(self) -> set[str]:
+        assert self.build
+        before, plans = self._before, self._plans(self._model.heuristic)
+        trial = trial_compile(annotated_text(before.module, before.function, plans), self.build)
+        return set(plan_check.problems(before.function, [], self._function_in(trial.final)))
+
+    def _function_in(self, text: str) -> Function:
+        functions = parse_module(text).functions
+        return next(each for each in functions if each.name == self._before.name)
+
+
+def _allocated(final: Kernel) -> tuple[int, int]:
+    buffers = FunctionBuffers(final.function, final.rules)
+    columns = allocate_tmem(buffers.tmem).total
+    return max(buffers.shared_total, TMEM_ADDRESS_BYTES if columns else 0), columns

@@ -1,0 +1,53 @@
+"""IR with the solver's schedules written into it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ttsolve.analyses.schedule import ScheduleResult, model_of
+from ttsolve.heuristics.pipeline.stages import schedule_loop, write_stages
+from ttsolve.inputs import find_inputs, load_kernels
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.loop_plan import annotate
+from ttsolve.ir.printer import print_module
+from ttsolve.ir.stage import Stage
+from ttsolve.kernel import Kernel
+from ttsolve.options import Options
+from ttsolve.results import Report
+
+_STAGE_ATTRS = ("loop.stage", "loop.cluster", "tt.scheduled_max_stage")
+
+
+def scheduled_text(paths: Iterable[str], report: Report, options: Options, form: str | None) -> str:
+    """The unscheduled IR of all kernels in a report, with `// -----` between modules."""
+    inputs = (path for path in find_inputs(paths) if isinstance(path, str))
+    kernels = [each for path in inputs for each in load_kernels(path, options)]
+    modules = []
+    for kernel, result in zip(kernels, report.kernels, strict=True):
+        if isinstance(kernel, InputError):
+            raise kernel
+        assert result.schedule
+        write_schedule(kernel, result.schedule, options, form)
+        modules.append((kernel.before or kernel).module)
+    return "\n// -----\n\n".join(map(print_module, dict.fromkeys(modules)))
+
+
+def write_schedule(
+    kernel: Kernel, result: ScheduleResult, options: Options, form: str | None
+) -> None:
+    """Every loop gets its schedule spelt out, so the text no longer depends on `num_stages`."""
+    before, model = kernel.before or kernel, model_of(kernel, options)
+    if result.conflict:
+        raise before.function.op.error(f"no schedule of {kernel.name} fits, so none is written")
+    as_stages = form == "stages" or (form is None and before.stage is Stage.SCHEDULED)
+    own = (model.plan(index, values) for index, values in enumerate(model.heuristic))
+    plans = {plan.loop: plan for plan in (*own, *result.plans("best"))}
+    annotate(before.function, plans.values())
+    for plan in plans.values():
+        body = model.bodies[plan.loop]
+        for op in (body.loop, *body.ops):
+            for name in _STAGE_ATTRS:
+                op.set_attr(name, None)
+        latencies = {body.ops[position]: ahead for position, ahead in plan.latencies.items()}
+        if as_stages and (stages := schedule_loop(body, latencies, model.copies.switches)):
+            write_stages(stages)

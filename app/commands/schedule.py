@@ -1,0 +1,36 @@
+"""`ttsolve schedule`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from ttsolve.commands.common import batch_options, options_from
+
+
+@click.command("schedule")
+@batch_options
+@click.option(
+    "--curve", is_flag=True, help="Show the best cycles for each amount of shared memory."
+)
+@click.option("--output", "-o", metavar="FILE", help="Write the IR with the best schedule in it.")
+@click.option(
+    "--form",
+    type=click.Choice(["latencies", "stages"]),
+    help="What -o writes: tt.latency, or loop.stage and loop.cluster. Default: as in the input.",
+)
+def command(output: str | None, form: str | None, **arguments: Any) -> None:
+    """Find the fastest schedule of each kernel's loops that fits, and compare Triton's with it."""
+    from ttsolve.commands.batch import run_batch
+
+    if form and not output:
+        raise click.UsageError("--form goes with -o")
+    report = run_batch(["schedule"], arguments)
+    if output:
+        from ttsolve.analyses.schedule.writing import scheduled_text
+        from ttsolve.ir.files import write_whole
+
+        write_whole(
+            output, scheduled_text(arguments["paths"], report, options_from(arguments), form)
+        )

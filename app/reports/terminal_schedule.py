@@ -1,0 +1,134 @@
+"""The schedule analysis in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import PurePath
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ttsolve.analyses.schedule.result import LoopReport, LoopSchedule, ScheduleResult
+from ttsolve.ir.locations import Source
+from ttsolve.solver.status import Status
+
+_LABEL = "schedule "
+_CURVE_WIDTH = 30
+
+
+def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
+    yield Text.assemble((_LABEL, "bold"), verdict(result))
+    details: list[RenderableType] = [Text(line) for line in result.conflict]
+    for loop in result.loops:
+        if loop.status is not Status.SKIPPED:
+            details += _loop(loop, verbose)
+        elif loop.heuristic and (verbose or loop.loads) and loop.reason != result.reason:
+            details.append(Text(f"loop at {_short(loop.source)}: {loop.reason}", "dim"))
+    if result.curve:
+        details.append(_curve(result))
+    details += [Text(f"note: {note}", "yellow") for note in result.notes]
+    if result.recommended == "best":
+        details.append(Text("to use it: ttsolve run --apply SCRIPT", "green"))
+    yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
+
+
+def verdict(result: ScheduleResult) -> Text:
+    if result.status is Status.SKIPPED:
+        return Text(f"skipped: {result.reason}", "dim")
+    if result.status is Status.INFEASIBLE:
+        return Text("no schedule fits (proved in the model)", "red")
+    if result.gap is None:
+        return Text("the time limit came before any schedule that fits", "yellow")
+    proof = "proved optimal" if result.status is Status.OPTIMAL else "not proved optimal"
+    if not result.heuristic_allowed:
+        return Text(f"Triton's schedule is over the limits; this one fits ({proof})", "red")
+    if not result.gap:
+        optimal = result.status is Status.OPTIMAL
+        text = "is optimal in the model" if optimal else "was not beaten before the time limit"
+        return Text(f"Triton's schedule {text}", "green" if optimal else "yellow")
+    behind = f"Triton's schedule is {result.gap:.1%} slower than the best (modelled, {proof})"
+    if result.recommended == "best":
+        return Text(behind, "yellow")
+    return Text(f"{behind}; keep it, as that is within the model's error", "green")
+
+
+def summary(result: ScheduleResult) -> Text:
+    if result.status is Status.SKIPPED:
+        return Text("-", "dim")
+    if result.gap is None:
+        return Text("nothing fits" if result.status is Status.INFEASIBLE else "undecided", "red")
+    if not result.heuristic_allowed:
+        return Text("over the limits; another fits", "red")
+    unproved = "" if result.status is Status.OPTIMAL else " (unproved)"
+    text = f"{result.gap:.1%} slower (modelled)" if result.gap else "optimal in the model"
+    if unproved and not result.gap:
+        text = "not beaten"
+    return Text(text + unproved, "yellow" if result.recommended == "best" else "green")
+
+
+def _short(source: Source) -> str:
+    return f"{PurePath(source.file).name}:{source.line}"
+
+
+def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
+    own, best = loop.heuristic, loop.best
+    assert own
+    assumed = " (assumed)" if loop.trips_assumed else ""
+    yield Text(f"loop at {_short(loop.source)}, {loop.trips} iterations{assumed}")
+    table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
+    for heading in ("", "latencies", "stages", "cycles", "shared", "blocks/SM", "limited by"):
+        table.add_column(
+            heading, justify="left" if heading in ("", "latencies", "limited by") else "right"
+        )
+    table.add_row("Triton", *_cells(own))
+    if best and (best.latencies, best.cycles) != (own.latencies, own.cycles):
+        table.add_row("best", *_cells(best))
+    yield Padding(table, (0, 0, 0, 2), expand=False)
+    for index, load in enumerate(loop.loads):
+        now = own.load_latencies[index]
+        then = best.load_latencies[index] if best else now
+        changed = then != now and loop.recommended == "best"
+        if verbose or changed:
+            name = f"{load.source.name or load.op} ({_short(load.source)})"
+            change = f"{now} -> {then}" if then != now else str(now)
+            why = f"; Triton: {load.reason}" if verbose or not now else ""
+            held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
+            yield Text(f"  {name}: latency {change}{why}{held}")
+    yield from (Text(f"  warning: {warning}", "red") for warning in loop.warnings)
+
+
+def _cells(schedule: LoopSchedule) -> list[Text]:
+    latencies = " ".join(map(str, schedule.load_latencies)) or "-"
+    if schedule.num_stages:
+        latencies += f" (num_stages={schedule.num_stages})"
+    shared = f"{'~' if schedule.estimated else ''}{schedule.shared / 1024:.1f} KiB"
+    return [
+        Text(latencies),
+        Text(str(schedule.stages)),
+        Text(f"{schedule.cycles:,}"),
+        Text(shared, "" if schedule.fits else "red"),
+        Text(str(schedule.blocks)) if schedule.fits else Text("too large", "red"),
+        Text(schedule.limited_by or ""),
+    ]
+
+
+def _curve(result: ScheduleResult) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
+    for heading in ("shared", "cycles in all", "", "latencies", ""):
+        table.add_column(
+            heading, justify="right" if heading in ("shared", "cycles in all") else "left"
+        )
+    slowest = max(point.cycles for point in result.curve) or 1
+    for point in sorted(result.curve, key=lambda point: (point.shared, point.cycles)):
+        mark = f"Triton, num_stages={point.num_stages}" if point.num_stages else ""
+        table.add_row(
+            f"{point.shared / 1024:.1f} KiB",
+            f"{point.cycles:,}",
+            "#" * round(_CURVE_WIDTH * point.cycles / slowest),
+            " | ".join(" ".join(map(str, loop)) for loop in point.load_latencies),
+            mark + ("" if point.fits else ", too large"),
+            style="cyan" if point.num_stages else "",
+        )
+    return table

@@ -1,0 +1,124 @@
+"""Search a kernel's model until the winner also holds up under real allocation.
+
+The model adds up the live buffers that it foresees. An allocator may leave holes between them, and
+Triton's later passes may add or drop one, so each winner is measured and, if it disappoints, set
+aside for the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
+from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.pipeline.kernel_model import KernelModel
+from ttsolve.solver.schedule import Solution, smallest_schedule, solve_schedule
+from ttsolve.solver.schedule_check import Score, score
+from ttsolve.solver.status import Limit, Status
+
+_EXACT_ROUNDS = 3
+_MOST_ROUNDS = 12
+
+Measure = Callable[[Schedule], tuple[int, int] | None]
+"""A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    status: Status
+    schedule: Schedule | None = None
+    score: Score | None = None
+    """With the measured totals."""
+    bound: int | None = None
+    smallest: tuple[Schedule, Score] | None = None
+    """If nothing fits, what comes nearest."""
+
+
+def confirmed_optimum(
+    model: KernelModel, measure: Measure, limit: Limit, exclude: Iterable[Schedule] = ()
+) -> Confirmed:
+    return _Search(model, measure, Budget(limit), list(exclude)).run()
+
+
+class _Search:
+    def __init__(
+        self, model: KernelModel, measure: Measure, budget: Budget, excluded: list[Schedule]
+    ) -> None:
+        self.model, self.problem, self.measure, self.budget = model, model.problem, measure, budget
+        self.excluded = excluded
+        self.best: tuple[Schedule, Score] | None = None
+        self.margin = 0
+        """How much more shared memory than foreseen the schedules are taken to need."""
+
+    def run(self) -> Confirmed:
+        own = self.model.heuristic
+        if own not in self.excluded and (real := self._try(own)):
+            self.margin = min(real.shared - score(self.problem, own).shared, 0)
+        status, bound = self._rounds()
+        smallest = None
+        if self.best is None and status is not Status.TIMEOUT:
+            smallest = self._smallest()
+            if self.best:
+                status, bound = self._rounds()
+        if self.best is None:
+            proved = status is Status.INFEASIBLE and self.budget.left > 0
+            return Confirmed(Status.INFEASIBLE if proved else Status.TIMEOUT, smallest=smallest)
+        schedule, scored = self.best
+        proved = status is Status.INFEASIBLE or (status is Status.OPTIMAL and scored.total <= bound)
+        if proved:
+            return Confirmed(Status.OPTIMAL, schedule, scored, scored.total)
+        return Confirmed(Status.FEASIBLE, schedule, scored, min(bound, scored.total))
+
+    def _rounds(self) -> tuple[Status, int]:
+        """The status and bound of the last search whose limits were not tightened."""
+        status, bound = Status.TIMEOUT, 0
+        for round_ in range(_MOST_ROUNDS):
+            start = self.best[0] if self.best else None
+            problem = _with_margin(self.problem, self.margin)
+            found = solve_schedule(problem, self.budget, start=start, exclude=self.excluded)
+            if self.margin <= 0:
+                status, bound = found.status, found.bound or 0
+            if found.schedule is None or found.score is None or self._is_no_better(found):
+                break
+            real = self._try(found.schedule)
+            if self._is_no_better(found) or self.best and self.best[1].total <= found.score.total:
+                break
+            self.excluded.append(found.schedule)
+            if real and round_ + 1 >= _EXACT_ROUNDS:
+                self.margin = max(self.margin, real.shared - found.score.shared)
+        return status, bound
+
+    def _is_no_better(self, found: Solution) -> bool:
+        if self.best is None or found.score is None:
+            return False
+        return _rank(self.best[1]) <= (found.score.total, found.score.shared + self.margin)
+
+    def _try(self, schedule: Schedule) -> Score | None:
+        """Measure a schedule, and keep it if it is the best so far."""
+        totals = None if self.model.objection(schedule) else self.measure(schedule)
+        if totals is None:
+            return None
+        real = score(self.problem, schedule, *totals)
+        if real.fits and (self.best is None or _rank(real) < _rank(self.best[1])):
+            self.best = schedule, real
+        return real
+
+    def _smallest(self) -> tuple[Schedule, Score] | None:
+        """The foresight may be too gloomy, so the most frugal schedule gets its chance."""
+        found = smallest_schedule(self.problem, self.budget)
+        if found.schedule is None or found.score is None or found.schedule in self.excluded:
+            return None
+        real = self._try(found.schedule)
+        if real and real.fits:
+            self.margin = min(real.shared - found.score.shared, 0)
+        return real and (found.schedule, real)
+
+
+def _rank(scored: Score) -> tuple[int, int]:
+    return scored.total, scored.shared
+
+
+def _with_margin(problem: ScheduleProblem, margin: int) -> ScheduleProblem:
+    levels = tuple(replace(level, shared=level.shared - margin) for level in problem.occupancies)
+    return replace(problem, shared_limit=problem.shared_limit - margin, occupancies=levels)

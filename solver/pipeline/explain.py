@@ -1,0 +1,106 @@
+"""Say what limits a schedule, and why no schedule fits."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
+from ttsolve.solver.pipeline.footprint import Footprint, Need
+from ttsolve.solver.pipeline.kernel_model import KernelModel
+from ttsolve.solver.pipeline.space import describe
+from ttsolve.solver.pipeline.timing import ISSUE, LATENCY, TENSOR
+from ttsolve.solver.schedule import UNLIMITED, solve_schedule
+from ttsolve.solver.schedule_check import Score
+from ttsolve.solver.status import Limit, Status
+
+_SATURATED = 0.85
+_NOTICEABLE = 0.15
+_SHARED, _TMEM = "shared", "tmem"
+
+
+def bottleneck(scored: Score, index: int) -> str:
+    """A unit that is nearly always busy, or else what the critical cycle mostly waits for."""
+    loop, cycles = scored.loops[index], max(scored.cycles[index], 1)
+    unit = max(loop.busy, key=loop.busy.__getitem__)
+    if loop.busy[unit] >= _SATURATED * cycles:
+        return f"{unit} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
+    if loop.alone > 2 * loop.interval:
+        return "spills, or work around the loop"
+    spent: Counter[str] = Counter()
+    for edge, delay in loop.critical:
+        spent[edge.cause] += delay
+    whole = max(sum(spent.values()), 1)
+    if spent[LATENCY] >= _NOTICEABLE * whole:
+        return LATENCY
+    if min(spent[TENSOR], spent[ISSUE]) >= _NOTICEABLE * whole:
+        return "a recurrence through the dots"
+    return TENSOR if spent[TENSOR] > spent[ISSUE] else "in-order issue"
+
+
+def conflict(
+    model: KernelModel, smallest: tuple[Schedule, Score] | None, limit: Limit
+) -> list[str]:
+    """A few rules that cannot all hold, none of which could be left out."""
+    problem = model.problem
+    reasons = (
+        rule.reason for loop in problem.loops for rule in (*loop.forbidden, *loop.lead_limits)
+    )
+    needed = [*dict.fromkeys(reasons), _TMEM, _SHARED]
+    for alone in ([_SHARED], [_TMEM]):
+        if _is_impossible(problem, alone, limit):
+            needed = alone
+            break
+    for rule in list(needed) if needed[1:] else ():
+        rest = [other for other in needed if other != rule]
+        needed = rest if _is_impossible(problem, rest, limit) else needed
+    lines = [rule for rule in needed if rule not in (_SHARED, _TMEM)]
+    if smallest is None:
+        return lines
+    schedule, scored = smallest
+    if scored.shared > problem.shared_limit:
+        lines.append(
+            f"shared memory is limited to {problem.shared_limit:,} bytes, and the smallest "
+            f"schedule needs {scored.shared:,}: {scored.shared - problem.shared_limit:,} must go"
+        )
+        lines += _peak(model.footprint.shared, schedule, problem.shared_limit, "bytes")
+    if scored.tmem > problem.tmem_limit:
+        lines.append(
+            f"tensor memory has {problem.tmem_limit} columns, and the smallest schedule needs "
+            f"{scored.tmem}"
+        )
+        lines += _peak(model.footprint.tmem, schedule, problem.tmem_limit, "columns")
+    return lines
+
+
+def _is_impossible(problem: ScheduleProblem, rules: list[str], limit: Limit) -> bool:
+    loops = tuple(
+        replace(
+            loop,
+            forbidden=tuple(rule for rule in loop.forbidden if rule.reason in rules),
+            lead_limits=tuple(rule for rule in loop.lead_limits if rule.reason in rules),
+            edges=(),
+        )
+        for loop in problem.loops
+    )
+    relaxed = replace(
+        problem,
+        loops=loops,
+        shared_limit=problem.shared_limit if _SHARED in rules else UNLIMITED,
+        tmem_limit=problem.tmem_limit if _TMEM in rules else UNLIMITED,
+        occupancies=(),
+    )
+    return solve_schedule(relaxed, limit).status is Status.INFEASIBLE
+
+
+def _peak(needs: list[Need], schedule: Schedule, room: int, unit: str) -> list[str]:
+    """The largest buffers at the peak, as many as it takes to overflow."""
+    present = Footprint.present(needs, schedule)
+    moments = ([b for b in present if a.demand.live.start in b.demand.live] for a in present)
+    peak = max(moments, key=lambda live: sum(need.demand.size for need in live), default=[])
+    lines = []
+    for need in sorted(peak, key=lambda need: -need.demand.size):
+        if room >= 0:
+            lines.append(f"live at once: {need.demand.size:,} {unit} for {describe(need.op)}")
+        room -= need.demand.size
+    return lines
