@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from ttsolve.encodings.cpsat_model import Expression, Interval, IntVar, Literal, Model
+from ttsolve.encodings.cpsat_model import Expression, Interval, IntVar, Model
 from ttsolve.ir.packing import Packing, PackingProblem
 
 
@@ -31,22 +31,29 @@ class PackingModel:
             for index, buffer in enumerate(problem.buffers)
             if buffer.half
         }
+        self._addresses = [self._addresses_of(at, highest // unit) for at in range(len(self.slots))]
         self.total = rounded_total(model, self.height * unit, problem.steps, highest)
         model.add(self.total >= lowest)
 
-    @property
-    def lanes(self) -> range:
-        """The halves of the rows, or all the rows as one where nothing takes just a half."""
-        return range(2 if self.halves else 1)
+    def extents(self, index: int, low: int = 0, high: int | None = None) -> list[Interval]:
+        """The addresses that a buffer, or its part from `low` to `high`, takes."""
+        length = (self.problem.buffers[index].size if high is None else high) - low
+        return [
+            self.model.new_fixed_size_interval_var(start + low // self.unit, length // self.unit)
+            for start in self._addresses[index]
+        ]
 
-    def extent(self, index: int, lane: int, low: int = 0, high: int | None = None) -> Interval:
-        """The addresses that a buffer, or its part from `low` to `high`, takes in a lane."""
-        high = self.problem.buffers[index].size if high is None else high
-        present: Literal | None = None
-        if index in self.halves:
-            present = self.halves[index] if lane else ~self.halves[index]
-        start = self.start(index) + low // self.unit
-        return self.model.new_fixed_size_interval_var(start, (high - low) // self.unit, present)
+    def _addresses_of(self, index: int, half_length: int) -> list[Expression]:
+        """The second half of the rows is addressed after the first; a full buffer is in both.
+
+        Optional rectangles would say the same, but OR-Tools 9.15 can wrongly refute those.
+        """
+        start = self.start(index)
+        if index not in self.halves:
+            return [start, start + half_length] if self.halves else [start]
+        address = self.model.new_int_var(0, 2 * half_length)
+        self.model.add(address == start + half_length * self.halves[index])
+        return [address]
 
     def start(self, index: int) -> Expression:
         """A buffer's offset, in units."""
@@ -120,7 +127,7 @@ def pinned_buffers_stay(packing: PackingModel) -> None:
 
 
 def live_buffers_lie_apart(packing: PackingModel) -> None:
-    """In each lane, no two rectangles overlap. Only the order of the times matters."""
+    """No two rectangles overlap. Only the order of the times matters."""
     model = packing.model
     pieces = [
         (index, piece)
@@ -129,13 +136,12 @@ def live_buffers_lie_apart(packing: PackingModel) -> None:
     ]
     moments = sorted({moment for _, piece in pieces for moment in (piece.start, piece.stop)})
     rank = {moment: place for place, moment in enumerate(moments)}
-    times = [
-        model.new_fixed_size_interval_var(rank[piece.start], rank[piece.stop] - rank[piece.start])
-        for _, piece in pieces
-    ]
-    for lane in packing.lanes:
-        extents = [packing.extent(index, lane, piece.low, piece.high) for index, piece in pieces]
-        model.add_no_overlap_2d(times, extents)
+    times, addresses = [], []
+    for index, (start, stop, low, high) in pieces:
+        for extent in packing.extents(index, low, high):
+            times.append(model.new_fixed_size_interval_var(rank[start], rank[stop] - rank[start]))
+            addresses.append(extent)
+    model.add_no_overlap_2d(times, addresses)
 
 
 def groups_share_a_half(packing: PackingModel) -> None:
@@ -151,9 +157,8 @@ def hints_are_tried_first(packing: PackingModel) -> None:
 
 
 def sets_lie_apart(packing: PackingModel, sets: Sequence[Sequence[int]]) -> None:
-    """In each lane, the members of a set have addresses of their own."""
+    """The members of a set have addresses of their own."""
     members = sorted({i for indices in sets for i in indices if packing.problem.buffers[i].size})
-    for lane in packing.lanes:
-        extents = {index: packing.extent(index, lane) for index in members}
-        for indices in sets:
-            packing.model.add_no_overlap(extents[index] for index in indices if index in extents)
+    extents = {index: packing.extents(index) for index in members}
+    for indices in sets:
+        packing.model.add_no_overlap(one for index in indices for one in extents.get(index, ()))

@@ -69,13 +69,17 @@ def operands_come_first(joint: ReorderModel) -> None:
 
 
 def live_buffers_lie_apart(joint: ReorderModel) -> None:
-    """No rectangles overlap in a lane. It follows that the load never exceeds the height."""
+    """No rectangles overlap. It follows that the load never exceeds the height."""
     packing, buffers = joint.packing, joint.problem.packing.buffers
     present = [index for index, buffer in enumerate(buffers) if buffer.size and buffer.live]
     lives = [_life(joint, index) for index in present]
-    for lane in packing.lanes:
-        joint.model.add_no_overlap_2d(lives, [packing.extent(index, lane) for index in present])
-    lanes = len(packing.lanes)
+    boxes = [
+        (life, extent)
+        for index, life in zip(present, lives, strict=True)
+        for extent in packing.extents(index)
+    ]
+    joint.model.add_no_overlap_2d((life for life, _ in boxes), (extent for _, extent in boxes))
+    lanes = 2 if packing.halves else 1
     loads = [buffers[i].size // packing.unit * (1 if buffers[i].half else lanes) for i in present]
     joint.model.add_cumulative(lives, loads, packing.height * lanes)
 

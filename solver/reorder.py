@@ -95,6 +95,8 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
         symmetry_level=0,
         linearization_level=0,
     )
+    if outcome.status is Status.INFEASIBLE:
+        raise CheckFailed("the joint model refutes a packing that exists")
     if outcome.found and outcome.value(joint.cost) < problem.cost(choice):
         choice, packing = joint.read(outcome.value)
         value = problem.packing.total(packing)
