@@ -140,7 +140,7 @@ class FunctionBuffers:
             columns, rows = sizes.tmem_size(_allocated_type(op), self.rules)
             views = self._rules.tmem_views
             buffer = self._explicit(
-                op, columns, sizes.TMEM_COLUMN_ALIGNMENT, lambda way: not views or way in views
+                op, columns, sizes.TMEM_COLUMN_ALIGNMENT, lambda way: way in views
             )
             yield replace(buffer, rows=rows)
         elif op.name == "tt.call" and (callee := self.callee(op)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from ttsolve.heuristics.rules import rules_for_version
+from ttsolve.ir.ops import MEMDESC_VIEWS
 
 TMEM_STEPS = (32, 64, 128, 256, 512)
 
@@ -32,8 +33,8 @@ class MemoryRules:
     atomic_copies: tuple[str, ...] = ()
     """The levels at which copies of an atomic's tensor result receive it through memory."""
 
-    tmem_views: tuple[str, ...] | None = ("ttg.memdesc_subview",)
-    """The views through which the TMEM allocator follows a buffer; `None` means every alias."""
+    tmem_views: tuple[str, ...] = ("ttg.memdesc_subview",)
+    """The ops through which the TMEM allocator follows a buffer. It follows no branch."""
     pairs_scale_blocks: bool = False
     """Scales take room for at least 64 rows; 16 rows or fewer then need only one half."""
     tmem_steps: tuple[int, ...] = TMEM_STEPS
@@ -62,7 +63,7 @@ _V39 = replace(
     scans_per_cta=True,
     shuffles_copies=True,
     atomic_copies=("warp", "block"),
-    tmem_views=None,
+    tmem_views=(*sorted(MEMDESC_VIEWS), "arith.select"),
 )
 MEMORY_RULES = {
     "2022": _MAY_2025,

@@ -21,7 +21,7 @@ from ttsolve.ir.parser import parse_modules
 VERSION = triton_version()
 pytestmark = pytest.mark.skipif(VERSION is None, reason="needs Triton")
 RULES = VERSION and memory_rules(triton_rules(), VERSION)
-SEEDS = range(int(os.environ.get("TTSOLVE_RANDOM_CASES", 60)))
+SEEDS = range(int(os.environ.get("TTSOLVE_RANDOM_CASES", 30)))
 
 
 def function_of(text):

@@ -45,6 +45,27 @@ def render(result: MemoryResult, verbose: bool = False) -> Iterator[RenderableTy
         yield from (Padding(line, (0, 0, 0, _LABEL), expand=False) for line in details)
 
 
+def summary(result: MemoryResult) -> Text:
+    """A few words for the table of all kernels."""
+    parts = [_verdict(space, UNITS[label]) for label, space in result.spaces.items()]
+    return Text("; ").join(parts) if parts else Text("-", "dim")
+
+
+def _verdict(space: Space, unit: Unit) -> Text:
+    moved = space.reordered
+    if space.faults:
+        words, style = f"{len(space.faults)} fault{'s' * (len(space.faults) > 1)}", "red"
+    elif not space.fits:
+        words, style = "does not fit", "red"
+    elif moved and moved.moves:
+        words, style = f"{unit(moved.allocated)} if reordered", "yellow"
+    elif space.gap:
+        words, style = f"gap {unit(space.heuristic - space.best)}", "yellow"
+    else:
+        words, style = ("optimal", "green") if space.status == Status.OPTIMAL else ("unproved", "")
+    return Text(f"{unit(space.heuristic)}, {words}", style)
+
+
 def render_snapshot(label: str, space: Space, snapshot: Snapshot) -> Iterator[RenderableType]:
     unit = UNITS[label]
     yield _labelled(label, Text(f"{unit(snapshot.total)} live at {_where(snapshot)}"))
