@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 
 from ttsolve.compiler.frontend import jit_under
@@ -20,6 +21,10 @@ class Launch:
     grid: tuple[int, ...]
     arguments: dict[str, Any]
     """Those that are not compiled into the kernel, in order."""
+
+
+class RuledOut(Exception):
+    """The kernel's own `static_assert` refuses the configuration."""
 
 
 class _Seen(Exception):
@@ -55,7 +60,11 @@ def launch_of(
         config.pre_hook({**positional, **keywords, **config.all_kwargs()})
     try:
         with intercepted(stop, ""), replaced(jit, "run", note_arguments):
-            tuner.fn.run(*positional.values(), **{**keywords, "warmup": True}, **config.all_kwargs())
+            tuner.fn.run(
+                *positional.values(), **{**keywords, "warmup": True}, **config.all_kwargs()
+            )
+    except CompileTimeAssertionFailure as failure:
+        raise RuledOut from failure
     except _Seen as seen:
         kernel, signature = seen.args
         grid = keywords.get("grid") or ()

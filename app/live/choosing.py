@@ -6,14 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from ttsolve.analyses.memory import analyze_memory
+from ttsolve.analyses.memory import MemoryResult, analyze_memory
 from ttsolve.analyses.memory.survey import Survey
-from ttsolve.analyses.reorder import analyze_reorder
+from ttsolve.analyses.reorder import analyze_reorder, safe_moves
 from ttsolve.analyses.schedule import ranked_plans
 from ttsolve.compilation import Compilation, kernels_from
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
-from ttsolve.compiler.trial import trial_compile
 from ttsolve.ir.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.moves import Move
 from ttsolve.kernel import Kernel
@@ -119,20 +118,18 @@ class Chooser:
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Variant:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
         plan = self._plan(loops, why)
-        build = build_of(self.found)
-        trial = (
-            try_plan(self.found.text, build, plan)
-            if loops
-            else trial_compile(self.found.text, build)
-        )
-        room = Room(trial.shared, trial.tmem)
+        kernel, memory, room = self.kernel, self.report.memory, Room.taken_by(self.plain)
+        if loops:
+            trial = try_plan(self.found.text, build_of(self.found), plan)
+            kernel, room = self._kernel_of(trial.final), Room(trial.shared, trial.tmem)
+            memory = analyze_memory(kernel, self.options)
         excess = room.excess_over(self.limit)
         unmoved = None
         if not excess:
             unmoved = self._compile(plan) if loops else self.tritons_own
             if loops and self.plain_fits and not timed:
                 _refuse_more_spills(unmoved, self.tritons_own, why)
-        for moves in _move_sets(self._kernel_of(trial.final), self.options):
+        for moves in _move_sets(kernel, memory, self.options) if memory else ():
             try:
                 return self._moved(plan, moves, room, unmoved)
             except Rejected as rejection:
@@ -191,17 +188,23 @@ def _refuse_more_spills(variant: Variant, other: Variant, what: str) -> None:
         raise Rejected(f"{what} spills registers: {spilled} bytes a thread, up from {before}")
 
 
-def _move_sets(kernel: Kernel, options: Options) -> Iterator[tuple[Move, ...]]:
+def _move_sets(
+    kernel: Kernel, memory: MemoryResult, options: Options
+) -> Iterator[tuple[Move, ...]]:
     """The moves that save the most, then those that hold no more registers."""
-    spaces = analyze_memory(kernel, options).spaces
-    for label, space in sorted(spaces.items(), key=lambda item: item[1].fits):
-        found = [space.reordered]
-        if space.reordered and space.reordered.added_registers:
-            buffers = Survey(kernel, options).buffers
-            tmem = label == "tmem"
-            found.append(
-                analyze_reorder(kernel, options, buffers, space, tmem=tmem, keep_registers=True)
+    spaces = {label: space for label, space in memory.spaces.items() if space.reordered}
+    best = safe_moves(*(space.reordered for space in spaces.values() if space.reordered))
+    if not best:
+        return
+    yield best
+    buffers = Survey(kernel, options).buffers
+    cautious = safe_moves(
+        *(
+            analyze_reorder(
+                kernel, options, buffers, space, tmem=label == "tmem", keep_registers=True
             )
-        for each in found:
-            if each and each.moves and not each.hazard:
-                yield tuple(moved.move for moved in each.moves)
+            for label, space in spaces.items()
+        )
+    )
+    if cautious and cautious != best:
+        yield cautious

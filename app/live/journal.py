@@ -115,3 +115,7 @@ class Journal:
         gpu = find_gpu(options.gpu) if options.gpu else gpu_for_capability(int(request.target.arch))
         shared = gpu.shared_per_block if options.smem_limit is None else options.smem_limit
         return Room(shared, gpu.tmem_columns)
+
+
+ACTIVE: list[Journal] = []
+"""The sessions in progress, innermost last."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from ttsolve.compiler import inductor, installed
 from ttsolve.compiler.patching import once_imported
 from ttsolve.ir.errors import InputError
-from ttsolve.live.journal import Journal, Session
+from ttsolve.live.journal import ACTIVE, Journal, Session
 from ttsolve.live.plans import load_plans, save_plans
 from ttsolve.options import ANALYSES, Options
 from ttsolve.solver.gpu import find_gpu
@@ -53,6 +53,7 @@ def session(
     )
     destination = save_plan and Path(save_plan).resolve()  # the program may change its folder
     finished = False
+    ACTIVE.append(journal)
     try:
         with (
             once_imported("triton", lambda _: _hooked(journal)),
@@ -64,6 +65,7 @@ def session(
         finished = not ending.code
         raise
     finally:
+        ACTIVE.pop()
         if destination:
             _save(journal, destination, finished)
 

@@ -75,7 +75,7 @@ class Solver:
             reason = request.obstacle or "Triton pipelines nothing for this GPU"
             journal.tell(plain, "kept", f"left as it is: {reason}")
         if chooser and not chooser.plain_fits:
-            can_fit = report.schedule and report.schedule.plans("best")
+            can_fit = report.schedule and report.schedule.best is not None
             journal.explanations[plain.hash] = (
                 "ttsolve has a schedule that fits: use --apply."
                 if can_fit

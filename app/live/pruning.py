@@ -1,0 +1,144 @@
+"""Spare `triton.autotune` the configurations that cannot fit, or that the model finds slow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ttsolve.analyses.schedule import analyze_schedule, model_of
+from ttsolve.compiler import installed
+from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.trial import trial_compile
+from ttsolve.in_memory import from_texts
+from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.scalars import trip_counts
+from ttsolve.live.journal import ACTIVE
+from ttsolve.live.replay import build_of, key_of
+from ttsolve.options import Options
+from ttsolve.solver.schedule_check import score
+
+if TYPE_CHECKING:
+    from ttsolve.compiler.autotuning import Launch
+
+_Tuner = TypeVar("_Tuner")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    fits: bool = True
+    cycles: int | None = None
+    """Modelled, for the whole launch. Unknown where a loop's length is, or there is no loop."""
+
+
+def prune(keep: int | None = None, options: Options | None = None) -> Callable[[_Tuner], _Tuner]:
+    """Put above `@triton.autotune`: drop what cannot fit, rank the rest, and keep the best `keep`.
+
+    The tuner's own `early_config_prune` runs first. A configuration that the model cannot rank is
+    always kept. If none fits, all are passed on, so that Triton raises its usual error.
+    """
+    if keep is not None and not (isinstance(keep, int) and keep >= 1):
+        raise ValueError("write @ttsolve.prune(), or @ttsolve.prune(keep=N) with N at least 1")
+
+    def decorate(function: _Tuner) -> _Tuner:
+        from ttsolve.compiler.autotuning import autotuner_under
+
+        tuner = autotuner_under(function)
+        earlier = tuner.early_config_prune
+
+        def pruned(configs: Sequence[Any], positional: Mapping[str, Any], **keywords: Any) -> Any:
+            configs = list(earlier(configs, positional, **keywords) if earlier else configs)
+            estimates = [_estimate(tuner, each, positional, keywords, options) for each in configs]
+            fitting = [pair for pair in zip(estimates, configs, strict=True) if pair[0].fits]
+            ranked = sorted((pair for pair in fitting if pair[0].cycles), key=_cycles)
+            unranked = [pair for pair in fitting if not pair[0].cycles]
+            return [config for _, config in (*ranked[:keep], *unranked)] or configs
+
+        tuner.early_config_prune = pruned
+        return function
+
+    return decorate
+
+
+def _cycles(pair: tuple[Estimate, Any]) -> int:
+    return pair[0].cycles or 0
+
+
+def _estimate(
+    tuner: Any,
+    config: Any,
+    positional: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    options: Options | None,
+) -> Estimate:
+    from ttsolve.compiler.autotuning import RuledOut, launch_of
+
+    try:
+        launch = launch_of(tuner, config, positional, keywords)
+        options = options or (ACTIVE[-1].options if ACTIVE else Options())
+        return estimate(launch, options) if launch else Estimate()
+    except RuledOut:
+        return Estimate(fits=False)
+    except (TritonFailed, InputError):
+        return Estimate()
+
+
+def estimate(launch: Launch, options: Options) -> Estimate:
+    """For the build that the program would get, which in a session may not be Triton's own."""
+    found, journal = launch.kernel, ACTIVE[-1] if ACTIVE else None
+    metadata = {
+        **found.options,
+        "target": {"backend": "cuda", "arch": found.capability},
+        "triton_version": installed.triton_version(),
+    }
+    kernel = from_texts(found.name, metadata, options, before=found.text)
+    trips = trip_counts(kernel.function, _integer_arguments(kernel.function, launch), launch.grid)
+    blocks = math.prod(launch.grid)
+    longest = max((count or 0 for count in trips.values()), default=0)
+    options = replace(options, grid=blocks or None, trip_count=longest or options.trip_count)
+
+    if journal and key_of(found) in journal.loaded and journal.loaded[key_of(found)].changes:
+        return Estimate()  # someone chose its schedule, and it was shown to fit
+    if journal and journal.apply:
+        result = analyze_schedule(kernel, options)
+        chosen = [
+            loop.best if loop.recommended == "best" else loop.heuristic for loop in result.loops
+        ]
+        fits = all(each.fits for each in chosen if each)
+        cycles = {
+            op: each.cycles for op, each in zip(trips, chosen, strict=True) if each and each.cycles
+        }
+    else:
+        trial = trial_compile(found.text, build_of(found))
+        fits = trial.shared <= kernel.smem_limit and trial.tmem <= kernel.gpu.tmem_columns
+        model, cycles = model_of(kernel, options), {}
+        if fits and model.spaces:
+            scored = score(model.problem, model.heuristic, trial.shared, trial.tmem)
+            cycles = dict(
+                zip((space.body.loop for space in model.spaces), scored.cycles, strict=True)
+            )
+    runs = [_iterations(loop, trips) for loop in cycles]
+    if not (fits and runs and launch.grid) or None in runs:
+        return Estimate(fits)
+    per_block = sum(each * (count or 0) for each, count in zip(cycles.values(), runs, strict=True))
+    return Estimate(True, per_block * math.ceil(blocks / kernel.gpu.sms))
+
+
+def _iterations(loop: Op, trips: Mapping[Op, int | None]) -> int | None:
+    nest = [
+        trips.get(op) for op in (loop, *loop.ancestors()) if op.name in ("scf.for", "scf.while")
+    ]
+    return None if None in nest else math.prod(count or 0 for count in nest)
+
+
+def _integer_arguments(function: Function, launch: Launch) -> dict[Value, int]:
+    """By position, unless tuples or descriptors have become several arguments; then by name."""
+    names: Sequence[str | None] = list(launch.arguments)
+    if len(names) != len(function.args):
+        sources = (function.op.origin.locations.source(each.loc) for each in function.args)
+        names = [source and source.name for source in sources]
+    given = (launch.arguments.get(name or "") for name in names)
+    pairs = zip(function.args, given, strict=True)
+    return {value: number for value, number in pairs if isinstance(number, int)}

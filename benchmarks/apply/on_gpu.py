@@ -1,0 +1,169 @@
+"""Check on an H100 or H200 that applied schedules give Triton's results. Needs PyTorch.
+
+Also tries --measure, autotuning, the pruner and torch.compile. Exits with 1 if a check fails.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+import triton
+from launches import CASES, NEVER_FITS, TOO_BIG, kernels, more_kernels, noise
+from triton.runtime.errors import OutOfResources
+
+import ttsolve
+
+OPTIONS = ttsolve.Options(max_stages=5)
+
+
+def results_of(case, num_stages):
+    return {trips: case.launch(length, num_stages) for trips, length in case.lengths().items()}
+
+
+def compare(results, expected):
+    torch.testing.assert_close(results, expected, rtol=2e-3, atol=2e-3)
+    return "identical" if all(map(torch.equal, results.values(), expected.values())) else "close"
+
+
+def overflows(case):
+    try:
+        case.launch(case.step, case.num_stages)
+    except OutOfResources as error:
+        return str(error)
+    return None
+
+
+def same_results(name):
+    case = (CASES | TOO_BIG)[name]
+    expected = results_of(case, 1 if name in TOO_BIG else case.num_stages)
+    assert bool(overflows(case)) == (name in TOO_BIG)
+    with tempfile.TemporaryDirectory() as folder:
+        plan = Path(folder, "plan.json")
+        with ttsolve.session(OPTIONS, apply=True, save_plan=plan, verbosity=0) as solved:
+            applied = compare(results_of(case, case.num_stages), expected)
+        with ttsolve.session(plan=plan, strict=True, verbosity=0):
+            replayed = compare(results_of(case, case.num_stages), expected)
+    assert bool(overflows(case)) == (name in TOO_BIG), "a plain launch got the changed kernel"
+    outcomes = "; ".join(outcome.message for outcome in solved.outcomes)
+    return f"{applied}, replayed {replayed}: {outcomes}"
+
+
+def never_fits():
+    with ttsolve.session(apply=True, verbosity=0):
+        message = overflows(NEVER_FITS)
+    assert "must go" in message and "kernels.py:" in message, message
+    return message
+
+
+def compiled_by_torch():
+    def layer(x, weights):
+        return torch.relu(x @ weights).softmax(-1)
+
+    torch._inductor.config.max_autotune_gemm_backends = "TRITON"
+    torch._inductor.config.test_configs.max_mm_configs = 3
+    x, weights = noise(1024, 2048), noise(2048, 1024, seed=1) / 8
+    counts = []
+    for _ in range(2):  # the second time, Inductor's caches are warm
+        torch._dynamo.reset()
+        with ttsolve.session(OPTIONS, apply=True, verbosity=0) as session:
+            result = torch.compile(layer, mode="max-autotune-no-cudagraphs")(x, weights)
+        torch.testing.assert_close(result, layer(x, weights), rtol=1e-2, atol=1e-4)
+        counts.append([f"{outcome.name} {outcome.action}" for outcome in session.outcomes])
+        assert session.outcomes and not session.report.errors, session.report.errors
+    return f"{counts[0]}, then {counts[1]}"
+
+
+def measured():
+    size = 4096
+    a, b = (noise(size, size, dtype=torch.float32, seed=seed) for seed in (0, 1))
+
+    def launch():
+        total = torch.ones(size, size, device=a.device)
+        run = more_kernels.accumulating_gemm[size // 128, size // 128]
+        run(a, b, total, size, size, size, 128, 128, 32, num_warps=8, num_stages=2)
+        return total
+
+    expected = launch()
+    with tempfile.TemporaryDirectory() as folder:
+        plan = Path(folder, "plan.json")
+        with ttsolve.session(OPTIONS, measure=4, save_plan=plan, verbosity=0) as session:
+            assert launch().equal(expected), "C += A B was not undone after timing"
+            assert launch().equal(expected)
+        with ttsolve.session(plan=plan, strict=True, verbosity=0) as replay:
+            assert launch().equal(expected)
+    (outcome,) = session.outcomes
+    assert len(outcome.milliseconds) > 1
+    assert [each.shared for each in replay.outcomes] in ([outcome.shared], [])
+    return f"{outcome.message}; {[round(time, 4) for _, time in outcome.milliseconds]}"
+
+
+def autotuned():
+    size = 4096
+    a, b, out = (noise(size, size, seed=seed) for seed in range(3))
+    expected = a @ b
+    tiles = [(64, 64, 32), (64, 128, 64), (128, 128, 32), (128, 128, 64), (128, 256, 64)]
+    configs = [
+        triton.Config({"BM": bm, "BN": bn, "BK": bk}, 8 if bn > 128 else 4, stages)
+        for bm, bn, bk in tiles
+        for stages in (2, 3, 6)
+    ]
+
+    def tune(candidates, decorate=lambda tuner: tuner):
+        tuner = decorate(triton.autotune(candidates, ["K"])(kernels.gemm))
+        out.zero_()
+        tuner[lambda meta: (size // meta["BM"], size // meta["BN"])](a, b, out, size, size, size)
+        torch.testing.assert_close(out, expected, rtol=1e-2, atol=5e-2)
+        return {config: times[0] for config, times in tuner.configs_timings.items()}
+
+    start = time.perf_counter()
+    kept = tune(configs, ttsolve.prune(keep=4))
+    pruned_seconds = time.perf_counter() - start
+    everything = tune(configs)
+    loss = min(everything[config] for config in kept) / min(everything.values())
+    assert len(kept) == 4 and max(kept.values()) < float("inf")
+    assert everything[configs[-1]] == float("inf")
+    with ttsolve.session(apply=True, verbosity=0):
+        rescued = tune(configs[-2:])[configs[-1]]
+    assert rescued < float("inf")
+    return (
+        f"the best of the 4 kept of {len(configs)} takes {loss:.3f}x the best of all "
+        f"({min(everything.values()):.4f} ms; pruning and tuning took {pruned_seconds:.1f} s); "
+        f"under --apply, a configuration that overflowed runs in {rescued:.4f} ms"
+    )
+
+
+OTHERS = {check.__name__: check for check in (compiled_by_torch, never_fits, measured, autotuned)}
+TIMED = ("measured", "autotuned")
+
+
+def in_own_process(name):
+    done = subprocess.run([sys.executable, __file__, "--one", name], capture_output=True, text=True)
+    text = f"FAILED\n{done.stderr[-1500:]}" if done.returncode else done.stdout.strip()
+    print(f"{name}: {text}", flush=True)
+    return done.returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[*OTHERS, *CASES, *TOO_BIG])
+    parser.add_argument("--jobs", type=int, default=16)
+    parser.add_argument("--one", help="run this check, in this process")
+    arguments = parser.parse_args()
+    if arguments.one:
+        print(OTHERS[arguments.one]() if arguments.one in OTHERS else same_results(arguments.one))
+        return
+    print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}", flush=True)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        passed = list(pool.map(in_own_process, [n for n in arguments.names if n not in TIMED]))
+    passed += [in_own_process(name) for name in arguments.names if name in TIMED]
+    print(f"{sum(passed)} of {len(passed)} checks passed")
+    sys.exit(0 if all(passed) else 1)
+
+
+if __name__ == "__main__":
+    main()
