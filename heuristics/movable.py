@@ -143,7 +143,7 @@ class Movable:
         in_flight = [stretch.of(user) for user in users if asynchrony.may_be_asynchronous(user)]
         accesses = [
             stretch.of(user)
-            for user in [*users, *op.users]
+            for user in users
             if not (user.name in ops.MEMDESC_VIEWS and user.block is op.block)
         ]
         if buffer.live.start == point[op] and accesses:
@@ -154,7 +154,7 @@ class Movable:
             needed = [at for at, sure in fences if sure][-1:] or [at for at, _ in fences]
             yield Range(op, index, "start", here, stretch.ceiling(op, accesses + needed))
         frees = [user for user in users if user.name == DEALLOC]
-        if len(frees) == 1 and len(accesses) and frees[0].block is op.block:
+        if len(frees) == 1 and frees[0].block is op.block:
             free, here = frees[0], stretch.position[frees[0]]
             is_last = buffer.live.stop == point[free] + 1 == self.buffers[index].live.stop
             if is_last and free.operands == op.results and min(accesses) < here:

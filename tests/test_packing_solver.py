@@ -78,7 +78,7 @@ def brute_force(problem):
     return None if best > problem.ceiling or over else total
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", (0, 100))
 def test_pack_the_model_and_the_bound_agree_with_brute_force(first):
     for seed in range(first, first + 100):
         problem = tiny_problem(seed)

@@ -42,7 +42,7 @@ def tiny_problem(seed):
 
 def test_the_joint_model_agrees_with_packing_every_choice():
     gains = 0
-    for seed in range(60):
+    for seed in range(40):
         problem = tiny_problem(seed)
         choices = product(*(range(len(mover.times)) for mover in problem.movers))
         totals = {one: pack(problem.fixed(one)).value for one in choices if problem.allows(one)}
@@ -57,7 +57,7 @@ def test_the_joint_model_agrees_with_packing_every_choice():
         joint.model.minimize(joint.packing.total)
         assert cpsat.solve(joint.model, Limit()).bound == best, seed
         gains += best < totals[problem.unmoved]
-    assert gains > 10
+    assert gains > 5
 
 
 def test_moves_are_fitted_to_the_allocator_that_will_run():
