@@ -26,6 +26,10 @@ class Options:
     time_limit: float = DEFAULT_SECONDS
     deterministic: bool = False
     use_triton: bool = True
+    value: str | None = None
+    claim: str | None = None
+    strongest: bool = False
+    smtlib: str | None = None
     reorder: bool = True
     scratch_size: Callable[[Op, int], int] | None = None
     """Python only: from an op and Triton's scratch bytes for it, the bytes to use instead."""

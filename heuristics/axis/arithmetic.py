@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from math import gcd
 
 from ttsolve.heuristics.axis.constants import fold
-from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo, extents, step_of
+from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
 from ttsolve.heuristics.axis.versions import Switches
 from ttsolve.ir.core import Op
+from ttsolve.ir.program.statements import extents, step_of
 
 
 @dataclass(frozen=True, slots=True)

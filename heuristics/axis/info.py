@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import gcd
 from typing import NamedTuple
 
 from ttsolve.ir.attributes import Attribute, Dense
-from ttsolve.ir.types import Type, pointee
+from ttsolve.ir.program.statements import Property, extents
+from ttsolve.ir.types import Type
 
 FIELDS = ("contiguity", "divisibility", "constancy")
 UNBOUNDED = 2**62
@@ -28,6 +30,12 @@ class Axis(NamedTuple):
     def common_divisor(self) -> int:
         """What divides every element, not only the first of a run."""
         return self.divisibility if self.contiguity == 1 else 1
+
+    def divisor_at(self, group: int, step: int) -> int:
+        """What divides the first element of each group of this many."""
+        if group >= self.contiguity:
+            return self.divisibility
+        return gcd(self.divisibility, group * step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,18 +72,20 @@ class AxisInfo:
         hints = hints_of(attrs, self.rank)
         return replace(self, **hints) if hints else self  # type: ignore[arg-type]
 
+    def properties(self, type_: Type) -> tuple[Property, ...]:
+        """The figures that say something, each cut to a power of two that fits the type."""
+        found = []
+        for position, (axis, size) in enumerate(zip(self.axes, extents(type_), strict=True)):
+            run = gcd(axis.contiguity, size & -size)
+            found += [
+                Property("contiguity", position, run),
+                Property("divisibility", position, gcd(axis.divisibility, 2**type_.bits), run),
+                Property("constancy", position, gcd(axis.constancy, size & -size)),
+            ]
+        return tuple(each for each in found if each.amount > 1)
+
     def to_json(self) -> dict[str, list[int]]:
         return {name: list(getattr(self, name)) for name in FIELDS}
-
-
-def extents(type_: Type) -> tuple[int, ...]:
-    return type_.shape or (1,)
-
-
-def step_of(type_: Type) -> int:
-    """What "plus one" adds to an element: the size of the pointee for a pointer."""
-    target = pointee(type_)
-    return max(target.bits // 8, 1) if target else 1
 
 
 def hints_of(attrs: Mapping[str, Attribute], rank: int) -> dict[str, tuple[int, ...]]:

@@ -9,10 +9,11 @@ from math import gcd, prod
 
 from ttsolve.heuristics.axis.arithmetic import BINARY_OPS, binary
 from ttsolve.heuristics.axis.constants import as_stored
-from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo, extents
+from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
 from ttsolve.heuristics.axis.versions import SWITCHES, Switches
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
+from ttsolve.ir.program.statements import extents
 from ttsolve.ir.types import is_integer
 
 _Rule = Callable[..., AxisInfo | None]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ttsolve.heuristics.axis.info import AxisInfo, step_of
+from ttsolve.heuristics.axis.info import AxisInfo
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.ir import layouts
 from ttsolve.ir.core import Value
+from ttsolve.ir.program.statements import step_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ class AxisClaims:
         alignment = self.pointer_alignment(pointer)
         if alignment == 1 or not pointer.type.encoding:
             return alignment
-        return min(alignment, layouts.contiguous_per_thread(pointer.type)[self.fastest_axis(pointer)])
+        return min(
+            alignment, layouts.contiguous_per_thread(pointer.type)[self.fastest_axis(pointer)]
+        )
 
     def mask_alignment(self, mask: Value) -> int:
         """How many elements share one mask bit."""

@@ -1,0 +1,176 @@
+"""Prove or refute the axis-info claims on the pointers and masks of a kernel."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+from ttsolve.compiler import installed
+from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
+from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.ir import ops
+from ttsolve.ir.core import Function, Value
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import write_whole
+from ttsolve.ir.program import opcodes
+from ttsolve.ir.program.graph import Unsupported
+from ttsolve.ir.program.statements import extents
+from ttsolve.ir.types import MemDescType, is_integer, pointee
+from ttsolve.kernel import Kernel
+from ttsolve.options import Options
+from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of, widening
+from ttsolve.solver.axis.remedies import python_name
+from ttsolve.solver.axis.results import AxisResult
+from ttsolve.solver.axis.smt import Budget
+from ttsolve.solver.axis.verify import Verifier, label, unknown
+
+__all__ = ["AxisResult", "analyze_axis", "parse_claim"]
+
+_SHARE_OF_ONE_CLAIM = 0.5
+_CANNOT_ERR = opcodes.MOVES | opcodes.COPIES | {"arith.constant", "tt.make_range", "tt.addptr"}
+
+
+def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
+    kernel = kernel.given or kernel
+    accesses, values = accesses_of(kernel.function), _values_of(kernel.function)
+    chosen = _chosen(kernel, options, accesses, values)
+    claims, claimed_by, notes = _claims(kernel, chosen, values)
+    targets = {value: claims.of(value) for value in chosen}
+    if options.claim:
+        given, claimed_by = parse_claim(options.claim), "--claim"
+        targets = {value: _fitted(given, value) for value in chosen}
+    try:
+        verifier = Verifier(kernel.function, claims, accesses, targets, bool(options.value))
+    except Unsupported as reason:
+        undecided = (unknown(v, claim, accesses, str(reason)) for v, claim in targets.items())
+        return AxisResult(tuple(undecided), claimed_by, notes=notes)
+    budget = Budget(options.limit)
+    premises = verifier.check_premises(budget.share(0.2))
+    share = _SHARE_OF_ONE_CLAIM if len(targets) > 1 else 1
+    results = {value: verifier.check(value, budget.share(share)) for value in targets}
+    extra = [] if options.value else [*verifier.check_equal_groups([*results.values()], budget)]
+    truth = {}
+    for value in targets if options.strongest or options.value else ():
+        if found := verifier.strongest(value, Budget(options.limit)):
+            truth[value] = found[0]
+            results[value] = replace(
+                results[value], strongest=found[0], strongest_is_exact=found[1]
+            )
+    names = {value: label(value) for value in targets}
+    wider = (widening(access, claims, truth, names) for access in accesses)
+    if options.smtlib:
+        _export(verifier, chosen, Path(options.smtlib), kernel)
+    in_order = sorted([*results.values(), *extra], key=lambda result: result.line)
+    widenings = tuple(dict.fromkeys(each for each in wider if each))
+    return AxisResult(tuple(in_order), claimed_by, tuple(premises), widenings, notes)
+
+
+def parse_claim(text: str) -> dict[str, tuple[int, ...]]:
+    """The fields that the JSON of `--claim` gives."""
+    example = '{"contiguity": [4], "divisibility": [16], "constancy": [1]}'
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        document = None
+    if not (isinstance(document, dict) and document and set(document) <= set(FIELDS)):
+        raise InputError(f"a claim is JSON such as {example}")
+    fields = {name: tuple(n) if isinstance(n, list) else (n,) for name, n in document.items()}
+    for name, figures in fields.items():
+        if not all(type(n) is int and n > 0 and n.bit_count() == 1 for n in figures):
+            raise InputError(f"the {name} of a claim must be a power of two for each axis")
+    return fields
+
+
+def _fitted(fields: dict[str, tuple[int, ...]], value: Value) -> AxisInfo:
+    shape = extents(value.type)
+    for name, figures in fields.items():
+        if len(figures) != len(shape):
+            raise InputError(
+                f"{value.name} needs {len(shape)} figures of {name}, one for each axis"
+            )
+        if name != "divisibility" and any(n > size for n, size in zip(figures, shape, strict=True)):
+            raise InputError(f"the {name} of {value.name} cannot exceed its shape {list(shape)}")
+    return replace(AxisInfo.nothing(value.type), **fields)  # type: ignore[arg-type]
+
+
+def _values_of(function: Function) -> list[Value]:
+    values = list(function.args)
+    for op in ops_of(function):
+        values += op.results
+        values += (a for region in op.regions for block in region.blocks for a in block.args)
+        if op.block and op is op.block.ops[0] and op.parent and op.parent.name == "tt.func":
+            values += op.block.args
+    return [value for value in dict.fromkeys(values) if value.type.bits and not _is_buffer(value)]
+
+
+def _is_buffer(value: Value) -> bool:
+    return isinstance(value.type, MemDescType)
+
+
+def _chosen(
+    kernel: Kernel, options: Options, accesses: list[Access], values: list[Value]
+) -> list[Value]:
+    """A kernel without accesses is a test of the rules, so all of its integers are checked."""
+    if options.value:
+        everywhere = [v for function in kernel.module.functions for v in _values_of(function)]
+        spelt = "%" + options.value.removeprefix("%")
+        named = [value for value in everywhere if value.name == spelt]
+        named = named or [value for value in everywhere if python_name(value) == spelt[1:]]
+        if not named:
+            raise InputError(f"no integer, float or pointer is called {spelt}")
+        return [value for value in values if value in named]
+    if accesses:
+        return list(
+            dict.fromkeys(v for access in accesses for v in access[1:] if isinstance(v, Value))
+        )
+    if any(
+        op.name in ops.DESCRIPTOR_LOADS or op.name.startswith("ttng.")
+        for op in ops_of(kernel.function)
+    ):
+        return []
+    return [v for v in values if v.op and (is_integer(v.type) or pointee(v.type))]
+
+
+def _claims(
+    kernel: Kernel, chosen: list[Value], values: list[Value]
+) -> tuple[AxisClaims, str, tuple[str, ...]]:
+    restated = infer_axis_info(kernel.module, kernel.rules)
+    if not (kernel.build and chosen):
+        return restated, f"rules {kernel.rules}", ()
+    from ttsolve.compiler.axis_probe import read_claims
+    from ttsolve.compiler.child import TritonFailed
+
+    # A probe costs time, so the values between are asked only if Triton differs somewhere.
+    telling = [
+        v
+        for v in values
+        if v.op and v.type.shape and is_integer(v.type) and v.op.name not in _CANNOT_ERR
+    ]
+    try:
+        asked = read_claims(kernel.module, list(dict.fromkeys(chosen + telling)))
+        if any(claim.to_json() != restated.of(value).to_json() for value, claim in asked.items()):
+            asked = read_claims(kernel.module, values)
+    except TritonFailed as failure:
+        note = f"the installed Triton could not be asked for its claims: {failure}"
+        return restated, f"rules {kernel.rules}", (note,)
+    return (
+        replace(restated, known={**restated.known, **asked}),
+        f"Triton {installed.triton_version()}",
+        (),
+    )
+
+
+def _export(verifier: Verifier, values: list[Value], folder: Path, kernel: Kernel) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write: {error.strerror}", str(folder)) from None
+    for value in values:
+        for script in verifier.queries(value):
+            # Kernels of one name abound, so the text tells their files apart.
+            stem = re.sub(r"[^\w.]+", "_", f"{kernel.name[:100]}.{value.name[1:50]}")
+            name = f"{stem}.{zlib.crc32(script.encode()):08x}.smt2"
+            write_whole(folder / name, f"; unsat: the claim on {stem} holds\n{script}")

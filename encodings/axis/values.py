@@ -1,0 +1,178 @@
+"""The tensors that ops give, with what must be true for them to be defined."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from ttsolve.encodings.axis import moves
+from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.tensors import Element, Evaluator, Index, holds, number_of, rebuilt
+from ttsolve.encodings.axis.terms import Term, Terms
+from ttsolve.ir.core import Op, Value
+from ttsolve.ir.program import opcodes
+from ttsolve.ir.program.graph import Node, Stride
+from ttsolve.ir.program.slices import Slice
+from ttsolve.ir.program.statements import GRID_LIMITS, Property, Table
+
+
+class Place(NamedTuple):
+    """A point of a run."""
+
+    reached: Term
+    exact: Term
+    """That the way here skipped no iteration whose values are unknown."""
+    iterations: tuple[tuple[Node, Term], ...] = ()
+    """Of the loops around it, by header, outermost first."""
+
+    def given(self, condition: Term) -> Place:
+        return self._replace(reached=self.reached & condition)
+
+    @property
+    def numbers(self) -> list[Term]:
+        return [number for _, number in self.iterations]
+
+
+class Values:
+    """A premise about a whole tensor is stated for each element that is asked for."""
+
+    def __init__(self, terms: Terms, part: Slice, no_overflow: bool) -> None:
+        self.terms = terms
+        self.premises: dict[Term, None] = {}
+        self.guarded: dict[Op, list[Element]] = defaultdict(list)
+        """The tensors of each op that has a premise: asking for an element states it there."""
+        self._slice = part
+        self._no_overflow = no_overflow
+        self.tensor = Evaluator().tensor
+
+    def assume(self, place: Place, condition: Term) -> None:
+        premise = place.reached.implies(condition)
+        if premise.op != "poison" and premise is not self.terms.true:
+            self.premises[premise] = None
+
+    def of_op(self, op: Op, operands: Sequence[Element], place: Place) -> list[Element]:
+        """`operands` is empty for an op that is not modelled."""
+        if op not in self._slice.program.modelled:
+            kind = "arbitrary" if opcodes.reads_memory(op) else "unmodelled"
+            return [self.unknown(Table(kind, result), result, place) for result in op.results]
+        if op.name in opcodes.MOVES:
+            return [self._moved(op, which, operands[0]) for which in range(len(op.results))]
+        tensor = self.tensor(self._computed(op, operands, place))
+        if op in self._slice.premises or self._checks_overflow(op):
+            self.guarded[op].append(tensor)
+        return [tensor] * len(op.results)
+
+    def unknown(self, table: Table, value: Value, place: Place, divisor: int = 1) -> Element:
+        def element(index: Index) -> Term:
+            lanes = [number_of(self.terms, bits) for bits in index] if value.type.shape else []
+            return self.terms.unknown(table, value.type.bits, [*place.numbers, *lanes], divisor)
+
+        return self.tensor(element)
+
+    def some(self, value: Value, known: Sequence[Property], place: Place) -> Element:
+        """Any value with these properties."""
+        free = self.unknown(Table("carried", value), value, place)
+        shaped = self.tensor(lambda index: rebuilt(known, free, index, value.type))
+
+        def element(index: Index) -> Term:
+            for statement in known:
+                if statement.name not in ("contiguity", "constancy"):
+                    self.assume(place, holds(statement, shaped, index, value.type))
+            return shaped(index)
+
+        return self.tensor(element)
+
+    def strided(
+        self, stride: Stride, start: Element, increment: Element, count: Term, place: Place
+    ) -> Element:
+        """A carried value after `count` iterations."""
+        operation = Operation.of(stride.update, self._checks_overflow(stride.update))
+
+        def total(index: Index, bits: int, keep_sign: bool) -> Term:
+            step = increment(index).resized(bits, keep_sign) * operation.step
+            return start(index).resized(bits, keep_sign) + step * count.resized(bits)
+
+        def element(index: Index) -> Term:
+            result = total(index, operation.bits, keep_sign=True)
+            for flag in sorted(operation.flags):
+                # The values move one way, so none has overflowed if the last has not.
+                wide, keep_sign = operation.bits + count.bits + 1, flag == "nsw"
+                exact = total(index, wide, keep_sign)
+                self.assume(place, exact.equals(result.resized(wide, keep_sign)))
+            return result
+
+        tensor = self.tensor(element)
+        if operation.flags:
+            self.guarded[stride.update].append(tensor)
+        return tensor
+
+    def _checks_overflow(self, op: Op) -> bool:
+        return self._no_overflow and op.name in opcodes.WRAPPING and op in self._slice.for_targets
+
+    def _moved(self, op: Op, which: int, source: Element) -> Element:
+        return self.tensor(lambda index: source(moves.source_index(op, which, index)))
+
+    def _computed(self, op: Op, operands: Sequence[Element], place: Place) -> Element:
+        terms, is_premise = self.terms, op in self._slice.premises
+        assume = partial(self.assume, place)
+        if op.name in opcodes.ELEMENTWISE:
+            operation = Operation.of(op, self._checks_overflow(op))
+
+            def elementwise(index: Index) -> Term:
+                # A scalar condition selects between whole tensors.
+                pairs = zip(operands, op.operands, strict=True)
+                inputs = [each(index if value.type.shape else ((),)) for each, value in pairs]
+                if is_premise or operation.flags:
+                    assume(operation.defined(inputs))
+                return operation.result(inputs)
+
+            return elementwise
+
+        def other(index: Index) -> Term:
+            if op.name == opcodes.ASSUME:
+                assume(operands[0](index))
+                return terms.true
+            if op.name == opcodes.HINT and is_premise:
+                promised, type_ = op.attrs["properties"], op.result.type
+                shaped = rebuilt(promised, operands[0], index, type_)
+                for statement in promised:
+                    assume(holds(statement, operands[0], index, type_))
+                assume(operands[0](index).equals(shaped))
+                return shaped
+            if op.name in opcodes.COPIES:
+                return operands[0](index)
+            if op.name == "tt.load":
+                return self._loaded(op, [operand(index) for operand in operands], place)
+            if op.name in opcodes.GRID:
+                return self._grid(op)
+            if op.name == "ub.poison":
+                return terms.poison(op.result.type.bits)
+            if op.name == "tt.gather":
+                size = op.operands[0].type.shape[op.attrs["axis"]]
+                assume(operands[1](index).resized(64).apply("ult", size))
+            return moves.assembled(terms, op, operands, index)
+
+        return other
+
+    def _loaded(self, op: Op, inputs: list[Term], place: Place) -> Term:
+        address, *masking = inputs
+        bits, own_cell = op.result.type.bits, [*place.numbers, address]
+        if op.attrs.get("settled"):
+            content = self.terms.unknown(Table("memory", bits), bits, [address])
+        else:
+            content = self.terms.unknown(Table("loaded", op.result), bits, own_cell)
+        if len(masking) == 1:
+            masking.append(self.terms.unknown(Table("masked", op.result), bits, own_cell))
+        return masking[0].choose(content, masking[1]) if masking else content
+
+    def _grid(self, op: Op) -> Term:
+        axis, always = op.attrs["axis"], Place(self.terms.true, self.terms.true)
+        position = self.terms.unknown(Table("program_id", axis), 32)
+        self.assume(always, position.apply("ult", GRID_LIMITS[axis]))
+        if op.name == "tt.get_program_id":
+            return position.resized(op.result.type.bits)
+        count = self.terms.unknown(Table("num_programs", axis), 32)
+        self.assume(always, position.apply("ult", count) & count.within(1, GRID_LIMITS[axis]))
+        return count.resized(op.result.type.bits)

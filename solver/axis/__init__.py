@@ -1,0 +1,1 @@
+"""Prove or refute statements about the values of a kernel."""

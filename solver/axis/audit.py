@@ -1,0 +1,167 @@
+"""Check each rule on its own, over small shapes and every fact that its operands could have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.heuristics.axis import AxisClaims, AxisInfo
+from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.heuristics.axis.rules import apply_rule, rules_of
+from ttsolve.heuristics.axis.versions import SWITCHES
+from ttsolve.heuristics.rules import NEWEST
+from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.parser import parse_modules
+from ttsolve.ir.program import opcodes
+from ttsolve.ir.program.flatten import flatten
+from ttsolve.ir.program.statements import Property, step_of
+from ttsolve.solver.axis.audit_cases import FORMS, MERGE, Form
+from ttsolve.solver.axis.lemmas import Operand, follows
+from ttsolve.solver.axis.premises import promised
+from ttsolve.solver.axis.prover import Prover, Refuted, Undecided
+from ttsolve.solver.axis.smt import Budget
+from ttsolve.solver.axis.witness import Witness, statements_of, witness_of
+from ttsolve.solver.status import Limit
+
+ProposedRule = Callable[..., AxisInfo]
+"""Called with the op and the `AxisInfo` of each operand."""
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    operands: tuple[AxisInfo, ...]
+    claim: AxisInfo
+    witness: Witness
+    ir: str
+    """A function that shows the fault in `%v`."""
+
+    def to_json(self) -> dict[str, Any]:
+        def described(info: AxisInfo) -> dict[str, Any]:
+            return {**info.to_json(), "constant": info.constant}
+
+        return {
+            "operands": list(map(described, self.operands)),
+            "claim": described(self.claim),
+            "witness": self.witness.to_json(),
+            "ir": self.ir,
+        }
+
+
+@dataclass
+class RuleAudit:
+    rule: str
+    cases: int = 0
+    undecided: int = 0
+    counterexamples: dict[str, Counterexample] = field(default_factory=dict)
+    """One for each field that the rule gets wrong."""
+
+    @property
+    def verdict(self) -> str:
+        return "unsound" if self.counterexamples else "unknown" if self.undecided else "sound"
+
+    def to_json(self) -> dict[str, Any]:
+        found = [each.to_json() for each in self.counterexamples.values()]
+        return {
+            "rule": self.rule,
+            "verdict": self.verdict,
+            "cases": self.cases,
+            "counterexamples": found,
+        }
+
+
+def audit_rules(
+    rules: str, proposed: Mapping[str, ProposedRule] | None = None, limit: Limit | None = None
+) -> Iterator[RuleAudit]:
+    """Audit a rule set, or else the `proposed` rules, which are keyed by op name."""
+    if unknown := set(proposed or ()) - set(FORMS):
+        raise InputError(
+            f"no audit for {', '.join(sorted(unknown))}; there is one for {', '.join(FORMS)}"
+        )
+    for name in proposed or (name for name in FORMS if name in rules_of(rules) or name == MERGE):
+        rule = proposed[name] if proposed else partial(_built_in, rules)
+        yield audit_rule(name, rule, rules, limit or Limit())
+
+
+def _built_in(rules: str, op: Op, *operands: AxisInfo) -> AxisInfo:
+    if op.name == MERGE:
+        return SWITCHES[rules].join(*operands)
+    return apply_rule(op, list(operands), rules)
+
+
+def audit_rule(name: str, rule: ProposedRule, rules: str, limit: Limit) -> RuleAudit:
+    audit = RuleAudit(name)
+    for form in FORMS[name]:
+        op = _result(form.text()).op
+        assert op
+        for operands in form.facts(SWITCHES[rules]):
+            audit.cases += 1
+            claim = _checked(rule(op, *operands), op)
+            for statement in statements_of(claim, op.result.type):
+                if statement.name not in audit.counterexamples and not _follows(
+                    op, operands, statement
+                ):
+                    _decide(audit, form, operands, claim, statement, limit)
+    return audit
+
+
+def _checked(claim: object, op: Op) -> AxisInfo:
+    rank = len(op.result.type.shape) or 1
+    figures = [getattr(claim, name, ()) for name in FIELDS]
+    valid = all(
+        len(each) == rank and all(isinstance(n, int) and n > 0 for n in each) for each in figures
+    )
+    if not (valid and isinstance(claim, AxisInfo)):
+        raise InputError(
+            f"the rule for {op.name} must give an AxisInfo with {rank} positive figures in each field, not {claim!r}"
+        )
+    return claim
+
+
+def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property) -> bool:
+    """The quick way, for elementwise ops: many cases come down to one lemma."""
+    if op.name not in opcodes.ELEMENTWISE or statement.name not in FIELDS:
+        return False
+    size = op.result.type.elements
+    sides = [
+        Operand(
+            value.type.bits,
+            step_of(value.type),
+            info.axes[0] if value.type.shape else info.axes[0]._replace(constancy=size),
+            info.constant,
+        )
+        for value, info in zip(op.operands, operands, strict=True)
+    ]
+    return follows(Operation.of(op), sides, statement.name, statement.amount, statement.group)
+
+
+def _result(text: str) -> Value:
+    module = parse_modules(text, "audit", 1)[0]
+    return next(value for op in module.op.walk() for value in op.results if value.name == "%v")
+
+
+def _decide(
+    audit: RuleAudit,
+    form: Form,
+    operands: tuple[AxisInfo, ...],
+    claim: AxisInfo,
+    statement: Property,
+    limit: Limit,
+) -> None:
+    text = form.text(operands)
+    value = _result(text)
+    function = Function(value.home.region.op)
+    hinted = {a: AxisInfo.nothing(a.type).with_hints(a.attrs) for a in function.args}
+    program = flatten(function, partial(promised, claims=AxisClaims(hinted, NEWEST)))
+    copy = program.copies[value][0]
+    prover = Prover(program, [copy], use_facts=False, minimise=True)
+    if prover.proves(copy, [statement], Budget(limit), no_overflow=False):
+        return
+    verdict = prover.decide(copy, [statement], Budget(limit), no_overflow=False)
+    audit.undecided += isinstance(verdict, Undecided)
+    if isinstance(verdict, Refuted):
+        witness = witness_of(verdict, program)
+        audit.counterexamples[statement.name] = Counterexample(operands, claim, witness, text)

@@ -1,0 +1,153 @@
+"""The ops, shapes and operand facts that an audit goes through."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ttsolve.heuristics.axis import Axis, AxisInfo
+from ttsolve.heuristics.axis.constants import as_stored
+from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.heuristics.axis.versions import Switches
+from ttsolve.ir.inherent import PREDICATES
+from ttsolve.ir.program import opcodes
+
+MERGE = "scf.if"
+"""Stands for every place where control flow joins."""
+_POINTER = "!tt.ptr<i32>"
+_CONSTANTS = (0, 1, 2, 3, 4, -1, -4)
+
+
+class _Type(NamedTuple):
+    shape: tuple[int, ...]
+    element: str
+
+    def __str__(self) -> str:
+        sizes = "".join(f"{size}x" for size in self.shape)
+        return f"tensor<{sizes}{self.element}>" if sizes else self.element
+
+    def facts(self, switches: Switches) -> Iterator[AxisInfo]:
+        """Every combination of figures that some tensor of this type has, plainest first."""
+        shape, is_integer = self.shape or (1,), self.element[0] == "i"
+        divisors = (1,) if self.element == "i1" else (1, 2, 4, 8) if is_integer else (4, 8, 16)
+        if len(shape) > 1:
+            divisors = (1, 4)
+        for axes in itertools.product(*(self._axes(size, divisors) for size in shape)):
+            has_run = any(axis.contiguity > 1 for axis in axes)
+            everywhere = max(axis.common_divisor for axis in axes)
+            if not (has_run and everywhere > 1) and sum(a.contiguity > 1 for a in axes) < 2:
+                yield switches.settle(AxisInfo.from_axes(axes))
+        for number in () if not is_integer else (0, 1) if self.element == "i1" else _CONSTANTS:
+            stored = as_stored(number, int(self.element[1:]), switches)
+            axes = tuple(Axis(1, switches.divisor_of(stored), size) for size in shape)
+            if switches.mature:
+                yield AxisInfo.from_axes(axes, stored)
+
+    def _axes(self, size: int, divisors: Sequence[int]) -> list[Axis]:
+        groups = [group for group in (2, 4, 8) if group <= size]
+        patterns = [(1, 1), *((1, group) for group in groups)]
+        patterns += [(group, 1) for group in groups if self.element != "i1"]
+        return [Axis(run, divisor, equal) for run, equal in patterns for divisor in divisors]
+
+
+class Form(NamedTuple):
+    """One op, whose result is `%v` and whose operands are `%a`, `%b` and `%c`."""
+
+    spelling: str
+    operands: tuple[_Type, ...]
+
+    def facts(self, switches: Switches) -> Iterator[tuple[AxisInfo, ...]]:
+        return itertools.product(*(dict.fromkeys(each.facts(switches)) for each in self.operands))
+
+    def text(self, facts: Sequence[AxisInfo] = ()) -> str:
+        """A function in which hints and constants give the operands these facts."""
+        arguments, body = ["%taken: i1"] * self.spelling.count("%taken"), []
+        for name, type_, info in itertools.zip_longest(
+            "abc"[: len(self.operands)], self.operands, facts
+        ):
+            if info and info.constant is not None:
+                bits = int(type_.element[1:])
+                number = info.constant % 2**bits
+                literal = (
+                    ("false", "true")[number]
+                    if bits == 1
+                    else number - (number >> (bits - 1) << bits)
+                )
+                literal = f"dense<{literal}>" if type_.shape else literal
+                typed = "" if type_ == ((), "i1") else f" : {type_}"
+                body.append(f"%{name} = arith.constant {literal}{typed}")
+            else:
+                hints = ", ".join(
+                    f"tt.{field} = dense<{list(getattr(info, field))}> : tensor<{info.rank}xi32>"
+                    for field in FIELDS
+                    if info and max(getattr(info, field)) > 1
+                )
+                arguments.append(f"%{name}: {type_}" + (f" {{{hints}}}" if hints else ""))
+        lines = "".join(f"    {line}\n" for line in (*body, f"%v = {self.spelling}", "tt.return"))
+        return f"module {{\n  tt.func public @f({', '.join(arguments)}) {{\n{lines}  }}\n}}\n"
+
+
+def _line(element: str = "i8", size: int = 4) -> _Type:
+    return _Type((size,), element)
+
+
+def _tile(*shape: int) -> _Type:
+    return _Type(shape, "i8")
+
+
+def _converts(name: str, old: _Type, new: _Type, attrs: str = "") -> Form:
+    arrow = "to" if name.startswith("arith.") else "->"
+    return Form(f"{name} %a{attrs} : {old} {arrow} {new}", (old,))
+
+
+def _binary(head: str) -> list[Form]:
+    return [Form(f"{head} %a, %b : {type_}", (type_, type_)) for type_ in (_line(), _tile())]
+
+
+def _forms() -> dict[str, list[Form]]:
+    line, mask, pointers, words = _line(), _line("i1"), _line(_POINTER), _line("i32")
+    forms = {name: _binary(name) for name in sorted(opcodes.BINARY)}
+    forms["arith.cmpi"] = [form for each in PREDICATES for form in _binary(f"arith.cmpi {each},")]
+    forms["tt.addptr"] = [Form(f"tt.addptr %a, %b : {pointers}, {line}", (pointers, line))]
+    forms["arith.select"] = [
+        Form(f"arith.select %a, %b, %c : {test}, {line}", (test, line, line))
+        for test in (_Type((), "i1"), mask)
+    ]
+    branches = " else ".join(f"{{ scf.yield %{name} : {line} }}" for name in "ab")
+    forms[MERGE] = [Form(f"scf.if %taken -> ({line}) {branches}", (line, line))]
+    forms["tt.load"] = [
+        Form(f"tt.load {', '.join(['%a', '%b', '%c'][: len(types)])} : {pointers}", types)
+        for types in ((pointers,), (pointers, mask), (pointers, mask, words))
+    ]
+    conversions = [
+        *(
+            (name, old, _line("i16"), "")
+            for name in ("arith.extsi", "arith.extui")
+            for old in (line, mask)
+        ),
+        ("arith.trunci", _line("i16", 8), _line("i8", 8), ""),
+        ("tt.ptr_to_int", pointers, _line("i64"), ""),
+        ("tt.int_to_ptr", _line("i64"), pointers, ""),
+        *(("tt.bitcast", pointers, _line(f"!tt.ptr<{new}>"), "") for new in ("f32", "i8", "i64")),
+        ("tt.splat", _tile(), _tile(2, 4), ""),
+        ("tt.expand_dims", line, _tile(1, 4), " {axis = 0 : i32}"),
+        ("tt.expand_dims", _tile(2, 4), _tile(2, 1, 4), " {axis = 1 : i32}"),
+        ("tt.broadcast", _tile(1, 4), _tile(4, 4), ""),
+        ("tt.trans", _tile(2, 4), _tile(4, 2), " {order = array<i32: 1, 0>}"),
+        ("tt.reshape", _tile(8), _tile(2, 4), ""),
+        ("tt.reshape", _tile(8), _tile(1, 4, 2), ""),
+        ("tt.reshape", _tile(4, 2), _tile(8), ""),
+        ("tt.reshape", _tile(2, 4), _tile(4, 2), ""),
+    ]
+    for name, *rest in conversions:
+        forms.setdefault(name, []).append(_converts(name, *rest))  # type: ignore[arg-type]
+    forms["tt.make_range"] = [
+        Form(f"tt.make_range {{start = {start} : i32, end = {start + 4} : i32}} : {words}", ())
+        for start in range(9)
+    ]
+    forms["arith.constant"] = [Form(f"arith.constant dense<{n}> : {line}", ()) for n in _CONSTANTS]
+    return forms
+
+
+FORMS = _forms()

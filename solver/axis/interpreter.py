@@ -1,0 +1,289 @@
+"""Run a slice of a kernel on concrete inputs, to check a witness. Shares no code with the encoding."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ttsolve.ir.core import Op, Value
+from ttsolve.ir.program import opcodes
+from ttsolve.ir.program.graph import Loop, Node
+from ttsolve.ir.program.slices import Part, Slice
+from ttsolve.ir.program.statements import GRID_LIMITS, Inputs, Property, Table, extents, step_of
+from ttsolve.solver.axis import concrete
+from ttsolve.solver.axis.concrete import Array, Excluded
+
+CHECKED_ITERATIONS = 64
+"""How many iterations of a long loop are checked for broken premises, besides the last."""
+MAX_NODES = 100_000
+
+
+@dataclass(eq=False)
+class Cell:
+    """One value of one run, with the values that it was made from."""
+
+    value: Value
+    array: Array | None
+    """`None` for poison."""
+    parents: Sequence[Cell] = ()
+
+
+@dataclass
+class Breach:
+    cell: Cell
+    statement: Property
+    coordinates: tuple[int, ...]
+    iterations: dict[Node, int]
+    scalars: dict[Value, int] = field(default_factory=dict)
+
+
+def replay(
+    part: Slice, inputs: Inputs, target: Value, statements: Sequence[Property], no_overflow: bool
+) -> Breach | None:
+    """The first time that `target` breaks a statement. Raises `Excluded`."""
+    found: list[Breach] = []
+
+    def watch(cell: Cell) -> None:
+        if cell.value is not target or cell.array is None or found:
+            return
+        for statement in statements:
+            if (where := concrete.first_breach(cell.array, target.type, statement)) is not None:
+                found.append(Breach(cell, statement, where, run.iterations(), run.scalars()))
+                run.only_premises = True
+                return
+
+    run = Run(part, inputs, watch, no_overflow)
+    run.finish()
+    return found[0] if found else None
+
+
+@dataclass
+class _LoopState:
+    remaining: Iterator[int]
+    starts: dict[Value, Cell]
+    trips: int | None
+    chosen: int | None
+    """In a loop whose iterations do not depend on each other: the one to look at."""
+    number: int = 0
+
+
+class Run:
+    def __init__(
+        self,
+        part: Slice,
+        inputs: Inputs,
+        watch: Callable[[Cell], None],
+        no_overflow: bool = False,
+        skip_iterations: bool = True,
+    ) -> None:
+        self.only_premises = False
+        """Set it once the rest of the run matters only if it rules the inputs out."""
+        self._slice, self._program, self._inputs = part, part.program, inputs
+        self._watch, self._no_overflow, self._skips = watch, no_overflow, skip_iterations
+        self._cells: dict[Value, Cell] = {}
+        self._loops: dict[Node, _LoopState] = {}
+        self._inside = {header: set(loop.nodes) for header, loop in part.loops.items()}
+
+    def iterations(self) -> dict[Node, int]:
+        return {header: state.number for header, state in self._loops.items()}
+
+    def scalars(self) -> dict[Value, int]:
+        defined = ((v, cell.array) for v, cell in self._cells.items() if cell.array is not None)
+        return {value: array.flat[0] for value, array in defined if not value.type.shape}
+
+    def finish(self) -> bool:
+        """Whether the run came to its end; a very long one is cut off."""
+        node: Node | None = self._program.nodes[0]
+        passed = {
+            argument: Cell(argument, self._unknown(Table("argument", argument), argument))
+            for argument in self._program.nodes[0].args
+            if argument in self._slice.parts
+        }
+        for _ in range(MAX_NODES):
+            if node is None:
+                return True
+            node, passed = self._visit(node, passed)
+            long = (
+                s.chosen is None and s.number > CHECKED_ITERATIONS for s in self._loops.values()
+            )
+            if self.only_premises and any(long):
+                break
+        return False
+
+    @property
+    def _wanted(self) -> Collection[Part]:
+        elsewhere = (
+            s.chosen not in (None, s.number) and s.number != s.trips for s in self._loops.values()
+        )
+        return (
+            self._slice.for_premises if self.only_premises or any(elsewhere) else self._slice.parts
+        )
+
+    def _visit(
+        self, node: Node, passed: dict[Value, Cell]
+    ) -> tuple[Node | None, dict[Value, Cell]]:
+        self._loops = {h: state for h, state in self._loops.items() if node in self._inside[h]}
+        loop = self._slice.loops.get(node)
+        started = node in self._loops and not self.only_premises
+        runs = loop and (node in self._wanted or started or not loop.counter)
+        taken = self._iterate(loop, passed) if loop and runs else None
+        for argument, cell in passed.items():
+            self._cells[argument] = cell
+            if taken != 1 or not (loop and loop.ends_unseen(argument)):
+                self._watch(cell)
+        wanted = self._wanted
+        for op in node.ops:
+            if op in wanted:
+                self._execute(op)
+        if node.test and taken is None and node not in wanted:
+            return self._program.rejoins[node], {}
+        if node.test and taken is None:
+            test = self._cells[node.test].array
+            if test is None:
+                raise Excluded(node.origin)
+            taken = 0 if test.flat[0] else 1
+        if not node.exits:
+            return None, {}
+        way = node.exits[taken or 0]
+        counter = self._program.loops[way.to].counter if way.to in self._program.loops else None
+        return way.to, {
+            argument: Cell(argument, self._cells[source].array, [self._cells[source]])
+            for argument, source in zip(way.to.args, way.values, strict=True)
+            if argument in wanted and not (counter and argument is counter.value)
+        }
+
+    def _iterate(self, loop: Loop, passed: dict[Value, Cell]) -> int | None:
+        """Start the next iteration. For a counted loop, gives the exit that its header takes."""
+        bounds = [self._cells[value] for value in loop.counter[1:]] if loop.counter else []
+        if any(cell.array is None for cell in bounds):
+            raise Excluded(loop.header.origin)
+        numbers = [cell.array.flat[0] for cell in bounds if cell.array is not None]
+        if loop.header not in self._loops:
+            self._loops[loop.header] = self._enter(loop, numbers, dict(passed))
+        state = self._loops[loop.header]
+        state.number = next(state.remaining)
+        if not loop.counter:
+            return None
+        counter, (start, _, step) = loop.counter.value, numbers
+        count = concrete.tensor(start + state.number * step, [1])
+        passed[counter] = Cell(counter, concrete.wrap(count, counter.type.bits), bounds[::2])
+        for argument, first in state.starts.items() if state.chosen is not None else ():
+            passed[argument] = self._advance(loop, argument, first, state.number)
+        return int(state.number == state.trips)
+
+    def _enter(self, loop: Loop, bounds: list[int], starts: dict[Value, Cell]) -> _LoopState:
+        if not loop.counter:
+            return _LoopState(itertools.count(), starts, None, None)
+        start, stop, step = bounds
+        if start < stop and step <= 0:
+            raise Excluded(loop.header.origin)
+        trips = -((start - stop) // step) if start < stop else 0
+        if not (self._skips and self._slice.is_closed_form(loop)):
+            return _LoopState(itertools.count(), starts, trips, None)
+        outer = tuple(state.number for state in self._loops.values())
+        chosen = self._inputs.read(Table("iteration", loop.header), outer)
+        numbers = {chosen}
+        if any(op in self._slice.premises for node in loop.nodes for op in node.ops):
+            numbers |= {*range(CHECKED_ITERATIONS >> 3 * len(outer)), trips - 1}
+        inside = sorted(number for number in numbers if 0 <= number < trips)
+        return _LoopState(iter([*inside, trips]), starts, trips, chosen)
+
+    def _advance(self, loop: Loop, argument: Value, first: Cell, count: int) -> Cell:
+        update, increment = (
+            loop.strides[argument].update,
+            self._cells[loop.strides[argument].increment],
+        )
+        if count == 0 or first.array is None:
+            return first
+        if increment.array is None:
+            return Cell(argument, None)
+        bits, flags = argument.type.bits, update.attrs.get("overflowFlags", ())
+        exact = first.array + count * increment.array * step_of(argument.type)
+        array = concrete.wrap(exact, bits)
+        if "nsw" in flags or (update.name == "arith.addi" and self._minds_overflow(update)):
+            concrete.require(update, exact == array)
+        if "nuw" in flags:
+            concrete.require(
+                update, first.array % 2**bits + count * (increment.array % 2**bits) < 2**bits
+            )
+        return Cell(argument, array, [Cell(update.result, array, [first, increment])])
+
+    def _minds_overflow(self, op: Op) -> bool:
+        return self._no_overflow and not self.only_premises and op in self._slice.for_targets
+
+    def _execute(self, op: Op) -> None:
+        modelled = op in self._program.modelled
+        parents = [self._cells[value] for value in op.operands] if modelled else []
+        if modelled:
+            arrays = self._results(op, [cell.array for cell in parents])
+        else:
+            kind = "arbitrary" if opcodes.reads_memory(op) else "unmodelled"
+            arrays = [self._unknown(Table(kind, result), result) for result in op.results]
+        for result, array in zip(op.results, arrays, strict=False):
+            self._cells[result] = Cell(result, array, parents)
+            self._watch(self._cells[result])
+
+    def _results(self, op: Op, operands: list[Array | None]) -> list[Array | None]:
+        arrays = [array for array in operands if array is not None]
+        if op.name == "arith.select" and operands[0] is not None and len(arrays) < 3:
+            picks = set(operands[0].flat)
+            return [operands[1 if any(picks) else 2] if len(picks) == 1 else None]
+        if op.name == "ub.poison" or len(arrays) < len(operands):
+            return [None] * len(op.results)
+        if op.name == opcodes.ASSUME:
+            concrete.require(op, (arrays[0] != 0) | (op not in self._slice.premises))
+            return []
+        if op.name == opcodes.HINT and op in self._slice.premises:
+            for statement in op.attrs["properties"]:
+                if (
+                    where := concrete.first_breach(arrays[0], op.result.type, statement)
+                ) is not None:
+                    raise Excluded(op, where)
+        if op.name in opcodes.COPIES:
+            return [arrays[0]]
+        if op.name in opcodes.GRID:
+            return [self._grid(op)]
+        if op.name == "tt.load":
+            return [self._load(op, *arrays)]
+        return [*concrete.evaluate(op, arrays, self._minds_overflow(op))]
+
+    def _grid(self, op: Op) -> Array:
+        axis = op.attrs["axis"]
+        position = self._inputs.read(Table("program_id", axis))
+        count = self._inputs.read(Table("num_programs", axis), default=position + 1)
+        if not 0 <= position < count <= GRID_LIMITS[axis]:
+            raise Excluded(op)
+        return concrete.tensor(position if op.name == "tt.get_program_id" else count, [1])
+
+    def _load(self, op: Op, addresses: Array, mask: Array = None, other: Array = None) -> Array:
+        bits, numbers = op.result.type.bits, [state.number for state in self._loops.values()]
+
+        def read(table: Table, prefix: Sequence[int]) -> Array:
+            cells = [self._inputs.read(table, (*prefix, a % 2**64)) for a in addresses.flat]
+            return concrete.wrap(concrete.tensor(cells, addresses.shape), bits)
+
+        settled = op.attrs.get("settled")
+        content = (
+            read(Table("memory", bits), ())
+            if settled
+            else read(Table("loaded", op.result), numbers)
+        )
+        if mask is None:
+            return content
+        return np.where(
+            mask != 0,
+            content,
+            read(Table("masked", op.result), numbers) if other is None else other,
+        )
+
+    def _unknown(self, table: Table, value: Value) -> Array:
+        numbers, shape = [state.number for state in self._loops.values()], value.type.shape
+        if len(self._inputs.tables.get(table, ())) < 2:
+            shape = (1,) * len(shape)
+        cells = [self._inputs.read(table, (*numbers, *index)) for index in np.ndindex(shape)]
+        return concrete.wrap(
+            concrete.tensor(cells, shape or extents(value.type)), max(value.type.bits, 1)
+        )

@@ -1,0 +1,143 @@
+"""What the verifier found about one kernel, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from ttsolve.heuristics.axis import AxisInfo
+from ttsolve.ir.locations import Source
+from ttsolve.solver.axis.accesses import Widening
+from ttsolve.solver.axis.witness import Cause, Witness
+
+EFFECTS = ("access", "values", "none")
+"""A vector access rests on the false figure; Triton computes one element for a group that it takes
+to be equal; or neither."""
+TRIGGERS = ("ordinary", "negative intermediate", "negative input", "overflow")
+"""What it takes to hit a fault, likeliest first."""
+
+
+@dataclass(frozen=True)
+class Use:
+    op: str
+    role: str
+    """"pointer", "mask", or "operand" for one that is only computed from the value."""
+    source: Source
+
+
+@dataclass(frozen=True)
+class Fault:
+    witness: Witness
+    false_fields: tuple[str, ...]
+    """Those that this witness breaks."""
+    cause: Cause | None
+    """`None` if only a claim given by the user is false."""
+    effect: str
+    trigger: str
+    remedy: tuple[str, ...] = ()
+    """Statements under which the claim is proved."""
+    remedy_barring_overflow: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, int]:
+        """Sorts the faults most worth reading first."""
+        trigger, effect = TRIGGERS.index(self.trigger), EFFECTS.index(self.effect)
+        return self.trigger == "overflow", self.effect == "none", trigger, effect
+
+
+@dataclass(frozen=True)
+class ClaimResult:
+    value: str
+    line: int
+    """In the IR."""
+    source: Source
+    claim: AxisInfo
+    uses: tuple[Use, ...]
+    verdict: Literal["proved", "refuted", "unknown"]
+    reason: str = ""
+    fault: Fault | None = None
+    strongest: AxisInfo | None = None
+    strongest_is_exact: bool = False
+    """Else its figures are proved, but larger ones could not be refuted."""
+
+    @property
+    def overflow_only(self) -> bool:
+        return bool(self.fault and self.fault.trigger == "overflow")
+
+    def to_json(self) -> dict[str, Any]:
+        document: dict[str, Any] = {
+            "value": self.value,
+            "line": self.line,
+            "source": str(self.source),
+            "uses": [{"op": u.op, "role": u.role, "source": str(u.source)} for u in self.uses],
+            "claim": self.claim.to_json(),
+            "verdict": self.verdict,
+            "overflow_only": self.overflow_only,
+        }
+        if self.reason:
+            document["reason"] = self.reason
+        if fault := self.fault:
+            document |= {
+                "witness": fault.witness.to_json(),
+                "false_fields": list(fault.false_fields),
+                "cause": fault.cause and fault.cause.to_json(),
+                "effect": fault.effect,
+                "trigger": fault.trigger,
+                "remedy": list(fault.remedy),
+                "remedy_barring_overflow": fault.remedy_barring_overflow,
+            }
+        if self.strongest:
+            document["strongest"] = self.strongest.to_json()
+            document["strongest_is_exact"] = self.strongest_is_exact
+        return document
+
+
+@dataclass(frozen=True)
+class PremiseNote:
+    kind: Literal["contradiction", "unfounded"]
+    sources: tuple[Source, ...]
+    message: str
+    witness: Witness | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "sources": list(map(str, self.sources)),
+            "message": self.message,
+            "witness": self.witness and self.witness.to_json(),
+        }
+
+
+@dataclass(frozen=True)
+class AxisResult:
+    claims: tuple[ClaimResult, ...]
+    """In program order."""
+    claimed_by: str
+    """"Triton 3.9.0", "rules 3.9" or "--claim"."""
+    premises: tuple[PremiseNote, ...] = ()
+    widenings: tuple[Widening, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def faults(self) -> list[ClaimResult]:
+        """The claims that are false without any overflow, those most worth reading first."""
+        found = (
+            (c.fault.rank, n) for n, c in enumerate(self.claims) if c.fault and not c.overflow_only
+        )
+        return [self.claims[position] for _, position in sorted(found)]
+
+    @property
+    def undecided(self) -> list[ClaimResult]:
+        return [claim for claim in self.claims if claim.verdict == "unknown"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "axis": [claim.to_json() for claim in self.claims],
+            "axis_claimed_by": self.claimed_by,
+            "axis_hints": [note.to_json() for note in self.premises],
+            "axis_widenings": [
+                asdict(each) | {"source": str(each.source), "hints": list(each.hints)}
+                for each in self.widenings
+            ],
+            "axis_notes": list(self.notes),
+        }

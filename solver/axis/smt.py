@@ -1,0 +1,94 @@
+"""Ask Z3, within a budget."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from enum import Enum
+from functools import cache
+from typing import Any
+
+from ttsolve.encodings.axis.abstraction import abstracted, is_hard
+from ttsolve.encodings.axis.smtlib import to_smtlib
+from ttsolve.encodings.axis.terms import Term, in_order
+from ttsolve.solver.status import Limit
+
+WORK_PER_SECOND = 2_000_000
+"""Z3's own resource units."""
+
+Assignment = dict[Term, int]
+
+
+class NoModel(Enum):
+    IMPOSSIBLE = "impossible"
+    UNDECIDED = "undecided"
+
+
+class Budget:
+    """Seconds, or their worth in Z3's units of work, shared by many queries."""
+
+    def __init__(self, limit: Limit, parent: Budget | None = None) -> None:
+        self.left = limit.seconds
+        self.deterministic = limit.deterministic
+        self._parent = parent
+
+    def share(self, fraction: float, most: float = float("inf")) -> Budget:
+        return Budget(Limit(min(self.left * fraction, most), self.deterministic), self)
+
+    def spend(self, seconds: float) -> None:
+        self.left -= seconds
+        if self._parent:
+            self._parent.spend(seconds)
+
+
+def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> Assignment | NoModel:
+    """Values for the unknowns under which all conditions hold."""
+    if any(condition is condition.terms.false for condition in conditions):
+        return NoModel.IMPOSSIBLE
+    if budget.left <= 0:
+        return NoModel.UNDECIDED
+    import z3
+
+    text, unknowns = to_smtlib(conditions)
+    # What a context has seen steers later searches, so only quick queries share one.
+    context = _shared_context() if small else z3.Context()
+    solver = z3.SolverFor("QF_UFBV" if "(declare-fun" in text else "QF_BV", ctx=context)
+    if budget.deterministic:
+        solver.set("rlimit", min(int(budget.left * WORK_PER_SECOND) + 1, 2**31))
+    else:
+        solver.set("timeout", min(int(budget.left * 1000) + 1, 2**31))
+    started = time.monotonic()
+    solver.from_string(text)
+    answer = solver.check()
+    if not budget.deterministic:
+        budget.spend(time.monotonic() - started)
+    elif not small:
+        budget.spend(solver.statistics().get_key_value("rlimit count") / WORK_PER_SECOND)
+    if answer == z3.unsat:
+        return NoModel.IMPOSSIBLE
+    if answer != z3.sat:
+        if "keyboard" in solver.reason_unknown():
+            raise KeyboardInterrupt
+        return NoModel.UNDECIDED
+    model = solver.model()
+    return {
+        term: model.eval(z3.BitVec(name, term.bits - term.zeros, context), True).as_long()
+        << term.zeros
+        for term, name in unknowns.items()
+    }
+
+
+def has_hard_arithmetic(conditions: Sequence[Term]) -> bool:
+    return any(map(is_hard, in_order(conditions)))
+
+
+def rules_out(conditions: Sequence[Term], budget: Budget, small: bool = False) -> bool:
+    """Whether the conditions are impossible by reasoning that leaves multipliers closed."""
+    return solve(abstracted(conditions), budget, small) is NoModel.IMPOSSIBLE
+
+
+@cache
+def _shared_context() -> Any:
+    import z3
+
+    return z3.Context()
