@@ -19,10 +19,19 @@ from ttsolve.heuristics.registers import registers_of
 from ttsolve.ir import asynchrony, ops
 from ttsolve.ir.core import Block, Op, Value
 from ttsolve.ir.moves import CONVERSION, DEALLOC, MOVABLE
+from ttsolve.ir.packing import PackingProblem
 from ttsolve.ir.reorder_problem import Choice, Mover, ReorderProblem
 
 # A move costs as much as carrying one more register across this many ops.
 _COST_OF_A_MOVE = 64
+
+
+def allocate(function: FunctionBuffers, buffers: Sequence[Buffer], tmem: bool) -> Allocation:
+    return allocate_tmem(buffers, function.tmem_steps) if tmem else allocate_shared(buffers)
+
+
+def problem_of(function: FunctionBuffers, buffers: Sequence[Buffer], tmem: bool) -> PackingProblem:
+    return packing_problem(buffers, tmem=tmem, steps=function.tmem_steps)
 
 
 @dataclass(frozen=True)
@@ -100,7 +109,7 @@ class Movable:
                 when[mover.buffer] = mover.times[option]
         order = sorted(range(len(lives)), key=when.__getitem__)
         demands = [replace(self.buffers[at], live=lives[at]) for at in order]
-        result = (allocate_tmem if self._tmem else allocate_shared)(demands)
+        result = allocate(self._function, demands, self._tmem)
         back = sorted(range(len(order)), key=order.__getitem__)
         halves = tuple(result.halves[at] for at in back) if result.halves else ()
         return Allocation(tuple(result.offsets[at] for at in back), result.total, halves)
@@ -243,5 +252,5 @@ class Movable:
         ]
         held = [replace(buffer, live=self._scaled(buffer)) for buffer in self._held]
         return ReorderProblem(
-            packing_problem(held, tmem=self._tmem), tuple(movers), tuple(precedences)
+            problem_of(self._function, held, self._tmem), tuple(movers), tuple(precedences)
         )

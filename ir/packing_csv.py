@@ -7,6 +7,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 
 from ttsolve.ir.errors import InputError
@@ -26,6 +27,7 @@ _MAX_TITLE_LINES = 50
 
 # "1024.0" is how data frames write whole numbers; "1.000" may be a thousand.
 _WHOLE = re.compile(r"([-+]?[0-9]{1,19})(?:[.,]00?)?")
+_SCIENTIFIC = re.compile(r"-?[0-9](\.[0-9]{1,30})?[eE]\+?[0-9]{1,2}")
 _GAP = re.compile(r"(-?[0-9]{1,19})-(-?[0-9]{1,19})(?:@([0-9]{1,19}):([0-9]{1,19}))?")
 # A spreadsheet would run such a cell as a formula, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*[=+@-](?![0-9]+$)")
@@ -97,7 +99,7 @@ def _rows(text: str, separator: str, header_line: int) -> Iterator[tuple[int, li
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
+            is_comment = bool(cells) and cells[0].startswith(("#", "```")) and not any(cells[1:])
             if any(cells) and not is_comment:
                 yield line, cells
             line = header_line + reader.line_num + 1
@@ -120,6 +122,8 @@ def _problem(rows: list[tuple[int, dict[str, str]]], inclusive: bool) -> Packing
     indices: dict[str, int] = {}
     groups = defaultdict(list)
     for index, (line, row) in enumerate(rows):
+        if _is_sum(row, buffers):
+            raise InputError("this row sums up the others; delete it", line=line)
         try:
             buffer = _buffer(row, inclusive)
         except InputError as error:
@@ -141,10 +145,20 @@ def _problem(rows: list[tuple[int, dict[str, str]]], inclusive: bool) -> Packing
     return PackingProblem(tuple(buffers), tuple(sorted(conflicts)), same_half)
 
 
+def _is_sum(row: dict[str, str], above: list[Buffer]) -> bool:
+    is_named_so = row["id"].lower().rstrip("s:") in ("total", "sum", "grand total")
+    return is_named_so and len(above) > 1 and row["size"] == str(sum(one.size for one in above))
+
+
 def _buffer(row: dict[str, str], inclusive: bool) -> Buffer:
     def number(column: str) -> int:
         if match := _WHOLE.fullmatch(row[column]):
             return int(match[1])
+        if _SCIENTIFIC.fullmatch(row[column]):
+            # With fewer digits than places, a spreadsheet may have rounded the number.
+            value = Decimal(row[column])
+            if int(value.as_tuple().exponent) <= 0 and value == int(value):
+                return int(value)
         raise InputError(
             f"`{column}` is {row[column][:40]!r}; write a whole number in plain digits, "
             "with no separator, exponent or unit"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
+from ttsolve.heuristics.allocators import Allocation
 from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
 from ttsolve.heuristics.in_flight import with_held_lives
-from ttsolve.heuristics.movable import Movable
+from ttsolve.heuristics.movable import Movable, allocate, problem_of
 from ttsolve.heuristics.registers import registers_at_ops
 from ttsolve.ir.asynchrony import TMA_LOADS
 from ttsolve.ir.core import Op
@@ -198,13 +198,13 @@ def _reallocated(
 ) -> tuple[PackingProblem, Allocation]:
     """The lives and Triton's offsets, read afresh from the moved IR, in the original order."""
     buffers = after.tmem if tmem else after.shared
-    allocation = (allocate_tmem if tmem else allocate_shared)(buffers)
+    allocation = allocate(after, buffers, tmem)
     rank: dict[Op, int] = {buffer.op: at for at, buffer in enumerate(original)}
     order = sorted(range(len(buffers)), key=lambda at: rank[buffers[at].op])
     held = with_held_lives(after, [buffers[at] for at in order])
     offsets = tuple(allocation.offsets[at] for at in order)
     halves = tuple(allocation.halves[at] for at in order) if tmem else ()
-    return packing_problem(held, tmem=tmem), Allocation(offsets, allocation.total, halves)
+    return problem_of(after, held, tmem), Allocation(offsets, allocation.total, halves)
 
 
 def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
