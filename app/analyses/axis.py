@@ -151,13 +151,15 @@ def _claims(
     ]
     try:
         asked = read_claims(kernel.module, list(dict.fromkeys(chosen + telling)))
-        if any(claim.to_json() != restated.of(value).to_json() for value, claim in asked.items()):
+        if any(claim.axes != restated.of(value).axes for value, claim in asked.items()):
             asked = read_claims(kernel.module, values)
     except TritonFailed as failure:
         note = f"the installed Triton could not be asked for its claims: {failure}"
         return restated, f"rules {kernel.rules}", (note,)
+    # From 3.9 a probe loses the constant, so where the figures agree the restated claim is kept.
+    differing = {v: claim for v, claim in asked.items() if claim.axes != restated.of(v).axes}
     return (
-        replace(restated, known={**restated.known, **asked}),
+        replace(restated, known={**restated.known, **differing}),
         f"Triton {installed.triton_version()}",
         (),
     )

@@ -35,12 +35,13 @@ _EFFECTS = {
 
 
 def render(result: AxisResult, verbose: bool) -> Iterator[RenderableType]:
-    yield Text.assemble(("axis".ljust(_INDENT), "bold"), _summary(result))
+    whose = Text(f" (claims of {result.claimed_by})" if result.claims else "", "dim")
+    yield Text.assemble(("axis".ljust(_INDENT), "bold"), summary(result), whose)
     for depth, line in _details(result, verbose):
         yield Padding(line, (0, 0, 0, _INDENT + 2 * depth), expand=False)
 
 
-def _summary(result: AxisResult) -> Text:
+def summary(result: AxisResult) -> Text:
     if not result.claims:
         return Text("no pointer or mask to check", "dim")
     counts = {
@@ -50,7 +51,7 @@ def _summary(result: AxisResult) -> Text:
         ("undecided", "yellow"): len(result.undecided),
     }
     parts = [Text(f"{count} {what}", style) for (what, style), count in counts.items() if count]
-    return Text.assemble(Text(", ").join(parts), (f" (claims of {result.claimed_by})", "dim"))
+    return Text(", ").join(parts)
 
 
 def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:

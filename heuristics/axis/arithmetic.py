@@ -74,6 +74,8 @@ def _multiply(pair: _Pair) -> Axis:
 def _divide(pair: _Pair) -> Axis:
     left, by = pair.left, abs(pair.right_constant or 0)
     constancy = max(pair.constancy, pair.aligned_run)
+    if pair.switches.exact_constants and pair.op.name == "arith.divui":
+        by = (pair.right_constant or 0) % 2**pair.op.result.type.bits
     if pair.right_constant == 1:
         return Axis(left.contiguity, left.divisibility, constancy)
     if pair.left_constant == 0:
@@ -85,6 +87,9 @@ def _remainder(pair: _Pair) -> Axis:
     if not pair.switches.mature:
         run = gcd(pair.left.contiguity, pair.right.divisibility)
         return Axis(run, pair.divisor, pair.constancy)
+    if pair.switches.sums_mind_runs:
+        starts = pair.left.divisor_at(pair.aligned_run, 1)
+        return Axis(pair.aligned_run, gcd(starts, pair.right.common_divisor), pair.constancy)
     varies = pair.switches.remainder_minds_divisor and pair.right.constancy == 1
     return Axis(pair.aligned_run, 1 if varies else pair.divisor, pair.constancy)
 
@@ -147,7 +152,7 @@ BINARY_OPS = tuple(_RULES)
 
 def binary(op: Op, switches: Switches, left: AxisInfo, right: AxisInfo) -> AxisInfo | None:
     rule, shape = _RULES[op.name], extents(op.result.type)
-    if rule is _compare and not op.result.type.shape:
+    if rule is _compare and not (op.result.type.shape or switches.exact_constants):
         return None
     pairs = [
         _Pair(op, switches, size, one, other, left.constant, right.constant)
@@ -161,7 +166,8 @@ def binary(op: Op, switches: Switches, left: AxisInfo, right: AxisInfo) -> AxisI
 
 
 def _folded(rule: Callable[[_Pair], Axis], pair: _Pair, constant: int) -> Axis:
-    divisibility = 1 if rule is _compare else pair.switches.divisor_of(constant)
+    overlooked = rule is _compare and not pair.switches.exact_constants
+    divisibility = 1 if overlooked else pair.switches.divisor_of(constant)
     if pair.switches.constants_fill_shape:
         return Axis(1, divisibility, pair.size)
     if rule is _extremum:

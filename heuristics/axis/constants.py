@@ -45,7 +45,7 @@ def fold(op: Op, left: int | None, right: int | None, switches: Switches) -> int
     kind = op.name.partition(".")[2][:3]
     if kind == "mul" and switches.constants_fill_shape and 0 in (left, right):
         return 0
-    if kind == "rem" and right == 1:
+    if kind == "rem" and (right == 1 or (right == -1 and op.name == "arith.remsi")):
         return 0
     if left is None or right is None:
         return None

@@ -13,7 +13,7 @@ from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
 from ttsolve.heuristics.axis.versions import SWITCHES, Switches
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
-from ttsolve.ir.program.statements import extents
+from ttsolve.ir.program.statements import extents, step_of
 from ttsolve.ir.types import is_integer
 
 _Rule = Callable[..., AxisInfo | None]
@@ -50,6 +50,13 @@ def _poison(op: Op, switches: Switches) -> AxisInfo:
 
 def _unchanged(op: Op, switches: Switches, source: AxisInfo, *_: AxisInfo) -> AxisInfo:
     return source
+
+
+def _bitcast(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+    step = step_of(op.operands[0].type)
+    if not switches.minds_unknown_operands or step == step_of(op.result.type):
+        return source
+    return AxisInfo.from_axes(Axis(1, a.divisor_at(1, step), a.constancy) for a in source.axes)
 
 
 def _resize(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
@@ -124,6 +131,8 @@ def _select(op: Op, switches: Switches, test: AxisInfo, yes: AxisInfo, no: AxisI
     if test.constant is not None:
         return yes if test.constant else no
     constant = yes.constant if yes.constant == no.constant else None
+    if constant is not None and switches.exact_constants:
+        return _filled(op, switches.divisor_of(constant), constant)
     axes = []
     for position, size in enumerate(extents(op.result.type)):
         one, other = yes.axes[position], no.axes[position]
@@ -158,7 +167,7 @@ def rules_of(rule_set: str) -> dict[str, _Rule]:
         rules |= dict.fromkeys(("tt.addptr", *early), binary)
         return rules | dict.fromkeys(("tt.ptr_to_int", "tt.int_to_ptr"), _unchanged)
     rules |= dict.fromkeys(BINARY_OPS, binary)
-    rules |= dict.fromkeys(("tt.bitcast", "gluon.set_auto_layout"), _unchanged)
+    rules |= {"tt.bitcast": _bitcast, "gluon.set_auto_layout": _unchanged}
     rules |= {"ub.poison": _poison, "tt.load": _load, "arith.select": _select}
     if switches.transposes:
         rules["tt.trans"] = _transpose

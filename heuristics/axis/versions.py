@@ -25,13 +25,13 @@ class Switches:
     transposes: bool = False
     reshapes: bool = False
     sums_mind_runs: bool = False
-    """A sum or select whose runs are shorter than an operand's loses divisibility."""
+    """A sum, remainder or select whose runs are shorter than an operand's loses divisibility."""
     shares_divisors: bool = False
     """What divides every element along one axis is credited to all axes."""
     exact_constants: bool = False
     """Constants are folded at their own width and sign, not as 64-bit unsigned patterns."""
     minds_unknown_operands: bool = False
-    """A load's `other` and a shift's unknown amount are taken into account."""
+    """A load's `other`, a shift's unknown amount and a cast's new pointee are considered."""
 
     def divisor_of(self, number: int) -> int:
         """The largest power of two that divides a number."""
