@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ttsolve.heuristics.memory_rules import MEMORY_RULES, TMEM_STEPS
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, parameters, shape_per_cta
-from ttsolve.ir.layouts.tmem import SCALES
+from ttsolve.ir.layouts.tmem import SCALES, block_shape
 from ttsolve.ir.types import Type
 
 TMEM_ROWS = 128
@@ -67,7 +67,7 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
         if not MEMORY_RULES[rules].pairs_scale_blocks:
             return TmemSize(copies * scale_columns(m, n), TMEM_ROWS)
         return TmemSize(copies * scale_columns(max(m, 64), n), TMEM_ROWS if m > 16 else 64)
-    block_m, block_n = (parameters.power(encoding, key) for key in ("blockM", "blockN"))
+    block_m, block_n = block_shape(encoding)
     if encoding.get("unpacked"):
         bits = _TMEM_CELL_BITS
     else:

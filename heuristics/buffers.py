@@ -225,8 +225,8 @@ def is_barrier(value: Value) -> bool:
 
 
 def _allocated_type(op: Op) -> MemDescType:
-    if not op.results or not isinstance(op.result.type, MemDescType):
-        raise op.error(f"{op.name} must give a !ttg.memdesc")
+    if not op.results or not isinstance(op.result.type, MemDescType) or not op.result.type.shape:
+        raise op.error(f"{op.name} must give a !ttg.memdesc with a shape")
     return op.result.type
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from ttsolve.heuristics.memory_rules import MEMORY_RULES
 from ttsolve.ir.attributes import DialectAttr
-from ttsolve.ir.layouts import Layout, layout_of, linear_layout, parameters, shape_per_cta
+from ttsolve.ir.layouts import Layout, layout_of, linear_layout, shape_per_cta
 from ttsolve.ir.layouts.linear import Shape, Span, Tiling, log2
 from ttsolve.ir.layouts.registers import LEVELS
-from ttsolve.ir.layouts.tmem import SCALES
+from ttsolve.ir.layouts.tmem import SCALES, block_shape
 from ttsolve.ir.types import MemDescType, Type
 
 _GROUP = 4  # warps
@@ -135,7 +135,7 @@ def _listed(memdesc: MemDescType, num_warps: int, rules: str) -> Iterator[Layout
     if encoding.kind == SCALES:
         yield _listed_scales(shape, num_warps)
         return
-    block = parameters.power(encoding, "blockM"), parameters.power(encoding, "blockN")
+    block = block_shape(encoding)
     yield linear_layout(shape, _listed_blocked(memdesc, num_warps))
     if block[0] == 128 and num_warps == 8:
         yield _listed_split_rows(shape, block[1])
@@ -147,7 +147,7 @@ def _listed(memdesc: MemDescType, num_warps: int, rules: str) -> Iterator[Layout
 def _listed_blocked(memdesc: MemDescType, num_warps: int) -> DialectAttr:
     """A thread holds part of one row. A second warp group takes other rows if there are any."""
     (m, n), encoding = shape_per_cta(memdesc), _encoding(memdesc)
-    block_m, block_n = parameters.power(encoding, "blockM"), parameters.power(encoding, "blockN")
+    block_m, block_n = block_shape(encoding)
     groups = num_warps // _GROUP
     row_groups = groups if m > block_m else 1
     lanes = (16, 2) if block_m == 64 else (32, 1)

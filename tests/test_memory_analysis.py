@@ -80,6 +80,7 @@ def test_offsets_in_the_file_are_the_heuristic():
 def test_a_total_without_offsets_is_not_believed():
     space = analysed(text_of(alloc("a", 512), attrs=", ttg.shared = 65536 : i32")).shared
     assert (space.heuristic, space.heuristic_from) == (512, "estimated")
+    assert analysed(text_of(attrs=", ttg.shared = 65536 : i32")).shared.heuristic == 0
 
 
 def test_a_scratch_size_is_read_before_it_is_estimated():
@@ -89,6 +90,13 @@ def test_a_scratch_size_is_read_before_it_is_estimated():
         (640, "read", False),
         (16384, "estimated", True),
     ]
+
+
+def test_offsets_tell_the_release_where_the_syntax_does_not():
+    lines = (alloc("a", 64, placed(4224)), TRANSPOSE.replace("%x", f"%x {placed(0)}"), use("a", 64))
+    result = analysed(text_of(*lines, attrs=", ttg.shared = 4288 : i32"), rules=None)
+    assert (result.shared.best, result.shared.faults) == (4288, ())
+    assert "Triton 3.4" in result.notes[0]
 
 
 def test_a_size_function_replaces_tritons_sizes():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ttsolve.commands.common import batch_options
+from ttsolve.commands.common import batch_options, html_option
 from ttsolve.ir.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 @click.command("memory")
 @batch_options
+@html_option
 @click.option(
     "--at",
     "place",

@@ -102,7 +102,7 @@ def _gather(op: Op, rules: MemoryRules) -> int:
 def _histogram(op: Op, rules: MemoryRules) -> int:
     _types(op, 1)
     bins = op.result.type
-    return max(bins.elements, int(op.inherited("ttg.threads-per-warp", 32))) * bins.scalar.bytes
+    return max(bins.elements, layout_of(bins).size("lane")) * bins.scalar.bytes
 
 
 def _atomic(op: Op, rules: MemoryRules) -> int:
@@ -114,11 +114,18 @@ def _atomic(op: Op, rules: MemoryRules) -> int:
         layout = layout_of(result)
         is_shared = any(0 in layout[level] for level in rules.atomic_copies)
     else:
-        warps = op.num_warps * int(op.inherited("ttg.num-ctas", 1))
-        is_shared = warps > 1 or not rules.shuffles_copies
+        is_one_warp = op.num_warps == op.inherited("ttg.num-ctas", 1) == 1
+        is_shared = not (is_one_warp and rules.shuffles_copies)
     if not is_shared:
         return 0
     return math.prod(shape_per_cta(result)) * result.scalar.bytes
+
+
+def _poll(op: Op, rules: MemoryRules) -> int:
+    """Only a poll with a time limit has a result to pass on; a scalar one never shuffles it."""
+    if len(op.operands) < 3 or not op.users:
+        return 0
+    return _atomic(op, rules) if op.result.type.shape else 1
 
 
 _SIZES: dict[str, Callable[[Op, MemoryRules], int]] = {
@@ -128,8 +135,10 @@ _SIZES: dict[str, Callable[[Op, MemoryRules], int]] = {
     "tt.gather": _gather,
     "tt.histogram": _histogram,
     **dict.fromkeys([*ATOMICS, "ttg.local_atomic_scatter_rmw"], _atomic),
+    "tt.atomic_poll": _poll,
     **dict.fromkeys(
         ["ttng.tensormap_create", "tt.experimental_tensormap_create"],
         lambda op, rules: _DESCRIPTOR_BYTES,
     ),
 }
+SCRATCH_OPS = frozenset(_SIZES)

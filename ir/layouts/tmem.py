@@ -14,6 +14,13 @@ SCALES = "ttng.tensor_memory_scales_encoding"
 LEVELS = ("row", "column", "block")
 
 
+def block_shape(encoding: DialectAttr) -> tuple[int, int]:
+    """The part of a tile that one MMA instruction writes."""
+    if encoding.get("blockM") not in (64, 128):
+        raise read.malformed(encoding, "blockM", "64 or 128")
+    return encoding["blockM"], read.power(encoding, "blockN")
+
+
 def _tiling(shape: Shape, encoding: DialectAttr) -> Tiling:
     if len(shape) != 2:
         raise LayoutError(f"#{encoding.kind} lays out two dimensions")
@@ -23,10 +30,10 @@ def _tiling(shape: Shape, encoding: DialectAttr) -> Tiling:
 def _matrix(shape: Shape, encoding: DialectAttr) -> Layout:
     tiling = _tiling(shape, encoding)
     m, n = tiling.per_cta
-    block_m, block_n = read.power(encoding, "blockM"), min(read.power(encoding, "blockN"), n)
+    block_m, block_n = block_shape(encoding)
     tiling.copy("column", read.power(encoding, "colStride", 1) << bool(encoding.get("fp4Padded")))
     tiling.spread("row", 0, block_m)
-    tiling.spread("column", 1, block_n)
+    tiling.spread("column", 1, min(block_n, n))
     rows, columns = tiling.bases["row"], tiling.bases["column"]
     if block_m == 64 and encoding.get("twoCTAs") and columns:
         rows.append(columns.pop())

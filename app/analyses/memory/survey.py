@@ -10,15 +10,18 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
-from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
-from ttsolve.heuristics.memory_rules import memory_rules
-from ttsolve.heuristics.scratch import scratch_bytes
+from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, Buffer, FunctionBuffers, packing_problem
+from ttsolve.heuristics.memory_rules import MEMORY_RULES, memory_rules
+from ttsolve.heuristics.scratch import SCRATCH_OPS, scratch_bytes
 from ttsolve.ir.core import Function, Op
+from ttsolve.ir.ops import ALLOCS, is_known
 from ttsolve.ir.packing import Packing
 from ttsolve.ir.placements import Place, Placements, ops_by_name, read_placements
 from ttsolve.ir.printer import print_module
 from ttsolve.kernel import Kernel
 from ttsolve.options import Options
+
+_USING_MEMORY = ALLOCS | SCRATCH_OPS | {"tt.call", "ttg.warp_specialize"}
 
 
 class Answer(NamedTuple):
@@ -32,11 +35,15 @@ class Survey:
         self._size_from: dict[Op, str] = {}
         self._kernel = kernel
         self._custom = options.scratch_size
-        self._rules = memory_rules(kernel.rules, kernel.metadata.triton_version)
         self._read = read_placements(kernel.module)
         self._holds_offsets = any(
             "allocation.offset" in op.attrs for op in kernel.function.op.walk()
         )
+        self._build = kernel.build
+        self._rules = memory_rules(kernel.rules, kernel.metadata.triton_version)
+        is_guessed = kernel.rules_from not in ("option", "metadata")
+        if is_guessed and any(map(_is_unsized_scratch, kernel.function.walk())):
+            self._recognise_release()
         self.buffers = FunctionBuffers(kernel.function, self._rules, self._scratch)
 
     def answer(self, *, tmem: bool) -> Answer:
@@ -50,7 +57,8 @@ class Survey:
             total = placements.tmem if tmem else placements.shared
             total = total if self._is_only_kernel else None
             packing = self._packing(placements, buffers, tmem)
-            if packing and (buffers or total is not None):
+            # A total with no buffer to account for it was written by hand, not by Triton.
+            if packing and (buffers or total in (0, TMEM_ADDRESS_BYTES)):
                 height = packing_problem(buffers, tmem=tmem, steps=steps).total(packing)
                 total = height if total is None else total
                 return Answer(Allocation(packing.offsets, total, packing.halves), origin)
@@ -68,6 +76,19 @@ class Survey:
             return self._size_from.get(buffer.op, "type")
         return "estimated" if buffer.kind == "call" else "type"
 
+    def _recognise_release(self) -> None:
+        """Syntax only hints at a release. Offsets tell more: those of another's scratch differ."""
+        for rules in dict.fromkeys([self._rules, *reversed(MEMORY_RULES)]):
+            buffers = FunctionBuffers(self._kernel.function, rules).shared
+            written = self._packing(self._read, buffers, tmem=False)
+            restated = allocate_shared(buffers)
+            is_total = self._read.shared in (None, restated.total) or not self._is_only_kernel
+            if written and written.offsets == restated.offsets and is_total:
+                if rules != self._rules:
+                    self._rules, self._build = rules, None
+                    self._note(f"the offsets are those of Triton {rules}, so its sizes are used")
+                return
+
     def _note(self, text: str) -> None:
         self.notes += [text] * (text not in self.notes)
 
@@ -83,11 +104,11 @@ class Survey:
 
     @cached_property
     def _asked(self) -> Placements | None:
-        if self._kernel.build is None:
+        if self._build is None or not any(map(_may_use_memory, self._kernel.function.walk())):
             return None
         from ttsolve.compiler.scratch_probe import ask_placements
 
-        answer = ask_placements(print_module(self._kernel.module), self._kernel.build)
+        answer = ask_placements(print_module(self._kernel.module), self._build)
         if isinstance(answer, str):
             self._note(f"the installed Triton refused this IR, so its rules stand in: {answer}")
             return None
@@ -137,6 +158,16 @@ class Survey:
         offsets = tuple(place.offset for place in places if place.offset is not None)
         halves = tuple(place.half for place in places) if tmem else ()
         return Packing(offsets, halves) if len(offsets) == len(buffers) else None
+
+
+def _may_use_memory(op: Op) -> bool:
+    """Loading Triton takes longer than the rest of the analysis, so it needs a reason."""
+    return op.name in _USING_MEMORY or not is_known(op.name)
+
+
+def _is_unsized_scratch(op: Op) -> bool:
+    is_placed = "allocation.offset" in op.attrs and op.name != "ttg.local_alloc"
+    return is_placed and "allocation.size" not in op.attrs
 
 
 def _paired(placements: Placements, function: Function) -> Iterator[tuple[Op, Place]]:
