@@ -1,1 +1,82 @@
-"""Compare Triton's heuristics with the proved optimum."""
+"""Compare Triton's heuristics with the proved optimum.
+
+The names in `__all__` are the public API, which docs/api.md describes. Submodules are internal.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ttsolve.api import Jit, analyze, schedule_problems
+    from ttsolve.ir.errors import InputError
+    from ttsolve.ir.packing import Buffer, Packing, PackingProblem
+    from ttsolve.ir.schedule_problem import ScheduleProblem
+    from ttsolve.ir.simple_loop import Operation, loop_problem
+    from ttsolve.live.pruning import prune
+    from ttsolve.live.session import session
+    from ttsolve.options import Options
+    from ttsolve.problems import export_model, load_problem, save_problem
+    from ttsolve.results import KernelReport, Report
+    from ttsolve.solver.packing import compare_packing, pack
+    from ttsolve.solver.schedule import solve_schedule
+    from ttsolve.solver.schedule_compare import compare_schedule
+    from ttsolve.solver.status import Limit, Status
+
+__all__ = [
+    "Buffer",
+    "InputError",
+    "Jit",
+    "KernelReport",
+    "Limit",
+    "Operation",
+    "Options",
+    "Packing",
+    "PackingProblem",
+    "Report",
+    "ScheduleProblem",
+    "Status",
+    "analyze",
+    "compare_packing",
+    "compare_schedule",
+    "export_model",
+    "load_problem",
+    "loop_problem",
+    "pack",
+    "prune",
+    "save_problem",
+    "schedule_problems",
+    "session",
+    "solve_schedule",
+]
+
+# Each is imported on first use, so that `import ttsolve` loads no solver and no Triton.
+_NAMES_IN = {
+    "api": "Jit analyze schedule_problems",
+    "ir.errors": "InputError",
+    "ir.packing": "Buffer Packing PackingProblem",
+    "ir.schedule_problem": "ScheduleProblem",
+    "ir.simple_loop": "Operation loop_problem",
+    "live.pruning": "prune",
+    "live.session": "session",
+    "options": "Options",
+    "problems": "export_model load_problem save_problem",
+    "results": "KernelReport Report",
+    "solver.packing": "compare_packing pack",
+    "solver.schedule": "solve_schedule",
+    "solver.schedule_compare": "compare_schedule",
+    "solver.status": "Limit Status",
+}
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_IN.items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"ttsolve.{module}"), name)
+        raise AttributeError(f"module 'ttsolve' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

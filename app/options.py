@@ -9,6 +9,7 @@ from ttsolve.ir.core import Op
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
 ANALYSES = ("schedule", "memory", "axis")
+MAX_STAGES = 32
 
 
 @dataclass(frozen=True, kw_only=True)

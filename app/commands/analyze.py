@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from ttsolve.commands.common import batch_options
+from ttsolve.commands.common import batch_options, html_option
 from ttsolve.options import ANALYSES
 
 
 @click.command("analyze")
 @batch_options
+@html_option
 def command(**arguments: Any) -> None:
     """Compare Triton's loop schedules, memory placement and axis info with the optimum.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ttsolve.commands.batch import print_json, run_batch
-from ttsolve.commands.common import batch_options
+from ttsolve.commands.common import batch_options, html_option
 from ttsolve.heuristics.rules import NEWEST
 from ttsolve.ir.errors import InputError
 from ttsolve.results import SCHEMA
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @batch_options
+@html_option
 @click.option(
     "--value", metavar="%NAME", help="Check this value alone, and find its strongest facts."
 )

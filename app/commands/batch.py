@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -33,20 +34,23 @@ def collect(
 ) -> Report:
     """Errors go to stderr as they come. Ctrl-C gives the results so far."""
     options = options or options_from(arguments)
+    with_curve = options.curve
+    if arguments.get("html"):
+        options = replace(options, curve=True)
     if options.gpu:
         find_gpu(options.gpu)  # a misspelt name is one error, not one for each file
     inputs = list(find_inputs(arguments["paths"]))
     parts: list[Report] = []
     interrupted = False
     try:
-        with _progress(len(inputs)) as advance:
+        with progress(len(inputs)) as advance:
             for part in analyze_files(inputs, options, only, arguments["jobs"]):
                 parts.append(part)
                 with advance():
                     for error in part.errors:
                         click.echo(f"error: {error}", err=True)
                     for kernel in part.kernels if show else ():
-                        _show(kernel, arguments["verbose"])
+                        _show(kernel, arguments["verbose"], with_curve)
     except KeyboardInterrupt:
         interrupted = True
         click.echo(f"interrupted after {len(parts)} of {len(inputs)} inputs", err=True)
@@ -55,6 +59,8 @@ def collect(
         from ttsolve.reports import terminal
 
         terminal.print_summary(report)
+    if arguments.get("html"):
+        _write_page(report, arguments["html"])
     return report
 
 
@@ -67,14 +73,24 @@ def exit_on_trouble(report: Report) -> None:
         sys.exit(EXIT_INTERRUPTED if report.interrupted else EXIT_BAD_INPUT)
 
 
-def _show(kernel: KernelReport, verbose: bool) -> None:
+def _write_page(report: Report, path: str) -> None:
+    if report.kernels:
+        report.save_html(path)
+        click.echo(f"wrote {path}", err=True)
+    else:
+        click.echo(f"{path} is not written: no kernel was analysed", err=True)
+
+
+def _show(kernel: KernelReport, verbose: bool, with_curve: bool) -> None:
     from ttsolve.reports import terminal
 
+    if kernel.schedule and not with_curve:
+        kernel = replace(kernel, schedule=replace(kernel.schedule, curve=()))
     terminal.print_kernel(kernel, verbose)
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[], Any]]:
+def progress(total: int) -> Iterator[Callable[[], Any]]:
     """Gives a context manager that counts one input, and hides the bar while that is printed."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from ttsolve.heuristics.rules import RULE_SETS
-from ttsolve.options import Options
+from ttsolve.ir.files import is_ir_name
+from ttsolve.options import MAX_STAGES, Options
 from ttsolve.solver.status import DEFAULT_SECONDS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-MAX_STAGES = 32
 
 
 def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Function]:
@@ -25,6 +26,15 @@ def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Function], _Functio
     return decorate
 
 
+def _in_a_folder(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    """A slip in the name of an output is refused before the work, not after it."""
+    if path is not None and is_ir_name(Path(path)):
+        raise click.BadParameter(f"'{path}' is named like an IR file, and would be overwritten")
+    if path is not None and not Path(path).parent.is_dir():
+        raise click.BadParameter(f"the folder '{Path(path).parent}' does not exist")
+    return path
+
+
 time_limit_option = click.option(
     "--time-limit",
     type=click.FloatRange(0, min_open=True),
@@ -34,6 +44,32 @@ time_limit_option = click.option(
     help="Search allowed for each problem.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+html_option = click.option(
+    "--html",
+    type=click.Path(dir_okay=False),
+    callback=_in_a_folder,
+    metavar="FILE",
+    help="Also write the results as one self-contained page.",
+)
+
+launch_options = _all_of(
+    click.option(
+        "--trip-count",
+        type=click.IntRange(1, 2**20),
+        metavar="N",
+        help="Iterations of loops whose bounds are not constant.",
+    ),
+    click.option(
+        "--grid",
+        type=click.IntRange(1),
+        metavar="BLOCKS",
+        help="Blocks in a launch. Default: enough to fill the GPU many times.",
+    ),
+    time_limit_option,
+    click.option(
+        "--no-triton", "use_triton", flag_value=False, default=True, help="Never import Triton."
+    ),
+)
 
 solver_options = _all_of(
     click.option(
@@ -64,22 +100,7 @@ solver_options = _all_of(
         metavar="BYTES",
         help="Shared memory allowed. Default: the GPU's.",
     ),
-    click.option(
-        "--trip-count",
-        type=click.IntRange(1, 2**20),
-        metavar="N",
-        help="Iterations of loops whose bounds are not constant.",
-    ),
-    click.option(
-        "--grid",
-        type=click.IntRange(1),
-        metavar="BLOCKS",
-        help="Blocks in a launch. Default: enough to fill the GPU many times.",
-    ),
-    time_limit_option,
-    click.option(
-        "--no-triton", "use_triton", flag_value=False, default=True, help="Never import Triton."
-    ),
+    launch_options,
 )
 
 batch_options = _all_of(

@@ -6,11 +6,12 @@ from typing import Any
 
 import click
 
-from ttsolve.commands.common import batch_options, options_from
+from ttsolve.commands.common import batch_options, html_option, options_from
 
 
 @click.command("schedule")
 @batch_options
+@html_option
 @click.option(
     "--curve", is_flag=True, help="Show the best cycles for each amount of shared memory."
 )

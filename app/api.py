@@ -1,0 +1,185 @@
+"""The analyses, called from Python on files, on IR text or on Triton's own objects."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from ttsolve import analysis, in_memory
+from ttsolve.compilation import Compilation, kernels_from
+from ttsolve.heuristics.rules import RULE_SETS
+from ttsolve.inputs import find_inputs, load_kernels
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import parse_splits
+from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
+from ttsolve.ir.stage import Stage, stage_of
+from ttsolve.kernel import Kernel
+from ttsolve.options import ANALYSES, MAX_STAGES, Options
+from ttsolve.results import Report
+from ttsolve.solver.gpu import find_gpu
+
+_TEXT = "<text>"
+_RANGES = {
+    "num_stages": range(MAX_STAGES + 1),
+    "max_stages": range(1, MAX_STAGES + 1),
+    "smem_limit": range(2**40),
+    "trip_count": range(1, 2**20 + 1),
+    "grid": range(1, 2**40),
+}
+
+
+@dataclass(frozen=True)
+class Jit:
+    """A `@triton.jit` function and how to compile it. This needs Triton, but no GPU."""
+
+    function: Any
+    signature: Mapping[str, str]
+    """Triton's types, such as `*fp16` or `i32`. `i32:16` promises a multiple of 16."""
+    constexprs: Mapping[str, Any] = field(default_factory=dict)
+    target: str | None = None
+    """Such as `sm_90`. By default that of the GPU in `Options`, or else of the one present."""
+    compile_options: Mapping[str, Any] = field(default_factory=dict)
+    """Triton's own, such as `num_warps` and `num_stages`."""
+
+
+@runtime_checkable
+class CompiledKernel(Protocol):
+    """What a launch, `warmup` or `triton.compile` returns."""
+
+    asm: Any
+    metadata: Any
+
+
+Source = str | os.PathLike[str] | Jit | CompiledKernel
+
+
+class KernelProblem(NamedTuple):
+    file: str
+    name: str
+    problem: ScheduleProblem
+    heuristic: Schedule
+    """Triton's own schedule."""
+
+
+def analyze(
+    source: Source | Iterable[Source],
+    options: Options | None = None,
+    *,
+    only: str | Collection[str] = ANALYSES,
+    jobs: int = 1,
+) -> Report:
+    """Analyse files, folders, IR text, `Jit` functions or compiled kernels.
+
+    A bad input is listed in the report's `errors` and the rest go on. If no analysis of any kernel
+    succeeds, the first error is raised. `jobs` processes share the files.
+    """
+    options = _checked(options)
+    only = [only] if isinstance(only, str) else list(only)
+    if not only or set(only) - set(ANALYSES):
+        raise InputError(f"only takes one or more of {', '.join(ANALYSES)}, not {only}")
+    parts: list[Report] = []
+    for are_paths, group in groupby(_listed(source), _is_path):
+        if are_paths:
+            parts += analysis.analyze_files(list(_units(group)), options, only, jobs)
+            continue
+        for kernel in _kernels(group, options, replay=only != ["axis"]):
+            if isinstance(kernel, InputError):
+                parts.append(Report(errors=(kernel,)))
+            else:
+                found = analysis.analyze_kernel(kernel, options, only)
+                parts.append(Report((found,), found.errors))
+    report = Report.of(parts)
+    if report.errors and not any(one.schedule or one.memory or one.axis for one in report.kernels):
+        raise report.errors[0]
+    return report
+
+
+def schedule_problems(
+    source: Source | Iterable[Source], options: Options | None = None
+) -> Iterator[KernelProblem]:
+    """The problem of each kernel that has a loop to pipeline. Bad input raises `InputError`.
+
+    Its memory figures are estimates, whereas `analyze` has Triton confirm them where it can.
+    """
+    from ttsolve.analyses.schedule import model_of
+    from ttsolve.ir.loop_plan import loops_of
+
+    options = _checked(options)
+    for kernel in _kernels(_listed(source), options):
+        if isinstance(kernel, InputError):
+            raise kernel
+        if loops_of(kernel.function) and (model := model_of(kernel, options)).spaces:
+            yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
+
+
+def _checked(options: Options | None) -> Options:
+    """The command line's own checks, for values that did not come through it."""
+    options = options or Options()
+    if options.rules not in (None, *RULE_SETS):
+        raise InputError(f"rules is one of {RULE_SETS}, not {options.rules!r}")
+    for name, allowed in _RANGES.items():
+        value = getattr(options, name)
+        if value is not None and not (hasattr(value, "__index__") and int(value) in allowed):
+            raise InputError(f"{name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")
+        plain: dict[str, Any] = {name: None if value is None else int(value)}  # not NumPy's
+        options = replace(options, **plain)
+    if not options.time_limit > 0:
+        raise InputError(f"time_limit must be above 0, not {options.time_limit}")
+    if options.gpu:
+        options = replace(options, gpu=str(options.gpu))
+        find_gpu(str(options.gpu))
+    return options
+
+
+def _listed(source: Source | Iterable[Source]) -> list[Source]:
+    several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
+    sources: list[Any] = list(source) if several else [source]  # type: ignore[arg-type]
+    for each in sources:
+        if hasattr(each, "fn") and not isinstance(each, CompiledKernel):
+            raise TypeError("a @triton.jit function needs its types: give Jit(function, signature)")
+        if not isinstance(each, str | os.PathLike | Jit | CompiledKernel):
+            raise TypeError(f"a {type(each).__name__} is no path, IR text, Jit or compiled kernel")
+    return sources
+
+
+def _is_path(source: Source) -> bool:
+    if isinstance(source, str):
+        return not ("\n" in source or "tt.func " in source)
+    return isinstance(source, os.PathLike)
+
+
+def _units(paths: Iterable[Any]) -> Iterator[str | InputError]:
+    return find_inputs(os.path.expanduser(path) for path in paths)
+
+
+def _kernels(
+    sources: Iterable[Source], options: Options, replay: bool = True
+) -> Iterator[Kernel | InputError]:
+    for source in sources:
+        try:
+            if _is_path(source):
+                for unit in _units([source]):
+                    yield from load_kernels(unit, options) if isinstance(unit, str) else [unit]
+            elif isinstance(source, str):
+                yield from _in_text(source, options, replay)
+            elif isinstance(source, Jit):
+                yield in_memory.from_jit(**vars(source), options=options)
+            else:
+                yield in_memory.from_compiled(source, options)
+        except InputError as error:
+            yield error
+
+
+def _in_text(text: str, options: Options, replay: bool) -> list[Kernel | InputError]:
+    found: list[Kernel | InputError] = []
+    for part in parse_splits(text.removeprefix("\ufeff").replace("\r\n", "\n"), _TEXT):
+        if isinstance(part, InputError):
+            found.append(part)
+        elif all(stage_of(function) is Stage.TTIR for function in part.functions):
+            found += kernels_from(Compilation(_TEXT, ttir=part), options, replay)
+        else:
+            found += kernels_from(Compilation(_TEXT, final=part), options, replay)
+    return found or [InputError("no public function in this text", _TEXT, 1)]

@@ -1,0 +1,100 @@
+"""`ttsolve export`."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ttsolve.cli import EXIT_BAD_INPUT
+from ttsolve.commands.common import options_from, solver_options
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import write_whole
+from ttsolve.options import Options
+
+if TYPE_CHECKING:
+    from ttsolve.kernel import Kernel
+    from ttsolve.problems import Problem
+
+_SUFFIXES = {"json": ".json", "cpsat": ".pb.txt", "smtlib": ".smt2"}
+
+
+@click.command("export")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option(
+    "--output",
+    "-o",
+    "folder",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    metavar="FOLDER",
+    help="Where to write NAME.schedule.*, NAME.shared.* and NAME.tmem.*.",
+)
+@click.option(
+    "--format",
+    "forms",
+    type=click.Choice(list(_SUFFIXES)),
+    multiple=True,
+    default=list(_SUFFIXES),
+    help="The problem, its model as a CP-SAT text proto, or that as SMT-LIB. Default: all three.",
+)
+@solver_options
+def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) -> None:
+    """Write each kernel's scheduling and packing problems, and their models, for other solvers.
+
+    The queries about axis info come from `ttsolve axis --smtlib FOLDER`.
+    """
+    from ttsolve.inputs import find_inputs, load_kernels
+
+    options = replace(options_from(arguments), reorder=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make this folder: {error.strerror}", str(folder)) from None
+    seen: Counter[str] = Counter()
+    failed = False
+    for unit in find_inputs(paths):
+        for kernel in load_kernels(unit, options) if isinstance(unit, str) else [unit]:
+            try:
+                if isinstance(kernel, InputError):
+                    raise kernel
+                name = re.sub(r"\W", "_", kernel.name, flags=re.ASCII)[:100]
+                seen[name.lower()] += 1
+                name += f"-{seen[name.lower()]}" * (seen[name.lower()] > 1)
+                _export(kernel, options, folder / name, forms)
+            except InputError as error:
+                click.echo(f"error: {error}", err=True)
+                failed = True
+    if failed:
+        raise SystemExit(EXIT_BAD_INPUT)
+
+
+def _export(kernel: Kernel, options: Options, stem: Path, forms: list[Any]) -> None:
+    from ttsolve.problems import export_model, save_problem
+
+    kinds = []
+    for kind, problem in _problems(kernel, options):
+        kinds.append(kind)
+        for form in forms:
+            path = f"{stem}.{kind}{_SUFFIXES[form]}"
+            if form == "json":
+                save_problem(path, problem)
+            else:
+                write_whole(path, export_model(problem, form))
+    click.echo(f"{stem}.*: {', '.join(kinds) or 'no problem'} of {kernel.name} in {kernel.file}")
+
+
+def _problems(kernel: Kernel, options: Options) -> Iterator[tuple[str, Problem]]:
+    from ttsolve.analyses.memory import analyze_memory
+    from ttsolve.analyses.schedule import model_of, why_no_schedule
+
+    if not why_no_schedule(kernel) and (model := model_of(kernel, options)).spaces:
+        yield "schedule", model.problem
+    for kind, space in analyze_memory(kernel, options).spaces.items():
+        if space.buffers:
+            yield kind, space.problem

@@ -1,0 +1,117 @@
+"""`ttsolve sweep`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ttsolve.cli import EXIT_BAD_INPUT, EXIT_INTERRUPTED
+from ttsolve.commands.common import launch_options, options_from
+from ttsolve.heuristics.rules import RULE_SETS
+from ttsolve.options import ANALYSES, MAX_STAGES
+
+if TYPE_CHECKING:
+    from ttsolve.sweep.points import Point
+    from ttsolve.sweep.table import Table
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _several(flag: str, kind: Any, metavar: str, meaning: str) -> Callable[[_Function], _Function]:
+    """An option whose values are given between commas, or by repeating it."""
+
+    def split(context: click.Context, option: click.Parameter, texts: list[str]) -> list[Any]:
+        words = (word.strip() for text in texts for word in text.split(","))
+        return [kind.convert(word, option, context) for word in words if word]
+
+    return click.option(flag, multiple=True, callback=split, metavar=f"{metavar},...", help=meaning)
+
+
+@click.command("sweep")
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option(
+    "--output", "-o", required=True, metavar="FILE", help="The .csv or .jsonl to write or resume."
+)
+@_several("--num-stages", click.IntRange(0, MAX_STAGES), "N", "What Triton is given.")
+@_several("--max-stages", click.IntRange(1, MAX_STAGES), "N", "Most stages allowed.")
+@_several("--smem-limit", click.IntRange(0), "BYTES", "Shared memory allowed.")
+@_several("--gpu", click.STRING, "NAME_OR_FILE", "GPU models.")
+@_several("--rules", click.Choice(RULE_SETS), "RULES", f"Of {', '.join(RULE_SETS)}.")
+@_several("--only", click.Choice(ANALYSES), "ANALYSIS", f"Of {', '.join(ANALYSES)}. Default: all.")
+@launch_options
+@click.option(
+    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Local processes."
+)
+@click.option(
+    "--dask", metavar="ADDRESS", help="Run on this Dask scheduler; 'local' starts one here."
+)
+def command(
+    paths: list[str], output: str, only: list[str], jobs: int, dask: str | None, **arguments: Any
+) -> None:
+    """Analyse each kernel under every combination of the settings, one row for each.
+
+    A setting that is not given has its usual default. The same command resumes a sweep that was
+    stopped, and one with more values or files adds only the new rows. The time limit counts the
+    solvers' work, so that every machine gives the same rows.
+    """
+    from ttsolve.inputs import find_inputs
+    from ttsolve.sweep.points import SETTINGS, points
+    from ttsolve.sweep.table import open_table
+
+    settings = {name: arguments.pop(name) for name in SETTINGS}
+    options = options_from({**arguments, "deterministic": True})
+    units, unusable = [], False
+    for unit in find_inputs(paths):
+        if isinstance(unit, str) and Path(unit).is_file():
+            units.append(unit)
+        else:
+            click.echo(f"error: {unit}" + ": no such file" * isinstance(unit, str), err=True)
+            unusable = True
+    analyses = [name for name in ANALYSES if name in only or not only]
+    wanted = list(points(units, settings, options, analyses, Path(output).parent))
+    if not wanted:
+        sys.exit(EXIT_BAD_INPUT)
+    keys = {point.key for point in wanted}
+    with open_table(output) as table:
+        earlier = len(table.done & keys)
+        try:
+            _run([point for point in wanted if point.key not in table.done], table, jobs, dask)
+        except KeyboardInterrupt:
+            done = f"{len(table.done & keys)} of {len(keys)} points"
+            click.echo(f"interrupted after {done}: the same command goes on from here", err=True)
+            sys.exit(EXIT_INTERRUPTED)
+    counts = {
+        "done before": earlier,
+        "with errors": len(table.failed & keys),
+        "more in the file, of other inputs, settings or versions": len(table.done - keys),
+    }
+    remarks = "".join(f", {count} {what}" for what, count in counts.items() if count)
+    click.echo(f"{output}: {len(keys)} point{'s' * (len(keys) != 1)}{remarks}")
+    if unusable or table.failed & keys:
+        sys.exit(EXIT_BAD_INPUT)
+
+
+def _run(points: list[Point], table: Table, jobs: int, dask: str | None) -> None:
+    from ttsolve.commands.batch import progress
+    from ttsolve.pool import in_processes
+    from ttsolve.sweep.cluster import on_dask
+    from ttsolve.sweep.rows import analysed, died
+
+    if not points:
+        return
+    results = on_dask(points, dask, jobs) if dask else in_processes(analysed, points, jobs)
+    said = set()
+    with closing(results), progress(len(points)) as advance:
+        for point, found in results:
+            rows = found or died(point)
+            table.add(rows)
+            with advance():
+                for error in (row["error"] for row in rows):
+                    if error and error not in said:
+                        click.echo(f"error: {error}", err=True)
+                        said.add(error)

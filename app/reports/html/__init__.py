@@ -1,0 +1,105 @@
+"""The report as one self-contained page, and as a fragment for a notebook."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata, resources
+from pathlib import PurePath
+
+import jinja2
+
+from ttsolve.reports import terminal_schedule
+from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
+from ttsolve.reports.terminal_memory import UNITS, in_bytes
+from ttsolve.results import KernelReport, Report
+
+_COLUMNS = {
+    "schedule": "Schedule gap (modelled)",
+    "shared": "Shared memory gap",
+    "tmem": "Tensor memory gap",
+    "axis": "Axis claims",
+}
+_MOST_UNFOLDED = 12
+
+
+@dataclass(frozen=True)
+class _Entry:
+    kernel: KernelReport
+    cells: dict[str, overview.Cell]
+    anchor: str
+
+    @property
+    def worst(self) -> float:
+        return max((cell.key for cell in self.cells.values()), default=0)
+
+
+def page(report: Report) -> str:
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return _render("page.html", report, "kernel", script_digest=digest)
+
+
+def fragment(report: Report) -> str:
+    """Its styles and anchors do not reach the rest of the document."""
+    return _render("report.html", report, f"ttsolve-{uuid.uuid4().hex[:8]}")
+
+
+def _render(template: str, report: Report, prefix: str, **context: object) -> str:
+    sources.forget()
+    entries = [
+        _Entry(kernel, overview.cells(kernel), f"{prefix}-{number}")
+        for number, kernel in enumerate(report.kernels, 1)
+    ]
+    entries.sort(key=lambda entry: -entry.worst)
+    used = {name for entry in entries for name in entry.cells}
+    html = (
+        _templates()
+        .get_template(template)
+        .render(
+            report=report,
+            entries=entries,
+            columns={name: title for name, title in _COLUMNS.items() if name in used},
+            unfolded=len(entries) <= _MOST_UNFOLDED,
+            **context,
+        )
+    )
+    # A file name that is not UTF-8 reaches here with lone surrogates in it.
+    return html.encode(errors="replace").decode()
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__name__) / "templates" / name).read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(_asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        bytes=in_bytes,
+        grouped="{:,}".format,
+        place=sources.place,
+        basename=lambda file: PurePath(file).name,
+    )
+    environment.globals.update(
+        asset=_asset,
+        version=metadata.version("ttsolve"),
+        units=UNITS,
+        no_cell=overview.Cell(),
+        line_of=sources.line_of,
+        schedule_verdict=terminal_schedule.verdict,
+        timeline=timeline,
+        curve=curve,
+        findings=findings,
+        memory_map=memory_map,
+    )
+    return environment

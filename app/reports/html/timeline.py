@@ -1,0 +1,131 @@
+"""A loop's schedule drawn in time: prologue, a few passes of the steady state, and epilogue.
+
+In pass p of the pipelined body, an op of stage s works on iteration p - s. Only the steady state
+is to scale, since the model prices the other two as a whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ttsolve.analyses.schedule.result import Bar, LoopSchedule
+from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, shortened
+from ttsolve.reports.html.sources import place
+from ttsolve.solver.pipeline.timing import ISSUE, MEMORY, TENSOR
+
+WIDTH = 560
+STEADY_PASSES = 3
+FOLLOWED = 2
+"""The iteration that is drawn in full colour."""
+
+_LEFT, _TOP, _RAMP, _ROW, _SPACE, _FOOT = 88, 20, 66, 15, 6, 26
+_STEADY = WIDTH - _LEFT - 2 * _RAMP - 2
+_KINDS = {MEMORY: "load", TENSOR: "tensor", ISSUE: "issue"}
+
+
+class Run(NamedTuple):
+    """One iteration's instance of a bar."""
+
+    iteration: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    title: str
+    followed: str
+    others: str
+    labels: list[Label]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    height: int
+    phases: list[tuple[str, Box, list[Label]]]
+    passes: list[float]
+    """Where each pass of the steady state begins, and where the last one ends."""
+    lanes: list[Label]
+    shapes: list[Shape]
+
+
+def runs(schedule: LoopSchedule, bar: Bar) -> Iterator[Run]:
+    for iteration in range(schedule.stages - 1 + STEADY_PASSES):
+        start = (iteration + bar.stage) * (schedule.interval or 0) + bar.start
+        yield Run(iteration, start, start + bar.cycles)
+
+
+def timelines(schedules: Sequence[LoopSchedule]) -> list[Timeline]:
+    """With one scale and the same lanes, so that they can be compared by eye."""
+    longest = max(schedule.interval or 1 for schedule in schedules)
+    depths: dict[str, int] = {}
+    for schedule in schedules:
+        for lane, bar in _in_lanes(schedule):
+            at_once = -(-bar.cycles // (schedule.interval or 1)) if bar.unit == MEMORY else 1
+            depths[lane] = max(depths.get(lane, 1), min(at_once, schedule.stages))
+    return [_draw(schedule, longest, depths) for schedule in schedules]
+
+
+def _in_lanes(schedule: LoopSchedule) -> Iterator[tuple[str, Bar]]:
+    """A lane for each load, since loads overlap, and one for each other unit."""
+    loads = [bar for bar in schedule.timeline if bar.unit == MEMORY]
+    seen: dict[str, int] = {}
+    for bar in sorted(loads, key=lambda bar: (bar.source.line, bar.source.column)):
+        name = f"load {shortened(bar.source.name or f'line {bar.source.line}', 9)}"
+        seen[name] = seen.get(name, 0) + 1
+        yield name + f" {seen[name]}" * (seen[name] > 1), bar
+    others = (bar for bar in schedule.timeline if bar.unit != MEMORY)
+    for bar in sorted(others, key=lambda bar: bar.unit != TENSOR):
+        yield "instructions" if bar.unit == ISSUE else bar.unit, bar
+
+
+def _draw(schedule: LoopSchedule, longest: int, depths: dict[str, int]) -> Timeline:
+    tops, y = {}, _TOP + _SPACE
+    for lane, depth in depths.items():
+        tops[lane] = y
+        y += depth * _ROW + _SPACE
+    interval = schedule.interval or 1
+    begins = (schedule.stages - 1) * interval
+    ends = begins + STEADY_PASSES * interval
+    last = max((run.end for bar in schedule.timeline for run in runs(schedule, bar)), default=0)
+    steady = _LEFT + _RAMP, _LEFT + _RAMP + round(_STEADY * interval / longest, 1)
+    tail = min(_RAMP, _STEADY * max(last - ends, 0) / (STEADY_PASSES * longest))
+    x = Scale((0, begins, ends, max(last, ends)), (_LEFT, *steady, steady[1] + tail))
+    edges = (_LEFT, *steady, steady[1] + _RAMP)
+    phases = []
+    for index, name in enumerate(("prologue", "steady state", "epilogue")):
+        if index == 1 or schedule.stages > 1:
+            box = Box(edges[index], _TOP, round(edges[index + 1] - edges[index], 1), y - _TOP)
+            phases.append((name, box, centred(box._replace(y=0, height=_TOP), name, "steady")))
+    return Timeline(
+        height=y + _FOOT,
+        phases=phases,
+        passes=[x(begins + count * interval) for count in range(STEADY_PASSES + 1)],
+        lanes=[Label(_LEFT - 6, tops[lane] + depths[lane] * _ROW / 2, lane) for lane in depths],
+        shapes=[
+            _shape(schedule, bar, x, tops[lane], depths[lane]) for lane, bar in _in_lanes(schedule)
+        ],
+    )
+
+
+def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> Shape:
+    boxes = {
+        run.iteration: Box(
+            x(run.start),
+            top + run.iteration % depth * _ROW,
+            max(x(run.end) - x(run.start) - 0.6, 0.7),
+            _ROW - 1,
+        )
+        for run in runs(schedule, bar)
+    }
+    what = f"instructions up to {bar.name}" if bar.unit == ISSUE else bar.name
+    return Shape(
+        kind=_KINDS.get(bar.unit, "issue"),
+        title=f"{what}\n{place(bar.source)}\nstage {bar.stage}, {bar.cycles:,} cycles (modelled)",
+        followed=outline([boxes[FOLLOWED]]),
+        others=outline(box for iteration, box in boxes.items() if iteration != FOLLOWED),
+        labels=[label for at, box in boxes.items() for label in centred(box, str(at))],
+    )

@@ -1,0 +1,109 @@
+"""The rows of one point: one for each kernel, and one for each input that could not be read."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from ttsolve.analysis import analyze_file
+from ttsolve.ir.errors import InputError
+from ttsolve.results import KernelReport, Report
+from ttsolve.sweep.points import Point, versions
+
+FORMAT = 1
+COLUMNS = tuple(
+    """
+    format point row rows file kernel target num_stages max_stages smem_limit gpu rules error
+    schedule_status schedule_heuristic schedule_best schedule_bound schedule_gap
+    schedule_heuristic_allowed schedule_heuristic_shared schedule_best_shared
+    schedule_heuristic_latencies schedule_best_latencies schedule_recommended schedule_reason
+    shared_status shared_heuristic shared_best shared_bound shared_gap shared_reordered
+    shared_fits shared_estimated shared_faults
+    tmem_status tmem_heuristic tmem_best tmem_bound tmem_gap tmem_reordered
+    tmem_fits tmem_estimated tmem_faults
+    axis_proved axis_refuted axis_overflow_only axis_unknown
+    seconds time_limit trip_count grid gpu_version gpu_calibrated
+    ttsolve_version triton_version ortools_version z3_version cpsat_seed z3_seed
+    """.split()
+)
+
+Row = dict[str, Any]
+
+
+def analysed(point: Point) -> list[Row]:
+    started = time.monotonic()
+    report = analyze_file(point.path, point.options, point.only)
+    return _rows(point, report, round(time.monotonic() - started, 3))
+
+
+def died(point: Point) -> list[Row]:
+    error = InputError("the process analysing it died", point.path)
+    return _rows(point, Report(errors=(error,)), None)
+
+
+def _rows(point: Point, report: Report, seconds: float | None) -> list[Row]:
+    of_kernels = {str(error) for kernel in report.kernels for error in kernel.errors}
+    rows = [dict(_figures(kernel)) for kernel in report.kernels]
+    rows += [{"error": str(error)} for error in report.errors if str(error) not in of_kernels]
+    shared = {
+        **{name: value for name, value in vars(point.options).items() if name in COLUMNS},
+        **{f"{name}_version": version for name, version in versions().items()},
+        **_seeds(),
+        "format": FORMAT,
+        "point": point.key,
+        "rows": len(rows),
+        "file": point.path,
+        "seconds": seconds,
+    }
+    if not point.options.use_triton:
+        shared["triton_version"] = None
+    return [dict.fromkeys(COLUMNS) | shared | row | {"row": at} for at, row in enumerate(rows, 1)]
+
+
+@cache
+def _seeds() -> dict[str, int]:
+    """Every search runs on one thread with its solver's own seed."""
+    import z3
+    from ortools.sat.python.cp_model_helper import SatParameters
+
+    return {
+        "cpsat_seed": SatParameters().random_seed,
+        "z3_seed": int(z3.get_param("sat.random_seed")),
+    }
+
+
+def _figures(kernel: KernelReport) -> Iterator[tuple[str, Any]]:
+    yield "kernel", kernel.name
+    for name in ("target", "num_stages", "smem_limit", "rules"):
+        yield name, getattr(kernel, name)
+    yield "gpu", kernel.gpu.name
+    yield "gpu_version", kernel.gpu.version
+    yield "gpu_calibrated", kernel.gpu.calibrated
+    yield "error", "; ".join(map(str, kernel.errors)) or None
+    if schedule := kernel.schedule:
+        yield "schedule_status", schedule.status.value
+        yield "schedule_reason", schedule.reason or "; ".join(schedule.conflict) or None
+    if schedule and schedule.heuristic is not None:
+        for name in ("heuristic", "best", "bound", "gap", "heuristic_allowed", "recommended"):
+            yield f"schedule_{name}", getattr(schedule, name)
+        for which in ("heuristic", "best"):
+            if plans := [plan for loop in schedule.loops if (plan := getattr(loop, which))]:
+                latencies = (str(list(plan.load_latencies)) for plan in plans)
+                yield f"schedule_{which}_shared", plans[0].shared
+                yield f"schedule_{which}_latencies", f"[{', '.join(latencies)}]"
+    if kernel.memory and kernel.memory.skipped:
+        yield "shared_status", "skipped"
+    for kind, space in kernel.memory.spaces.items() if kernel.memory else ():
+        for name in ("heuristic", "best", "bound", "gap", "fits", "estimated"):
+            yield f"{kind}_{name}", getattr(space, name)
+        yield f"{kind}_status", space.status.value
+        yield f"{kind}_reordered", space.reordered and space.reordered.best
+        yield f"{kind}_faults", len(space.faults)
+    if kernel.axis:
+        claims = kernel.axis.claims
+        counts = Counter("overflow_only" if c.overflow_only else c.verdict for c in claims)
+        for verdict in ("proved", "refuted", "overflow_only", "unknown"):
+            yield f"axis_{verdict}", counts[verdict]
