@@ -70,33 +70,50 @@ class Gpu:
     shuffle_latency: float = 24
 
     # The rest is fitted to whole kernels. The defaults are those of the H200.
-    sm_bandwidth: float = 64
-    """What one SM receives in a burst, while the others are at work too."""
-    miss_latency: float = 400
-    """What misses in L2 and queues add to a typical tile."""
-    latency_spread: float = 100
+    copy_bandwidth: float = 100
+    """What one SM receives by asynchronous copies in a burst, while the others are at work too."""
+    load_bandwidth: float = 48.1
+    """The same, for synchronous accesses."""
+    dram_burst: float = 5.38
+    """How far an SM can exceed its share of DRAM's bandwidth for the length of a tile."""
+    cache_loss: float = 0.144
+    """The slow-down if rings took all of the L1 cache, which shares their memory."""
+    saturation: float = 0.16
+    """Weighs the slow-down as a unit nears its peak: queues grow and the clock drops."""
+    queueing_latency: float = 158
+    """What queues and stray misses in L2 add to a typical tile's latency."""
+    latency_spread: float = 138
     """The mean wait for tiles that come later than that, if there is no slack to absorb it."""
-    latency_tail: float = 500
+    latency_tail: float = 3790
     """The slack that cuts that wait to 1/e."""
-    tensor_latency: float = 100
+    tensor_latency: float = 60.8
     """From the end of an asynchronous MMA to the first use of its result."""
-    tma_issue_cycles: float = 30
-    access_instructions: float = 4
+    wgmma_queue: float = 2.19
+    """The wgmma instructions that a warp can have waiting before it stalls."""
+    fence_cycles: float = 371
+    """To make a tile that threads have stored to shared memory visible to a dot."""
+    ring_index_cycles: float = 5.73
+    """For the slot counters of each further ring depth."""
+    tma_issue_cycles: float = 75.3
+    access_instructions: float = 12.1
     """For each vector access to global memory, its address and predicate included."""
     elements_per_address: float = 8
-    lone_warp_cycles: float = 1.5
+    lone_warp_cycles: float = 1.02
     """Between the instructions of a warp that has a scheduler to itself."""
-    unit_serialisation: float = 0.5
+    unit_serialisation: float = 0.258
     """How much of the work of the less busy units fails to overlap with the busiest."""
-    block_cycles: float = 2000
+    block_cycles: float = 2810
     """To start a block and fill its pipeline."""
-    stage_cycles: float = 50
+    stage_cycles: float = 45.9
     """What each stage adds to that."""
-    overlap_sharpness: float = 3
+    overlap_sharpness: float = 2.32
     """Blocks that share an SM take the p-norm of waiting and working time; this is p."""
-    registers_base: float = 30
-    registers_per_live: float = 1
-    registers_per_loaded: float = 0.5
+    registers_base: float = 23
+    registers_per_temporary: float = 1
+    registers_per_access: float = 2.5
+    registers_per_loaded: float = 0.25
+    registers_error: float = 0.1
+    """The typical error of the register estimate, as a fraction."""
     spill_cycles: float = 4
     """What a spilt register costs in each iteration, for each four warps."""
     model_error: float = 0.05

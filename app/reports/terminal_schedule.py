@@ -51,7 +51,7 @@ def verdict(result: ScheduleResult) -> Text:
     behind = f"Triton's schedule is {result.gap:.1%} slower than the best (modelled, {proof})"
     if result.recommended == "best":
         return Text(behind, "yellow")
-    return Text(f"{behind}; keep it, as that is within the model's error", "green")
+    return Text(f"{behind}; keep it: {result.doubt}", "green")
 
 
 def summary(result: ScheduleResult) -> Text:

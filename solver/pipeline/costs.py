@@ -10,11 +10,14 @@ from ttsolve.ir import layouts, ops
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.types import MemDescType, Type, is_integer, pointee
 from ttsolve.solver.gpu import Gpu
+from ttsolve.solver.pipeline.reuse import streamed_accesses
 
 WARP = 32
 SCHEDULERS = 4
 VECTOR_BYTES = 16
+L2, DRAM = "L2 bandwidth", "DRAM bandwidth"
 _WGMMA_ROWS = 64
+_WGMMA_DEPTH_BITS = 256
 
 _FREE = frozenset(
     "arith.constant tt.splat tt.unsplat tt.broadcast tt.expand_dims tt.trans tt.reshape "
@@ -69,6 +72,7 @@ class Costs:
         self.gpu, self.rules = gpu, rules
         self.warps = function.op.num_warps
         self.threads = WARP * self.warps
+        self.streamed = streamed_accesses(function)
         self._data = _derived_from_tiles(function)
 
     def alone(self, work: Work) -> float:
@@ -84,8 +88,10 @@ class Costs:
         return indexing and value not in self._data
 
     def per_thread(self, type_: Type) -> int:
+        if not type_.shape:
+            return 1
         try:
-            return layouts.elements_per_thread(type_)
+            return layouts.layout_of(type_).without_register_copies().size("register")
         except layouts.LayoutError:
             return max(type_.elements // self.threads, 1)
 
@@ -121,6 +127,35 @@ class Costs:
             return macs * bits / 16 / self.gpu.mma_sync_macs
         return max(macs * bits / 16 / self.gpu.tensor_macs, self.operand_cycles(dot))
 
+    def blocking_share(self, dot: Op) -> float:
+        """How much of a wgmma has run by the time its last instruction could be queued."""
+        left, accumulator = dot.operands[0].type, dot.operands[2].type
+        along_k = left.shape[-1] * left.bits / _WGMMA_DEPTH_BITS
+        along_m = max(accumulator.shape[-2] / _WGMMA_ROWS / max(self.warps / SCHEDULERS, 1), 1)
+        return max(1 - self.gpu.wgmma_queue / (along_k * along_m), 0)
+
+    def latency(self, load: Op) -> float:
+        """From issuing the first of a load's copies to the arrival of the first byte."""
+        gpu = self.gpu
+        hit = gpu.tma_latency if load.name in ops.DESCRIPTOR_LOADS else gpu.copy_latency
+        miss = gpu.dram_latency - gpu.l2_latency if load in self.streamed else 0
+        return hit + miss + gpu.queueing_latency
+
+    def transfer(self, load: Op, copied: bool) -> float:
+        """From a tile's first byte to its last."""
+        gpu = self.gpu
+        rate = gpu.copy_bandwidth if copied else gpu.load_bandwidth
+        burst = gpu.dram_burst * gpu.dram_bandwidth if load in self.streamed else rate
+        return moved_bytes(load) / min(rate, burst)
+
+    def traffic(self, op: Op) -> dict[str, float]:
+        """For how long an access occupies this SM's share of L2 and of DRAM."""
+        size, gpu = moved_bytes(op), self.gpu
+        return {
+            L2: size / gpu.l2_bandwidth,
+            DRAM: size / gpu.dram_bandwidth * (op in self.streamed),
+        }
+
     def operand_cycles(self, dot: Op) -> float:
         """For how long the tensor cores read shared memory. Each 64 rows of a wgmma read all B."""
         left, right = (
@@ -148,7 +183,7 @@ class Costs:
         if name == "ttg.local_load":
             return self.shared_access(op.result.type)
         if name in ("ttg.local_alloc", "ttg.local_store") and op.operands:
-            return self.shared_access(op.operands[0].type) + self.barrier
+            return self.shared_access(op.operands[0].type) + Work(wait=self.gpu.fence_cycles)
         tiles = [value for value in (*op.results, *op.operands) if _is_tile(value.type)]
         if name.startswith("ttng.tmem_"):
             moved = sum(value.type.bytes for value in tiles)

@@ -14,6 +14,7 @@ from ttsolve.heuristics.allocators import Demand, allocate_shared, allocate_tmem
 from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, Buffer, FunctionBuffers
 from ttsolve.heuristics.pipeline import mmav5
 from ttsolve.heuristics.pipeline.copies import Copies
+from ttsolve.heuristics.pipeline.rings import holders
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.schedule_problem import Condition, Schedule, Sum, Term
@@ -55,7 +56,9 @@ class Footprint:
             for needs in (self.shared, self.tmem)
         )
         least = TMEM_ADDRESS_BYTES if tmem else 0
-        return max(allocate_shared(shared).total, least), allocate_tmem(tmem).total
+        return max(allocate_shared(shared).total, least), allocate_tmem(
+            tmem, self._buffers.tmem_steps
+        ).total
 
     @staticmethod
     def present(needs: Sequence[Need], schedule: Schedule) -> list[Need]:
@@ -172,8 +175,9 @@ class Footprint:
                     count = sample.lowering.slots[load] + latency - sampled
                     when = space.under(variant) + space.has(load, latency)
                     yield Need(load, self._slots(load, count, live), loop, when)
-                    if [load] == space.body.named(ops.DESCRIPTOR_LOADS)[:1]:
-                        yield Need(load, _barriers(count, live), loop, when)
+                    if load.name in ops.DESCRIPTOR_LOADS:
+                        alone = _with_own_barriers(load, latency, space)
+                        yield Need(load, _barriers(count, live), loop, when + alone)
 
     def _staging(self, store: Op) -> Iterator[Need]:
         """A TMA store goes through shared memory; in a loop, through a buffer for each shape."""
@@ -209,6 +213,17 @@ class Footprint:
             count = max(sample.lowering.accumulator_copies.get(mma, 1) for mma in own)
             when = self._spaces[loop].under(variant)
             yield Need(buffer.op, replace(demand, size=count * demand.size), loop, when)
+
+
+def _with_own_barriers(load: Op, latency: int, space: LoopSpace) -> Condition:
+    """A TMA load shares the barriers of the one before it, if that is as deep and still unused."""
+    body = space.body
+    copies = body.named(ops.DESCRIPTOR_LOADS)
+    for previous in copies[: copies.index(load)][-1:]:
+        readers = holders(previous, body) - set(space.copies.absorbed_allocs(previous))
+        if all(body.position[reader] > body.position[load] for reader in readers):
+            return space.has(previous, *(n for n in space.options[previous] if n != latency))
+    return ()
 
 
 def _plain(buffer: Buffer) -> Demand:

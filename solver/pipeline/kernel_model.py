@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ttsolve.heuristics.pipeline.copies import Copies
@@ -16,16 +18,17 @@ from ttsolve.ir.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.schedule_problem import LoopProblem, Schedule, ScheduleProblem, Term, Values
 from ttsolve.solver.gpu import Gpu
 from ttsolve.solver.pipeline import sharing
-from ttsolve.solver.pipeline.costs import SCHEDULERS, Costs, Work, moved_bytes
+from ttsolve.solver.pipeline.costs import DRAM, L2, SCHEDULERS, Costs, Work, moved_bytes
 from ttsolve.solver.pipeline.footprint import Footprint
 from ttsolve.solver.pipeline.registers import registers
 from ttsolve.solver.pipeline.space import VARIANT, LoopSpace
 from ttsolve.solver.pipeline.steps import Steps
-from ttsolve.solver.pipeline.timing import MEMORY, Timing
+from ttsolve.solver.pipeline.timing import Timing
 
 DEFAULT_TRIPS = 32
 DEFAULT_OUTER_TRIPS = 4
 MOST_TRIPS = 2**20
+_TIME = "time"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +78,15 @@ class KernelModel:
         self.heuristic: Schedule = tuple(space.heuristic_values for space in self.spaces)
         self.costs = Costs(function, copies.rules, setting.gpu)
 
+    def on(self, gpu: Gpu) -> KernelModel:
+        """The same loops under another GPU model."""
+        other = copy.copy(self)
+        other.footprint, other.setting = self.footprint, replace(self.setting, gpu=gpu)
+        other.costs = Costs(self.function, self.copies.rules, gpu)
+        for name in ("timings", "problem", "_outside"):
+            vars(other).pop(name, None)
+        return other
+
     @cached_property
     def footprint(self) -> Footprint:
         return Footprint(self.function, self.copies, self.spaces)
@@ -86,15 +98,24 @@ class KernelModel:
     @cached_property
     def problem(self) -> ScheduleProblem:
         gpu, warps, footprint = self.setting.gpu, self.costs.warps, self.footprint
+        loops = tuple(map(self._loop_problem, range(len(self.spaces))))
+        least_shared = footprint.outside(footprint.shared)
+        needs = [loop.registers for loop in loops] or [()]
+        fewest = max(sum(term.amount for term in terms if not term.when) for terms in needs)
+        most = max(sum(term.amount for term in terms) for terms in needs)
+        levels = sharing.occupancies(
+            gpu, warps, self.setting.grid, range(fewest, most + 1), least_shared
+        )
         return ScheduleProblem(
-            loops=tuple(map(self._loop_problem, range(len(self.spaces)))),
+            loops=loops,
             shared_limit=self.setting.shared_limit,
             tmem_limit=gpu.tmem_columns,
-            shared_outside=footprint.outside(footprint.shared),
+            shared_outside=least_shared,
             tmem_outside=footprint.outside(footprint.tmem),
             register_limit=sharing.registers_for_blocks(gpu, warps, 1),
             spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
-            occupancies=tuple(sharing.occupancies(gpu, warps, self.setting.grid)),
+            weights=sharing.weights_alone(gpu),
+            occupancies=tuple(levels),
         )
 
     def trips(self, loop: Op) -> int:
@@ -117,27 +138,24 @@ class KernelModel:
         return {loop: self.trips(loop) for loop in loops}
 
     @cached_property
-    def _outside(self) -> tuple[float, float]:
-        """Each iteration's share of the time and of the bytes that the rest of the kernel takes."""
+    def _outside(self) -> Counter[str]:
+        """Each iteration's share of the time and the memory traffic of the rest of the kernel."""
         gpu, costs = self.setting.gpu, self.costs
         modelled = {op for space in self.spaces for op in space.body.loop.walk()}
-        time, moved = gpu.block_cycles, 0
+        spent: dict[str, float] = {_TIME: gpu.block_cycles, L2: 0, DRAM: 0}
         for op in self.function.walk():
             if op not in modelled and op.name != "scf.if" and _counts_alone(op):
-                work = costs.of(op) + Work(
-                    tensor=costs.tensor_cycles(op) if op.name in ops.DOTS else 0
-                )
-                time += self._runs(op) * (costs.alone(work) + moved_bytes(op) / gpu.sm_bandwidth)
-                moved += self._runs(op) * moved_bytes(op)
+                tensor = Work(tensor=costs.tensor_cycles(op) if op.name in ops.DOTS else 0)
+                time = costs.alone(costs.of(op) + tensor) + moved_bytes(op) / gpu.load_bandwidth
+                for key, cycles in {_TIME: time, **costs.traffic(op)}.items():
+                    spent[key] += self._runs(op) * cycles
         iterations = sum(self._runs(space.body.block.terminator) for space in self.spaces)
-        return time / iterations, moved / iterations
+        return Counter({key: round(cycles / iterations) for key, cycles in spent.items()})
 
     def _loop_problem(self, index: int) -> LoopProblem:
         space, timing, footprint = self.spaces[index], self.timings[index], self.footprint
         steps = Steps(space)
-        time, moved = self._outside
-        busy = {unit: tuple(terms) for unit, terms in timing.busy.items()}
-        busy[MEMORY] += (Term(round(moved / timing.bandwidth)),)
+        busy = {unit: (*terms, Term(self._outside[unit])) for unit, terms in timing.busy.items()}
         return LoopProblem(
             name=f"the loop at {space.body.loop.source}",
             trips=self._runs(space.body.block.terminator),
@@ -148,7 +166,7 @@ class KernelModel:
             events=tuple(timing.events),
             edges=tuple(timing.edges),
             busy=busy,
-            overhead=(Term(round(time)), *timing.overhead),
+            overhead=(Term(self._outside[_TIME]), *timing.overhead),
             shared=footprint.moments(footprint.shared, index),
             tmem=footprint.moments(footprint.tmem, index),
             registers=registers(space, self.costs),

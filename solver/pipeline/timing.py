@@ -10,12 +10,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ttsolve.heuristics.pipeline import wgmma
 from ttsolve.ir import ops
 from ttsolve.ir.core import Op
 from ttsolve.ir.schedule_problem import Condition, Edge, Sum, Term
-from ttsolve.solver.pipeline.costs import Costs, Work, moved_bytes
+from ttsolve.solver.pipeline.costs import DRAM, L2, Costs, Work, moved_bytes
 from ttsolve.solver.pipeline.space import LoopSpace, Variant, describe
 
 ISSUE, TENSOR, MEMORY = "instruction issue", "tensor cores", "global memory"
@@ -45,20 +46,10 @@ class Timing:
         self.overhead: list[Term] = []
         for variant in space.variants:
             _Iteration(self, variant).build()
-        moved = sum(moved_bytes(op) for op in space.body.loop.walk())
-        self.busy[MEMORY].append(Term(round(moved / self.bandwidth)))
-
-    @property
-    def bandwidth(self) -> float:
-        """Tiles of a dot are shared among blocks and mostly hit in L2; other data is streamed."""
-        gpu = self.costs.gpu
-        return gpu.l2_bandwidth if self.space.body.named(ops.DOTS) else gpu.dram_bandwidth
-
-    def latency(self, load: Op, copied: bool) -> float:
-        gpu = self.costs.gpu
-        if load.name in ops.DESCRIPTOR_LOADS:
-            return gpu.tma_latency + gpu.miss_latency
-        return (gpu.copy_latency if copied else gpu.l2_latency) + gpu.miss_latency
+        for unit in (L2, DRAM):
+            self.busy[unit] += terms(
+                (costs.traffic(op)[unit], ALWAYS) for op in space.body.loop.walk()
+            )
 
 
 def terms(amounts: Iterable[tuple[float, Condition]]) -> Sum:
@@ -77,6 +68,8 @@ class _Iteration:
         self.space, self.costs, self.body = timing.space, timing.costs, timing.space.body
         self.under = self.space.under(variant)
         self.sample = self.space.sample(variant)
+        self.arrived = self._event("the copies have arrived")
+        """Triton merges the waits for all `cp.async` rings into one, before their first use."""
         self.first = self.now = self.fence = self._event("start")
         self.work: dict[Condition, Work] = defaultdict(Work)
         """Not yet on an edge."""
@@ -195,17 +188,27 @@ class _Iteration:
                 self._set_fence()
 
     def _fetch(self, loads: list[Op]) -> None:
-        space, bandwidth = self.space, self.costs.gpu.sm_bandwidth
+        space = self.space
         event = self._flush(f"{describe(loads[0])} is there")
         for load in loads:
             self.unfetched.remove(load)
             self.needed[load] = event
-            if 0 in self._options(load):
-                issued, queue = self.issued[load]
-                delay = [(self.timing.latency(load, copied=False), ALWAYS)]
-                delay += [(moved_bytes(one) / bandwidth, space.has(one, 0)) for one in queue]
-                edge = self._edge(issued, event, delay, when=space.has(load, 0), cause=LATENCY)
-                self.timing.activities.append(Activity(load, MEMORY, edge))
+            if self._is_copied(load):
+                self._edge(self.arrived, event, when=space.ahead(load))
+            if 0 not in self._options(load):
+                continue
+            issued, queue = self.issued[load]
+            delay = [(self.costs.latency(load), ALWAYS)]
+            delay += [(self.costs.transfer(one, copied=False), space.has(one, 0)) for one in queue]
+            edge = self._edge(issued, event, delay, when=space.has(load, 0), cause=LATENCY)
+            self.timing.activities.append(Activity(load, MEMORY, edge))
+            # Nor can it be issued before the wait for the copies, if that comes first.
+            for earlier in filter(self._is_copied, queue[:-1]):
+                when = space.has(load, 0) + space.ahead(earlier)
+                self._edge(self.arrived, event, delay, when=when, cause=LATENCY)
+
+    def _is_copied(self, load: Op) -> bool:
+        return load.name == "tt.load" and self._has_ring(load)
 
     def _compute(self, op: Op) -> None:
         costs, space = self.costs, self.space
@@ -246,6 +249,10 @@ class _Iteration:
         self.timing.activities.append(Activity(dot, TENSOR, edge))
         self.units[ALWAYS] += Work(tensor=cycles, shared=costs.operand_cycles(dot))
         self._set_fence()
+        if dot.name == wgmma.WGMMA:
+            self._edge(
+                begun, self.fence, [(cycles * costs.blocking_share(dot), ALWAYS)], cause=TENSOR
+            )
         for distance, when in self._waits_after(dot):
             self.waits.append((dot, self.fence, distance, when))
 
@@ -272,24 +279,37 @@ class _Iteration:
 
     def _copies(self) -> None:
         """Copies for fewer iterations ahead are issued first, and data arrives in that order."""
-        space, gpu = self.space, self.costs.gpu
+        space, costs = self.space, self.costs
         if self.unfetched:
             self._fetch(list(self.unfetched))
         ahead = [load for load in self.needed if any(self._options(load))]
+        indices = [x for x in ahead if not self.body.downstream(x).isdisjoint(ahead)]
+        deepest = max((max(self._options(load)) for load in ahead), default=0)
+        self._add(costs.barrier)
+        begun = self._flush("the copies begin")
+        sent = {}
+        for latency in range(1, deepest + 1):
+            queued = [
+                (costs.transfer(load, copied=True), space.ahead(load, latency)) for load in ahead
+            ]
+            sent[latency] = self._event(f"the copies for {latency} ahead are under way")
+            self._edge(begun, sent[latency], queued, cause=LATENCY)
         for load in ahead:
             self._add(self._access(load), space.ahead(load))
-        self._add(self.costs.barrier)
-        issued = self._flush("the copies are issued")
-        for latency in sorted({n for load in ahead for n in self._options(load) if n}):
-            queued = [(moved_bytes(x) / gpu.sm_bandwidth, space.ahead(x, latency)) for x in ahead]
-            sent = self._event(f"the copies for {latency} ahead are under way")
-            self._edge(issued, sent, queued, cause=LATENCY)
-            for load in (load for load in ahead if latency in self._options(load)):
-                delay = [(self.timing.latency(load, copied=True), ALWAYS)]
+            target = self.arrived if self._is_copied(load) else self.needed[load]
+            # An index is in an earlier stage than the loads that it feeds, so it is copied last.
+            is_last = load in indices and self._is_copied(load)
+            delay = [(max(map(costs.latency, ahead if is_last else [load])), ALWAYS)]
+            for latency in filter(None, self._options(load)):
                 distance = self.variant.num_stages or latency
-                when = space.has(load, latency)
-                edge = self._edge(sent, self.needed[load], delay, distance, when, LATENCY)
+                source, when = sent[deepest if is_last else latency], space.has(load, latency)
+                edge = self._edge(source, target, delay, distance, when, LATENCY)
                 self.timing.activities.append(Activity(load, MEMORY, edge))
+        for one, other in pairwise(filter(self._has_ring, ahead)):
+            for latency in filter(None, self._options(one)):
+                others = (n for n in self._options(other) if n not in (0, latency))
+                when = space.has(one, latency) + space.has(other, *others)
+                self._add(Work(issue=costs.gpu.ring_index_cycles), when)
 
     def _account(self) -> None:
         space, gpu, timing = self.space, self.costs.gpu, self.timing
@@ -307,11 +327,12 @@ class _Iteration:
         space, gpu, timing = self.space, self.costs.gpu, self.timing
         total = sum(map(moved_bytes, self.needed))
         unconditional = self.units[ALWAYS]
-        least = max(self.costs.alone(unconditional), total / timing.bandwidth, 1)
+        least = max(self.costs.alone(unconditional), total / gpu.l2_bandwidth, 1)
         for load in self.needed:
             share = moved_bytes(load) / total
             for latency in self._options(load):
                 issue = self.costs.alone(self._access(load)) + gpu.stage_cycles * share
                 slack = max(latency - 1, 0) * least
                 late = gpu.latency_spread * math.exp(-slack / gpu.latency_tail) * share
-                yield latency * issue / timing.trips + late, space.has(load, latency)
+                crowding = gpu.cache_loss * least * latency * moved_bytes(load) / gpu.shared_per_sm
+                yield latency * issue / timing.trips + late + crowding, space.has(load, latency)

@@ -76,10 +76,8 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         best = Scored(found.schedule, found.score, totals.is_estimate(found.schedule))
 
     allowed = own_score.fits and not model.objection(model.heuristic)
-    worth_it = best and (
-        not allowed or gap(own_score.total, best.score.total) > kernel.gpu.model_error
-    )
-    recommended = "best" if worth_it else "heuristic"
+    doubt = _doubt(model, own, best) if best and allowed else None
+    recommended = "best" if best and not doubt else "heuristic"
     blamed = (
         conflict(model, found.smallest, options.limit) if found.status is Status.INFEASIBLE else []
     )
@@ -100,11 +98,24 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         best=best and best.score.total,
         bound=found.bound,
         recommended=recommended,
+        doubt=doubt,
         conflict=tuple(blamed),
         curve=tuple(_curve(model, options)) if options.curve else (),
         notes=tuple(totals.notes),
         best_plans=tuple(model.plans(best.schedule)) if best else (),
     )
+
+
+def _doubt(model: KernelModel, own: Scored, best: Scored) -> str | None:
+    """Why the best schedule is not worth the change."""
+    setting = model.setting
+    if gap(own.score.total, best.score.total) <= setting.gpu.model_error:
+        return "that is within the model's error"
+    if setting.grid is None:
+        alone = replace(model.problem, occupancies=())
+        if score(alone, best.schedule).total > score(alone, own.schedule).total:
+            return "the gain needs several blocks on each SM; --grid says if there are enough"
+    return None
 
 
 def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[LoopPlan]]:

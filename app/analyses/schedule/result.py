@@ -125,6 +125,8 @@ class ScheduleResult:
     best: int | None = None
     bound: int | None = None
     recommended: str = "heuristic"
+    doubt: str | None = None
+    """Why Triton's schedule is recommended although there is a best one."""
     conflict: tuple[str, ...] = ()
     """If no schedule fits, the rules and buffers that are to blame."""
     curve: tuple[CurvePoint, ...] = ()
@@ -151,6 +153,7 @@ class ScheduleResult:
             "bound": self.bound,
             "gap": self.gap,
             "recommended": self.recommended,
+            "doubt": self.doubt,
             "conflict": list(self.conflict),
             "curve": [asdict(point) for point in self.curve],
             "notes": list(self.notes),
