@@ -1,0 +1,1 @@
+"""Judge kernels against bounds and baselines, and compare two builds of them."""

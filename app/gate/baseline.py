@@ -1,0 +1,193 @@
+"""A baseline: the snapshots of an earlier run, with its findings accepted."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from importlib.metadata import version
+from itertools import takewhile
+from pathlib import Path, PurePath
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from ttsolve.gate.pairing import HASHED, Pairing, pair_kernels, stable_path
+from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import write_whole
+from ttsolve.metadata import read_json
+
+FORMAT = 1
+_FORMAT_KEY = "ttsolve_baseline"
+_FIELDS_OF = {
+    "schedule": ("model", "loops", "loads", "loads_if_final"),
+    "memory": ("buffers",),
+    "axis": ("accesses",),
+}
+
+
+@dataclass(frozen=True)
+class Matched:
+    partners: list[Snapshot | None]
+    """For each kernel of the run, its entry."""
+    missing: list[Snapshot]
+    """Entries under the paths that were searched, for which no kernel was found."""
+    moved: tuple[PurePath, PurePath] | None = None
+
+
+def read_baseline(file: str | Path) -> list[Snapshot]:
+    if not Path(file).exists():
+        raise InputError("no such baseline; --write-baseline makes one", str(file))
+    document = read_json(file)
+    found = document.get(_FORMAT_KEY) if isinstance(document, dict) else None
+    if found != FORMAT:
+        cause = f"its format is {found}, and this ttsolve reads {FORMAT}"
+        cause = cause if found else "not a baseline; --write-baseline makes one"
+        raise InputError(cause, str(file))
+    try:
+        entries = _decoded(tuple[Snapshot, ...], document.get("kernels"), "kernels")
+    except InputError as error:
+        raise error.at(str(file)) from None
+    folder = os.path.dirname(os.path.abspath(file))
+    return [replace(one, path=os.path.normpath(os.path.join(folder, one.path))) for one in entries]
+
+
+def write_baseline(file: str | Path, run: Sequence[Snapshot], searched: Iterable[str]) -> None:
+    """Entries outside the searched paths, and analyses that did not run, stay as they were."""
+    try:
+        earlier = read_baseline(file)
+    except InputError:
+        earlier = []  # writing it anew is the cure for a damaged one
+    pairing = _paired(earlier, run)
+    entries = [*pairing.added, *(_updated(old, new) for old, new in pairing.pairs)]
+    is_missing = _covers(searched)
+    entries += [one for one in pairing.removed if _may_exist(one) and not is_missing(one)]
+    folder = os.path.dirname(os.path.abspath(file))
+    records = [
+        _encoded(replace(one, path=stable_path(os.path.relpath(one.path, folder)).as_posix()))
+        for one in entries
+    ]
+    records.sort(key=lambda record: (record["path"], record["name"], _place_among_likes(record)))
+    document = {_FORMAT_KEY: FORMAT, "written_by": version("ttsolve"), "kernels": records}
+    write_whole(file, _laid_out(document, 0) + "\n")
+
+
+def match(entries: Sequence[Snapshot], run: Sequence[Snapshot], searched: Iterable[str]) -> Matched:
+    pairing, moved = _paired(entries, run), None
+    if not pairing.partner and (moved := _move(entries, run)):
+        old, new = moved
+        entries = [
+            replace(one, path=str(new / stable_path(one.path).relative_to(old))) for one in entries
+        ]
+        pairing = _paired(entries, run)
+    partners = [
+        entries[pairing.partner[at]] if at in pairing.partner else None for at in range(len(run))
+    ]
+    return Matched(partners, list(filter(_covers(searched), pairing.removed)), moved)
+
+
+def _paired(entries: Sequence[Snapshot], run: Sequence[Snapshot]) -> Pairing[Snapshot]:
+    pairing = Pairing(entries, run)
+    pair_kernels(pairing, lambda kernel: (stable_path(kernel.path), kernel.name))
+    return pairing
+
+
+def _move(entries: Sequence[Snapshot], run: Sequence[Snapshot]) -> tuple[PurePath, PurePath] | None:
+    """From and to where, if the folder of all the entries is clearly found in another place."""
+    if not entries:
+        return None
+    common = PurePath(os.path.commonpath([stable_path(one.path).parent for one in entries]))
+    old = PurePath(*takewhile(lambda part: part != HASHED, common.parts))
+    known = {(stable_path(one.path).relative_to(old), one.name) for one in entries}
+    votes = Counter(
+        folder
+        for path, name in {(stable_path(one.path), one.name) for one in run}
+        for folder in path.parents
+        if (path.relative_to(folder), name) in known
+    )
+    likeliest = [folder for folder, count in votes.items() if count == max(votes.values())]
+    return (old, likeliest[0]) if len(likeliest) == 1 else None
+
+
+def _covers(searched: Iterable[str]) -> Callable[[Snapshot], bool]:
+    """Whether an entry would have been found. One folder of a cache says nothing of the others."""
+    roots = {PurePath(os.path.abspath(path).removesuffix(".gz")) for path in searched}
+    return lambda entry: (
+        not roots.isdisjoint((stable_path(entry.path), *stable_path(entry.path).parents))
+    )
+
+
+def _may_exist(entry: Snapshot) -> bool:
+    path = Path(*takewhile(lambda part: part != HASHED, stable_path(entry.path).parts))
+    return path.exists() or Path(f"{path}.gz").exists()
+
+
+def _updated(old: Snapshot, new: Snapshot) -> Snapshot:
+    kept: Collection[str] = [name for name in old.analyses if name not in new.analyses]
+
+    def is_kept(kind: str) -> bool:
+        return ANALYSIS_OF.get(kind) in kept
+
+    return replace(
+        new,
+        analyses=tuple(name for name in _FIELDS_OF if name in (*kept, *new.analyses)),
+        figures={k: one for k, one in old.figures.items() if is_kept(k)} | new.figures,
+        accepted_gaps={k: one for k, one in old.accepted_gaps.items() if is_kept(k)}
+        | new.accepted_gaps,
+        findings=(*(one for one in old.findings if is_kept(one.kind)), *new.findings),
+        **{field: getattr(old, field) for name in kept for field in _FIELDS_OF.get(name, ())},
+    )
+
+
+def _place_among_likes(record: dict[str, Any]) -> str:
+    """The kernels of one file keep their order; those of a cache get one that lasts."""
+    return json.dumps(record) if HASHED in PurePath(record["path"]).parts else ""
+
+
+def _encoded(value: Any) -> Any:
+    """Without the fields that have their default, or that are only for display."""
+    if is_dataclass(value):
+        stored = (field for field in fields(value) if field.compare)
+        items = ((field, getattr(value, field.name)) for field in stored)
+        return {one.name: _encoded(item) for one, item in items if item not in (one.default, {})}
+    if isinstance(value, dict):
+        return {key: _encoded(item) for key, item in sorted(value.items())}
+    return [_encoded(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _laid_out(value: Any, depth: int) -> str:
+    """A line for each figure, buffer and finding, so that a review shows what changed."""
+    items = value.values() if isinstance(value, dict) else value
+    if not isinstance(value, dict | list) or not any(isinstance(one, dict | list) for one in items):
+        return json.dumps(value)
+    keys = (
+        [f"{json.dumps(key)}: " for key in value] if isinstance(value, dict) else [""] * len(value)
+    )
+    lines = (key + _laid_out(item, depth + 1) for key, item in zip(keys, items, strict=True))
+    opener, closer = "{}" if isinstance(value, dict) else "[]"
+    indent = "\n" + "  " * depth
+    return f"{opener}{indent}  {f',{indent}  '.join(lines)}{indent}{closer}"
+
+
+def _decoded(kind: Any, value: Any, place: str) -> Any:
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None else _decoded(inner[0], value, place)
+    if origin is tuple and isinstance(value, list):
+        return tuple(_decoded(inner[0], item, f"{place}[{at}]") for at, item in enumerate(value))
+    if origin is dict and isinstance(value, dict):
+        return {key: _decoded(inner[1], item, f"{place}.{key}") for key, item in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        hints = get_type_hints(kind)
+        known = (key for key in value if key in hints)
+        try:
+            return kind(
+                **{key: _decoded(hints[key], value[key], f"{place}.{key}") for key in known}
+            )
+        except TypeError:
+            raise InputError(f"{place} lacks one of its keys") from None
+    if type(value) is kind:
+        return value
+    raise InputError(f"{place} has the wrong type: {json.dumps(value)[:40]}")

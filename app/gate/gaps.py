@@ -1,0 +1,118 @@
+"""Is the heuristic within its bound of the optimum?
+
+The optimum lies between the solver's bound and the best answer that it found. So being too far
+from the answer proves failure, being near enough to the bound proves success, and nothing else
+proves anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ttsolve.gate.changes import amount
+from ttsolve.gate.snapshot import Gap
+from ttsolve.gate.verdict import Check, Outcome
+from ttsolve.results import KernelReport
+from ttsolve.solver.status import Status, gap
+
+
+@dataclass(frozen=True)
+class Standing:
+    kind: str
+    heuristic: int
+    best: int | None
+    bound: int
+    status: Status
+    fits: bool = True
+    basis: str = ""
+
+
+def standings(report: KernelReport) -> Iterator[Standing]:
+    if (found := report.schedule) and found.heuristic is not None:
+        fits = all(loop.heuristic.fits for loop in found.loops if loop.heuristic)
+        figures = found.heuristic, found.best, found.bound or 0, found.status
+        yield Standing("cycles", *figures, fits, "modelled")
+    for kind, space in report.memory.spaces.items() if report.memory else ():
+        basis = "estimated" if space.estimated else ""
+        yield Standing(kind, space.heuristic, space.best, space.bound, space.status, True, basis)
+
+
+def unavailable(report: KernelReport) -> Iterator[tuple[str, str]]:
+    """The kinds that the kernel has, but that cannot be had from this file, and why."""
+    found = report.schedule
+    if found and found.loops and not any(loop.heuristic for loop in found.loops):
+        yield "cycles", str(found.reason)
+    if report.memory and report.memory.skipped:
+        yield "shared", report.memory.skipped
+
+
+def gap_checks(
+    report: KernelReport, bounds: Mapping[str, float], accepted: Mapping[str, Gap]
+) -> Iterator[Check]:
+    for standing in standings(report):
+        outcome, message = judge_gap(
+            standing, bounds.get(standing.kind), accepted.get(standing.kind)
+        )
+        best = standing.best if standing.fits else None
+        yield Check(standing.kind, "optimum", outcome, message, (), standing.heuristic, best)
+    for kind, reason in unavailable(report):
+        yield Check(
+            kind, "optimum", Outcome.SKIPPED if kind in bounds else Outcome.REPORTED, reason
+        )
+
+
+def judge_gap(standing: Standing, limit: float | None, accepted: Gap | None) -> tuple[Outcome, str]:
+    message = _described(standing)
+    if limit is None or standing.status is Status.INFEASIBLE:
+        return Outcome.REPORTED, message
+    outcome = _against(standing, 1 + Fraction(str(limit)) / 100)
+    allowed = f"{limit:g}% is allowed"
+    if outcome is not Outcome.PASSED and accepted:
+        if accepted.best is None:
+            outcome = outcome if standing.fits else Outcome.ACCEPTED
+        elif accepted.best:
+            allowed += f", and {gap(accepted.heuristic, accepted.best):.1%} accepted"
+            outcome = _against_accepted(standing, accepted, outcome)
+    advice = "; a higher --time-limit may decide it" * (outcome is Outcome.UNDECIDED)
+    return outcome, f"{message}; {allowed}{advice}"
+
+
+def _against(standing: Standing, ratio: Fraction) -> Outcome:
+    if standing.best is not None and not (
+        standing.fits and standing.heuristic <= standing.best * ratio
+    ):
+        return Outcome.FAILED
+    within = standing.fits and standing.heuristic <= standing.bound * ratio
+    return Outcome.PASSED if within else Outcome.UNDECIDED
+
+
+def _against_accepted(standing: Standing, accepted: Gap, unaided: Outcome) -> Outcome:
+    assert accepted.best
+    if standing.fits and (standing.heuristic, standing.best) == (accepted.heuristic, accepted.best):
+        return Outcome.ACCEPTED
+    outcome = _against(standing, Fraction(accepted.heuristic, accepted.best))
+    if outcome is Outcome.PASSED:
+        return Outcome.ACCEPTED
+    return Outcome.FAILED if outcome is unaided is Outcome.FAILED else Outcome.UNDECIDED
+
+
+def _described(standing: Standing) -> str:
+    kind, own, best, bound = standing.kind, standing.heuristic, standing.best, standing.bound
+    if standing.status is Status.INFEASIBLE:
+        return "no schedule keeps to the limits, Triton's included"
+    if not standing.fits:
+        other = "none that does was found in time" if best is None else "another does"
+        return f"Triton's schedule does not fit in memory, and {other}"
+    basis = f" ({standing.basis})" if standing.basis else ""
+    if best is None:
+        return f"{amount(kind, own)}{basis}; nothing to compare it with was found in time"
+    if standing.status is not Status.OPTIMAL:
+        most = f"{gap(own, bound):.1%}" if bound else "any amount"
+        return f"{amount(kind, own)}{basis} is between {gap(own, best):.1%} and {most} over the optimum"
+    if own <= best:
+        return f"{amount(kind, own)}{basis} is optimal"
+    return (
+        f"{amount(kind, own)}{basis} is {gap(own, best):.1%} over the optimum, {amount(kind, best)}"
+    )

@@ -1,0 +1,131 @@
+"""From analysed kernels to the verdict of `check`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ttsolve.gate import baseline
+from ttsolve.gate.changes import pair_findings
+from ttsolve.gate.gaps import gap_checks
+from ttsolve.gate.regressions import regression_checks
+from ttsolve.gate.settings import Settings
+from ttsolve.gate.snapshot import Gap, Snapshot
+from ttsolve.gate.survey import Surveyed, surveyed
+from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
+from ttsolve.results import Report
+
+_UPDATE = "--write-baseline updates it"
+
+
+def conclude(
+    report: Report,
+    settings: Settings,
+    entries: Sequence[Snapshot] | None,
+    searched: Sequence[str],
+    write_to: str | None = None,
+) -> Verdict:
+    """`entries` are the baseline's, and `searched` the paths that gave the report.
+
+    A run that writes a baseline and reads none is judged as the next run will be.
+    """
+    if write_to and report.kernels and not report.interrupted:
+        _record(write_to, report, settings, searched)
+        entries = baseline.read_baseline(write_to) if entries is None else entries
+    kernels = surveyed(report)
+    run = [kernel.snapshot for kernel in kernels]
+    matched = baseline.match(entries or (), run, _fully_read(report, searched))
+    verdicts = []
+    for kernel, entry in zip(kernels, matched.partners, strict=True):
+        checks = [*_kernel_checks(kernel, entry, settings)]
+        if entries is not None and entry is None:
+            checks.append(Check("kernel", "baseline", Outcome.SKIPPED, f"it is new; {_UPDATE}"))
+        facts = kernel.file, kernel.name, kernel.snapshot.variant, kernel.rules
+        verdicts.append(KernelVerdict(*facts, _strictly(checks, settings)))
+    general = [*_idle_bounds(verdicts, run, settings)]
+    if entries is not None:
+        general += _baseline_checks(matched)
+    return Verdict(tuple(verdicts), _strictly(general, settings), report)
+
+
+def _record(file: str, report: Report, settings: Settings, searched: Sequence[str]) -> None:
+    """Write a baseline that accepts the findings of this run, and its gaps that are too wide."""
+    entries = []
+    for kernel in surveyed(report):
+        checks = gap_checks(kernel, settings.bounds_of(kernel.snapshot), {})
+        failed = (check for check in checks if check.outcome is Outcome.FAILED)
+        gaps = {check.kind: Gap(check.value or 0, check.reference) for check in failed}
+        entries.append(replace(kernel.snapshot, accepted_gaps=gaps))
+    baseline.write_baseline(file, entries, _fully_read(report, searched))
+
+
+def _fully_read(report: Report, searched: Sequence[str]) -> Sequence[str]:
+    """A kernel is not missing just because its file could not be read."""
+    return () if report.errors or report.interrupted else searched
+
+
+def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings) -> Iterator[Check]:
+    bounds = settings.bounds_of(kernel.snapshot)
+    yield from gap_checks(kernel, bounds, entry.accepted_gaps if entry else {})
+    yield from _soundness_checks(kernel, entry)
+    if entry:
+        yield from regression_checks(entry, kernel)
+
+
+def _soundness_checks(kernel: Surveyed, entry: Snapshot | None) -> Iterator[Check]:
+    findings = kernel.snapshot.findings
+    known = pair_findings(entry, kernel.snapshot).partner if entry else {}
+    for at, finding in enumerate(findings):
+        outcome = Outcome.FAILED if finding.proved else Outcome.UNDECIDED
+        yield Check(
+            finding.kind, "truth", Outcome.ACCEPTED if at in known else outcome, finding.message
+        )
+    kinds = {finding.kind for finding in findings}
+    if kernel.snapshot.buffers and "fault" not in kinds:
+        yield Check("fault", "truth", Outcome.PASSED, "no buffer is overlapped or misplaced")
+    if kernel.axis and kernel.axis.claims and "axis" not in kinds:
+        claims = kernel.axis.claims
+        message = f"{len(claims)} claims of {kernel.axis.claimed_by} hold"
+        if barring := sum(claim.verdict != "proved" for claim in claims):
+            message += f", {barring} of them barring signed overflow"
+        yield Check("axis", "truth", Outcome.PASSED, message)
+    for note in kernel.axis.premises if kernel.axis else ():
+        # Anything follows from hints that contradict each other.
+        vacuous = note.kind == "contradiction"
+        yield Check("axis", "truth", Outcome.SKIPPED if vacuous else Outcome.REPORTED, note.message)
+    for loop in kernel.schedule.loops if kernel.schedule else ():
+        yield from (Check("pipelining", "truth", Outcome.REPORTED, one) for one in loop.warnings)
+
+
+def _idle_bounds(
+    verdicts: Sequence[KernelVerdict], run: Sequence[Snapshot], settings: Settings
+) -> Iterator[Check]:
+    gaps = {one.outcome for kernel in verdicts for one in kernel.checks if one.against == "optimum"}
+    if gaps - {Outcome.REPORTED} == {Outcome.SKIPPED}:
+        message = "no bound could be checked on IR of this stage"
+        yield Check("every", "optimum", Outcome.UNDECIDED, message)
+    for override in settings.overrides:
+        if not any(settings.applies(override, kernel) for kernel in run):
+            message = f"no kernel of this run has name '{override.name}' and path '{override.path}'"
+            yield Check("settings", "truth", Outcome.REPORTED, message)
+
+
+def _baseline_checks(matched: baseline.Matched) -> Iterator[Check]:
+    if matched.moved:
+        old, new = map(os.path.relpath, matched.moved)
+        yield Check("folder", "baseline", Outcome.REPORTED, f"{new} is taken to be its {old}")
+    for entry in matched.missing:
+        message = f"{entry.name} ({os.path.relpath(entry.path)}) is gone; {_UPDATE}"
+        yield Check("kernel", "baseline", Outcome.SKIPPED, message)
+    if matched.partners and not any(matched.partners):
+        message = f"it has none of these kernels, so nothing was compared; {_UPDATE}"
+        yield Check("every kernel", "baseline", Outcome.UNDECIDED, message)
+
+
+def _strictly(checks: Sequence[Check], settings: Settings) -> tuple[Check, ...]:
+    skipped = Outcome.UNDECIDED if settings.strict else Outcome.SKIPPED
+    return tuple(
+        replace(check, outcome=skipped) if check.outcome is Outcome.SKIPPED else check
+        for check in checks
+    )

@@ -1,0 +1,118 @@
+"""What is kept of a kernel, to compare it with a later build: plain data, as in a baseline."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+GAP_KINDS = ("cycles", "shared", "tmem")
+ANALYSIS_OF = {
+    "cycles": "schedule",
+    "pipelined shared": "schedule",
+    "pipelined tmem": "schedule",
+    "pipelining": "schedule",
+    "shared": "memory",
+    "tmem": "memory",
+    "fault": "memory",
+    "axis": "axis",
+    "width": "axis",
+}
+"""For each kind of figure or finding, what `--only` calls the analysis that gives it."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """What Triton's heuristic comes to. Less is better."""
+
+    value: int
+    estimated: bool = False
+    """By Triton's rules as restated, and not read from the file or asked of Triton."""
+    estimate: int | None = None
+    """What the restated rules give, where `value` was asked of Triton."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placed:
+    name: str = ""
+    """The Python variable."""
+    where: str = ""
+    """`kernels.py:18`; empty if the IR has no locations."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.where})" if self.name and self.where else self.where
+
+
+@dataclass(frozen=True, kw_only=True)
+class Buffer(Placed):
+    space: str
+    cause: str
+    tile: str
+    slots: int
+    size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(Placed):
+    """A load in a loop."""
+
+    tile: str
+    ahead: int
+    """Iterations. For a load that is not `observed`, its `tt.latency`."""
+    slots: int
+    observed: bool
+    """Read from final IR, and not foreseen by Triton's rules."""
+    reason: str = ""
+    """Why those rules pipeline it, or do not."""
+
+    @property
+    def is_pipelined(self) -> bool:
+        return self.ahead > 0 or self.slots > 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access(Placed):
+    role: str
+    bytes: int
+    """What one thread moves in one instruction."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding(Placed):
+    """Something that is wrong whatever the figures, or that could not be ruled out."""
+
+    kind: str
+    what: str
+    """Free of SSA names and line numbers, so that it outlasts edits elsewhere."""
+    proved: bool = True
+    message: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Gap:
+    heuristic: int
+    best: int | None
+    """`None` if Triton's schedule does not fit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    path: str
+    """Absolute in memory; in a baseline, relative to that file."""
+    name: str
+    variant: str
+    """Tells apart the compilations of one function: target, warps, stages, tiles, arguments."""
+    rules: str
+    analyses: tuple[str, ...]
+    model: str = ""
+    """What `cycles` was modelled under."""
+    loops: int = 0
+    """How many loops `cycles` counts."""
+    figures: dict[str, Figure] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    """In a baseline, these are accepted."""
+    accepted_gaps: dict[str, Gap] = field(default_factory=dict)
+    loads: tuple[Load, ...] = ()
+    loads_if_final: tuple[Load, ...] = ()
+    """For IR that may be unscheduled, or final with nothing pipelined: it looks the same."""
+    buffers: tuple[Buffer, ...] = ()
+    accesses: tuple[Access, ...] = ()

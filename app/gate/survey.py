@@ -1,0 +1,210 @@
+"""Analyse a kernel, and take its snapshot."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+from ttsolve.analysis import analyze_kernel
+from ttsolve.gate.loads import is_final, loads_if_final, loads_of, place_of
+from ttsolve.gate.snapshot import Access, Buffer, Figure, Finding, Snapshot
+from ttsolve.ir.stage import Stage
+from ttsolve.ir.types import TensorDescType
+from ttsolve.kernel import Kernel
+from ttsolve.options import Options
+from ttsolve.results import KernelReport, Report
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.axis import AxisResult
+    from ttsolve.analyses.memory import MemoryResult
+    from ttsolve.solver.axis.results import Fault
+
+NO_SEARCH = 1e-6
+"""A time limit for when only Triton's own figures are wanted."""
+_BARRING = "true unless a signed overflow"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Surveyed(KernelReport):
+    snapshot: Snapshot
+
+
+def surveyed(report: Report) -> list[Surveyed]:
+    return [kernel for kernel in report.kernels if isinstance(kernel, Surveyed)]
+
+
+def survey(
+    kernel: Kernel, options: Options, only: Collection[str], with_estimates: bool = False
+) -> Surveyed:
+    """`with_estimates` lets the figures be compared with those of a run without Triton."""
+    report = analyze_kernel(kernel, options, only)
+    figures = _figures(kernel, report)
+    if is_final(kernel) and options.num_stages is None and kernel.metadata.num_stages is None:
+        figures.pop("cycles", None)  # they may be those of another schedule than this IR's
+    if with_estimates and kernel.build:
+        figures = _with_estimates(figures, kernel, options, only)
+    loops = report.schedule.loops if report.schedule else ()
+    snapshot = Snapshot(
+        # A kernel from memory is named by the line of its `def`.
+        path=os.path.abspath(re.sub(r"(?<=\.py):\d+$", "", kernel.file)),
+        name=kernel.name,
+        variant=_variant(kernel),
+        rules=kernel.rules,
+        analyses=tuple(name for name in only if getattr(report, name)),
+        model=_model(kernel, options) if report.schedule else "",
+        loops=sum(loop.trips is not None for loop in loops),
+        figures=figures,
+        findings=(*_faults(report.memory), *_false_claims(report.axis)),
+        loads=loads_of(kernel, report) if report.schedule else (),
+        loads_if_final=loads_if_final(kernel) if report.schedule else (),
+        buffers=tuple(_buffers(report.memory)),
+        accesses=_accesses(kernel.given or kernel, report.axis) if report.axis else (),
+    )
+    return Surveyed(**vars(report), snapshot=snapshot)
+
+
+def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
+    figures = {}
+    loops = report.schedule.loops if report.schedule else ()
+    if own := next((loop.heuristic for loop in loops if loop.heuristic), None):
+        assert report.schedule
+        if report.schedule.heuristic is not None:
+            figures["cycles"] = Figure(report.schedule.heuristic, own.estimated)
+        if not is_final(kernel):
+            # The memory analysis takes such IR as written, without its rings.
+            figures["pipelined shared"] = Figure(own.shared, own.estimated)
+            figures["pipelined tmem"] = Figure(own.tmem, own.estimated)
+    if report.memory and not report.memory.skipped:
+        figures["tmem"] = Figure(0)
+        for kind, space in report.memory.spaces.items():
+            figures[kind] = Figure(space.heuristic, space.heuristic_from == "estimated")
+    return dict(sorted(figures.items()))
+
+
+def _with_estimates(
+    figures: dict[str, Figure], kernel: Kernel, options: Options, only: Collection[str]
+) -> dict[str, Figure]:
+    alone = replace(kernel, build=None, before=kernel.before and replace(kernel.before, build=None))
+    options = replace(options, time_limit=NO_SEARCH, reorder=False)
+    estimates = _figures(alone, analyze_kernel(alone, options, set(only) - {"axis"}))
+    return {
+        kind: replace(figure, estimate=estimates[kind].value)
+        if kind in estimates and estimates[kind].estimated and not figure.estimated
+        else figure
+        for kind, figure in figures.items()
+    }
+
+
+def _model(kernel: Kernel, options: Options) -> str:
+    """The checksum catches a GPU file that was edited and kept its version."""
+    checksum = zlib.crc32(json.dumps(asdict(kernel.gpu)).encode())
+    assumed = {"trip count": options.trip_count, "grid": options.grid}
+    return ", ".join(
+        [f"{kernel.gpu.name} version {kernel.gpu.version} ({checksum:08x})"]
+        + [f"{name} {value}" for name, value in assumed.items() if value]
+    )
+
+
+def _variant(kernel: Kernel) -> str:
+    """Only what a launch fixes, and so is the same under every Triton."""
+    function = kernel.function
+    sizes = {op.result.type.elements for op in function.walk() if op.name == "tt.make_range"}
+    arguments = []
+    for argument in function.args:
+        type_ = argument.type
+        if isinstance(type_, TensorDescType):
+            sizes.update(type_.block.shape)
+            type_ = type_.block.scalar
+        arguments.append(f"{type_.scalar}:{argument.attrs.get('tt.divisibility', 1)}")
+    stages = kernel.metadata.num_stages
+    facts = (
+        kernel.target,
+        f"{function.op.num_warps} warps",
+        stages is not None and f"{stages} stages",
+        sizes and f"tiles {' '.join(map(str, sorted(sizes)))}",
+        f"arguments {zlib.crc32(' '.join(arguments).encode()):08x}",
+    )
+    return ", ".join(fact for fact in facts if isinstance(fact, str))
+
+
+def _buffers(memory: MemoryResult | None) -> Iterator[Buffer]:
+    for name, space in memory.spaces.items() if memory else ():
+        for one in space.buffers:
+            yield Buffer(
+                **place_of(one.source),
+                space=name,
+                cause=one.cause,
+                tile=one.tile,
+                slots=one.slots,
+                size=one.size,
+            )
+
+
+def _faults(memory: MemoryResult | None) -> Iterator[Finding]:
+    for name, space in memory.spaces.items() if memory else ():
+        for fault in space.faults:
+            buffers = [space.buffers[at] for at in fault.buffers]
+            involved = " and ".join(f"{one.cause} {one.tile}".strip() for one in buffers)
+            guessed = any(one.size_from == "estimated" for one in buffers)
+            yield Finding(
+                **place_of(fault.where.source),
+                kind="fault",
+                what=f"{name} {fault.kind}: {involved or fault.where.op}",
+                proved=not (fault.kind == "overlap" and guessed),
+                message=fault.message,
+            )
+
+
+def _false_claims(axis: AxisResult | None) -> Iterator[Finding]:
+    for claim in axis.claims if axis else ():
+        if claim.verdict == "proved" or claim.overflow_only or claim.reason.startswith(_BARRING):
+            continue
+        figures = claim.claim.to_json()
+        fields = claim.fault.false_fields if claim.fault else figures
+        stated = ", ".join(f"{name} {figures[name]}" for name in fields if name in figures)
+        subject = f"{claim.value} at {claim.source}: {stated}"
+        cause = f"is false{_why_false(claim.fault)}" if claim.fault else f"is open: {claim.reason}"
+        yield Finding(
+            **place_of(claim.source),
+            kind="axis",
+            what=", ".join(f"{name} {values}" for name, values in figures.items()),
+            proved=claim.verdict == "refuted",
+            message=f"{subject} {cause}",
+        )
+
+
+def _why_false(fault: Fault) -> str:
+    cause = f" ({fault.cause.kind}, at {fault.cause.source})" if fault.cause else ""
+    return f"{cause}; `ttsolve axis` gives a witness"
+
+
+def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[Access, ...]:
+    """One for each load or store of the Python source, however often the pipeliner copied it."""
+    from ttsolve.heuristics.axis import infer_axis_info
+    from ttsolve.ir.program.statements import step_of
+    from ttsolve.solver.axis.accesses import accesses_of, width_of
+
+    accesses = [one for one in accesses_of(kernel.function) if place_of(one.op.source)["where"]]
+    if kernel.stage is Stage.TTIR or not accesses:
+        return ()
+    # The claims that were judged may be those of a development build.
+    restated = infer_axis_info(kernel.module, kernel.rules)
+    judged = {(claim.value, claim.line): claim.claim for claim in axis.claims}
+    values = (value for one in accesses for value in (one.pointer, one.mask) if value)
+    keys = {value: (value.name, (value.op or value.home.region.op).line) for value in values}
+    known = {value: judged[key] for value, key in keys.items() if key in judged}
+    claims = replace(restated, known={**restated.known, **known})
+    narrowest: dict[object, Access] = {}
+    for one in accesses:
+        role = "store" if one.op.name == "tt.store" else "load"
+        role = "atomic" if "atomic" in one.op.name else role
+        size = width_of(one, claims) * step_of(one.pointer.type)
+        key = role, one.op.source
+        if key not in narrowest or size < narrowest[key].bytes:
+            narrowest[key] = Access(**place_of(one.op.source), role=role, bytes=size)
+    return tuple(narrowest.values())
