@@ -11,6 +11,7 @@ from typing import Any
 from ttsolve.analysis import analyze_file
 from ttsolve.ir.errors import InputError
 from ttsolve.results import KernelReport, Report
+from ttsolve.solver.gpu import find_gpu
 from ttsolve.sweep.points import Point, versions
 
 FORMAT = 1
@@ -52,6 +53,7 @@ def _rows(point: Point, report: Report, seconds: float | None) -> list[Row]:
         **{name: value for name, value in vars(point.options).items() if name in COLUMNS},
         **{f"{name}_version": version for name, version in versions().items()},
         **_seeds(),
+        "gpu": point.options.gpu and find_gpu(point.options.gpu).name,
         "format": FORMAT,
         "point": point.key,
         "rows": len(rows),

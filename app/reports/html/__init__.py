@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import uuid
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata, resources
-from pathlib import PurePath
 
 import jinja2
 
@@ -31,6 +31,7 @@ class _Entry:
     kernel: KernelReport
     cells: dict[str, overview.Cell]
     anchor: str
+    file: str
 
     @property
     def worst(self) -> float:
@@ -50,8 +51,10 @@ def fragment(report: Report) -> str:
 
 def _render(template: str, report: Report, prefix: str, **context: object) -> str:
     sources.forget()
+    files = [kernel.file for kernel in report.kernels]
+    folder = "".join(os.path.commonprefix(files).rpartition(os.sep)[:2]) if files[1:] else ""
     entries = [
-        _Entry(kernel, overview.cells(kernel), f"{prefix}-{number}")
+        _Entry(kernel, overview.cells(kernel), f"{prefix}-{number}", kernel.file[len(folder) :])
         for number, kernel in enumerate(report.kernels, 1)
     ]
     entries.sort(key=lambda entry: -entry.worst)
@@ -62,6 +65,7 @@ def _render(template: str, report: Report, prefix: str, **context: object) -> st
         .render(
             report=report,
             entries=entries,
+            folder=folder,
             columns={name: title for name, title in _COLUMNS.items() if name in used},
             unfolded=len(entries) <= _MOST_UNFOLDED,
             **context,
@@ -88,7 +92,6 @@ def _templates() -> jinja2.Environment:
         bytes=in_bytes,
         grouped="{:,}".format,
         place=sources.place,
-        basename=lambda file: PurePath(file).name,
     )
     environment.globals.update(
         asset=_asset,

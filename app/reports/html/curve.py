@@ -42,7 +42,7 @@ def curve(result: ScheduleResult, limit: int, num_stages: int) -> Curve | None:
     x, y = Scale((0, widest), (LEFT, RIGHT)), Scale((0, slowest), (BOTTOM, TOP))
 
     optima = [
-        Mark(x(point.shared), y(point.cycles), _title("optimum", point))
+        Mark(x(point.shared), y(point.cycles), _title("best found", point))
         for point in sorted(result.curve, key=lambda point: point.shared)
         if point.num_stages is None
     ]

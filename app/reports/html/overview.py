@@ -75,7 +75,11 @@ def _space(name: str, space: Space) -> Cell:
         cell = Cell("optimal", 0, "good", total)
     else:
         cell = Cell("not beaten", _UNDECIDED, "warn", total)
-    return cell if space.fits else Cell("too large", cell.key, "bad", f"{total}; {cell.text}")
+    return (
+        cell
+        if space.fits
+        else Cell("too large", _BROKEN + cell.key, "bad", f"{total}; {cell.text}")
+    )
 
 
 def _axis(result: AxisResult) -> Cell:
