@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-import signal
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -32,9 +32,7 @@ def analyze_kernel(
                 parts[name] = analyze(kernel, options)
             except Exception as error:
                 doing = f"the {name} analysis of {kernel.name}"
-                errors.append(
-                    _as_input_error(error, doing).at(kernel.file, kernel.function.op.line)
-                )
+                errors.append(as_input_error(error, doing).at(kernel.file, kernel.function.op.line))
     return KernelReport(
         file=kernel.file,
         name=kernel.name,
@@ -63,7 +61,7 @@ def analyze_file(path: str, options: Options, only: Collection[str] = ANALYSES) 
                 report = analyze_kernel(item, options, only)
                 parts.append(Report((report,), report.errors))
     except Exception as error:
-        parts.append(Report(errors=(_as_input_error(error, "reading this file").at(path),)))
+        parts.append(Report(errors=(as_input_error(error, "reading this file").at(path),)))
     return Report.of(parts)
 
 
@@ -76,43 +74,25 @@ def analyze_files(
     """A report for each input, in their order, as soon as it is ready."""
     paths = [item for item in inputs if isinstance(item, str)]
     work = partial(analyze_file, options=options, only=only)
-    reports = _in_processes(work, paths, jobs) if min(jobs, len(paths)) > 1 else map(work, paths)
+    reports = _in_order(work, paths, jobs) if min(jobs, len(paths)) > 1 else map(work, paths)
     for item in inputs:
         yield Report(errors=(item,)) if isinstance(item, InputError) else next(reports)
 
 
-def _in_processes(work: Callable[[str], Report], paths: list[str], jobs: int) -> Iterator[Report]:
-    import multiprocessing
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+def _in_order(work: Callable[[str], Report], paths: list[str], jobs: int) -> Iterator[Report]:
+    from ttsolve.pool import in_processes
 
-    done = 0
-    while done < len(paths):
-        others = set(multiprocessing.active_children())
-        pool = ProcessPoolExecutor(
-            min(jobs, len(paths) - done),
-            multiprocessing.get_context("spawn"),
-            initializer=signal.signal,
-            initargs=(signal.SIGINT, signal.SIG_IGN),
-        )
-        try:
-            for report in pool.map(work, paths[done:]):
-                done += 1
-                yield report
-        except BrokenProcessPool:
-            # Any of the files in flight may be the cause, so the first goes on alone to find out.
-            if jobs > 1:
-                yield from _in_processes(work, paths[done : done + 1], 1)
-            else:
-                yield Report(errors=(InputError("the process analysing it died", paths[done]),))
-            done += 1
-        finally:
-            workers = set(multiprocessing.active_children()) - others
-            pool.shutdown(wait=False, cancel_futures=True)
-            for worker in workers if done < len(paths) else ():
-                worker.terminate()
+    done: dict[str, Report] = {}
+    with closing(in_processes(work, dict.fromkeys(paths), jobs)) as finishing:
+        for path in paths:
+            while path not in done:
+                finished, report = next(finishing)
+                died = InputError("the process analysing it died", finished)
+                done[finished] = report or Report(errors=(died,))
+            yield done[path]
 
 
-def _as_input_error(error: Exception, doing: str) -> InputError:
+def as_input_error(error: Exception, doing: str) -> InputError:
     if isinstance(error, InputError):
         return error
     if os.environ.get("TTSOLVE_TRACEBACK"):

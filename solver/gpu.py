@@ -80,6 +80,10 @@ class Gpu:
     """The slow-down if rings took all of the L1 cache, which shares their memory."""
     saturation: float = 0.16
     """Weighs the slow-down as a unit nears its peak: queues grow and the clock drops."""
+    stall_loss: float = 0.1
+    """How much of a block's own time still shows when a unit is the limit."""
+    l2_reuse_gain: float = 1.35
+    """How much faster L2 serves a tile that many blocks read at about the same time."""
     queueing_latency: float = 158
     """What queues and stray misses in L2 add to a typical tile's latency."""
     latency_spread: float = 138

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ttsolve.analysis import _as_input_error
+from ttsolve.analysis import as_input_error
 from ttsolve.gate.survey import survey
 from ttsolve.inputs import load_kernels
 from ttsolve.ir.errors import InputError
@@ -49,7 +49,7 @@ class Surveyor:
             kernels = self.load(path, self.options, set(self.only) != {"axis"})
             return Report.of(map(self.of_kernel, kernels))
         except Exception as error:
-            return Report(errors=(_as_input_error(error, "reading this file").at(path),))
+            return Report(errors=(as_input_error(error, "reading this file").at(path),))
 
     def of_kernel(self, kernel: Kernel | InputError) -> Report:
         if isinstance(kernel, InputError):

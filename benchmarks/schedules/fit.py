@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import table
@@ -29,6 +30,8 @@ FITTED = {
     "dram_burst": (1, 6),
     "cache_loss": (0.002, 0.2),
     "saturation": (0.01, 0.6),
+    "stall_loss": (0.02, 0.5),
+    "l2_reuse_gain": (1, 2.2),
     "queueing_latency": (20, 1500),
     "wgmma_queue": (1, 12),
     "fence_cycles": (28, 800),
@@ -44,7 +47,7 @@ FITTED = {
     "stage_cycles": (10, 1000),
     "overlap_sharpness": (1.5, 8),
 }
-SAMPLED_VARIANTS = 36
+SAMPLED_VARIANTS = 30
 ABSOLUTE_WEIGHT = 0.15
 PRIOR_WEIGHT = 0.01
 PICK_SOFTNESS = 0.01
@@ -88,7 +91,7 @@ class Sample:
         self.weights /= self.weights.sum()
 
     def predicted(self, gpu: Gpu) -> np.ndarray:
-        problem = self.model.on(gpu).problem
+        problem = self.model.with_costs(gpu, self.model.setting.trip_count).problem
         scores = (score(problem, ((0, *each.latencies),), each.shared) for each in self.variants)
         return np.log([scored.cycles[0] for scored in scores])
 
@@ -131,12 +134,18 @@ def fit(samples: list[Sample], start: Gpu, steps: int) -> Gpu:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", type=Path)
     parser.add_argument("--gpu", default="h200", help="the model to start from")
     parser.add_argument("--families", nargs="+", default=FIT_FAMILIES)
     parser.add_argument("--steps", type=int, default=12)
     arguments = parser.parse_args()
     gpu = find_gpu(arguments.gpu)
-    kernels = (kernel for kernel in table.load() if kernel.family in arguments.families)
+    kernels = (
+        kernel
+        for folder in arguments.tables
+        for kernel in table.load(folder)
+        if kernel.family in arguments.families
+    )
     fitted = fit([Sample(kernel, gpu) for kernel in kernels], gpu, arguments.steps)
     for name in FITTED:
         print(f"{name} = {getattr(fitted, name):g}")

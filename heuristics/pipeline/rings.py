@@ -94,9 +94,9 @@ def _stages_in_flight(load: Op, stages: Stages, waits: dict[Op, Wait], copies: C
     users = holders(load, stages.body)
     if not users:
         return 0
-    # A user in a later cluster reads its slot after the next copy has begun. Each wait that is put
-    # before an op cuts that op's cluster in two.
-    cuts = [stages.place(wait.before) for wait in waits.values() if wait.before]
+    # A user in a later cluster reads its slot after the next copy has begun.
+    cutting = waits.values() if copies.switches.waits_cut_clusters else ()
+    cuts = [stages.place(wait.before) for wait in cutting if wait.before]
 
     def cluster(op: Op) -> tuple[int, int]:
         return stages.cluster[op], sum(cut <= stages.place(op) for cut in cuts)
@@ -122,6 +122,7 @@ def overwritten_in_use(stages: Stages, lowering: Lowering, copies: Copies) -> di
         for alloc in copies.absorbed_allocs(load):
             for reader in sorted(body.real_users(alloc), key=body.position.__getitem__):
                 outlasts = reader in running and body.position[reader] > max(waited, default=-1)
+                outlasts |= stages.place(reader) > stages.place(load)
                 if stages.stage[reader] + outlasts - stages.stage[load] > slots:
                     faults[load] = reader
     return faults

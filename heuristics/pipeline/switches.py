@@ -32,6 +32,8 @@ class Switches:
     avoids_mma_cycles: bool = False
     """An MMAv5 gets no latency if its accumulator depends on itself by way of another MMAv5."""
     later_cluster_costs_a_slot: bool = False
+    waits_cut_clusters: bool = False
+    """The ops on either side of an MMAv5's wait count as different clusters for that rule."""
     follows_shared_views: bool = False
     """A wgmma gets its extra slot even behind a view that has other users too."""
     nearest_wait_after_mma: bool = False
@@ -52,6 +54,7 @@ _V36 = replace(
     computed_operands_are_understood=True,
     specialisation_is_inherited=True,
     later_cluster_costs_a_slot=True,
+    waits_cut_clusters=True,
     follows_shared_views=True,
 )
 _V39 = replace(
@@ -59,6 +62,7 @@ _V39 = replace(
     specialised_mmas_do_not_wait=True,
     first_iteration_overwrites=True,
     avoids_mma_cycles=True,
+    waits_cut_clusters=False,
     nearest_wait_after_mma=True,
     wgmma_in_early_stage=True,
     blockers=ops.BARRIERS | {"tt.assert", "tt.print"},

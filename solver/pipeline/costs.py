@@ -151,10 +151,9 @@ class Costs:
     def traffic(self, op: Op) -> dict[str, float]:
         """For how long an access occupies this SM's share of L2 and of DRAM."""
         size, gpu = moved_bytes(op), self.gpu
-        return {
-            L2: size / gpu.l2_bandwidth,
-            DRAM: size / gpu.dram_bandwidth * (op in self.streamed),
-        }
+        if op in self.streamed:
+            return {L2: size / gpu.l2_bandwidth, DRAM: size / gpu.dram_bandwidth}
+        return {L2: size / gpu.l2_bandwidth / gpu.l2_reuse_gain, DRAM: 0}
 
     def operand_cycles(self, dot: Op) -> float:
         """For how long the tensor cores read shared memory. Each 64 rows of a wgmma read all B."""

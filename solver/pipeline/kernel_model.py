@@ -20,6 +20,7 @@ from ttsolve.solver.gpu import Gpu
 from ttsolve.solver.pipeline import sharing
 from ttsolve.solver.pipeline.costs import DRAM, L2, SCHEDULERS, Costs, Work, moved_bytes
 from ttsolve.solver.pipeline.footprint import Footprint
+from ttsolve.solver.pipeline.hazards import Hazards
 from ttsolve.solver.pipeline.registers import registers
 from ttsolve.solver.pipeline.space import VARIANT, LoopSpace
 from ttsolve.solver.pipeline.steps import Steps
@@ -78,12 +79,13 @@ class KernelModel:
         self.heuristic: Schedule = tuple(space.heuristic_values for space in self.spaces)
         self.costs = Costs(function, copies.rules, setting.gpu)
 
-    def on(self, gpu: Gpu) -> KernelModel:
-        """The same loops under another GPU model."""
+    def with_costs(self, gpu: Gpu, trip_count: int | None) -> KernelModel:
+        """The same loops and choices, priced under other assumptions."""
         other = copy.copy(self)
-        other.footprint, other.setting = self.footprint, replace(self.setting, gpu=gpu)
+        other.footprint = self.footprint
+        other.setting = replace(self.setting, gpu=gpu, trip_count=trip_count)
         other.costs = Costs(self.function, self.copies.rules, gpu)
-        for name in ("timings", "problem", "_outside"):
+        for name in ("timings", "problem", "_outside", "_trips_of"):
             vars(other).pop(name, None)
         return other
 
@@ -103,8 +105,9 @@ class KernelModel:
         needs = [loop.registers for loop in loops] or [()]
         fewest = max(sum(term.amount for term in terms if not term.when) for terms in needs)
         most = max(sum(term.amount for term in terms) for terms in needs)
+        writes = any(Hazards(body).writes for body in self.bodies)
         levels = sharing.occupancies(
-            gpu, warps, self.setting.grid, range(fewest, most + 1), least_shared
+            gpu, warps, self.setting.grid, range(fewest, most + 1), least_shared, writes
         )
         return ScheduleProblem(
             loops=loops,

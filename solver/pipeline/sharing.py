@@ -13,11 +13,12 @@ MOST_REGISTERS = 255
 _REGISTER_GRANULE = 8
 _BLOCK_COUNTS = (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _TANGENTS = (0.3, 0.55, 0.8, 1.2, 2.2, 5)
-_LEAST_SLOPE = 0.05
 # The estimate's distance above a limit, in typical errors, and the chance of keeping to the limit.
 # ptxas works to get under a limit that it is near, so the odds are better than even.
 _CHANCES = ((-0.5, 1.0), (0.5, 0.7), (1.25, 0.3))
-_CHANCE_OF_LARGE_GRID = 0.75
+# A block that writes in a loop does in turn what others would do side by side: a scan over a
+# sequence, or a persistent kernel. Such kernels are launched with few blocks.
+_CHANCE_OF_LARGE_GRID = {False: 0.75, True: 0.2}
 
 _Line = tuple[float, float]
 
@@ -30,7 +31,12 @@ def registers_for_blocks(gpu: Gpu, warps: int, blocks: int) -> int:
 
 
 def occupancies(
-    gpu: Gpu, warps: int, grid: int | None, registers: range, least_shared: int
+    gpu: Gpu,
+    warps: int,
+    grid: int | None,
+    registers: range,
+    least_shared: int,
+    writes_in_loop: bool,
 ) -> Iterator[Occupancy]:
     """The levels within reach of schedules that need `registers`, by the estimate.
 
@@ -40,7 +46,7 @@ def occupancies(
     most = min(gpu.warps_per_sm // warps, gpu.blocks_per_sm)
     if grid is not None:
         most = min(most, -(-grid // gpu.sms))
-    filled = _CHANCE_OF_LARGE_GRID if grid is None else 1
+    filled = _CHANCE_OF_LARGE_GRID[writes_in_loop] if grid is None else 1
     alone = _tangents(gpu, 1)
     fewer, fewer_weights = 1, alone
     for blocks in sorted({count for count in (*_BLOCK_COUNTS, most) if 1 < count <= most}):
@@ -75,7 +81,7 @@ def _tangents(gpu: Gpu, blocks: int) -> list[_Line]:
     power = gpu.overlap_sharpness
     share = (1 - blocks**-power + gpu.saturation) ** (1 / power)
     # Even a saturated unit loses a little to each stall.
-    lines = [(1 / blocks, 0.0), (_LEAST_SLOPE / blocks, 1.0)]
+    lines = [(1 / blocks, 0.0), (gpu.stall_loss / blocks, 1.0)]
     for ratio in _TANGENTS:
         norm = (ratio**power + 1) ** (1 / power)
         lines.append(((ratio / norm) ** (power - 1) / blocks, share * (1 / norm) ** (power - 1)))

@@ -32,6 +32,8 @@ class Activity:
     op: Op
     unit: str
     edge: Edge
+    since: int | None = None
+    """The event at which it begins, if that is before the edge's source."""
 
 
 class Timing:
@@ -304,7 +306,7 @@ class _Iteration:
                 distance = self.variant.num_stages or latency
                 source, when = sent[deepest if is_last else latency], space.has(load, latency)
                 edge = self._edge(source, target, delay, distance, when, LATENCY)
-                self.timing.activities.append(Activity(load, MEMORY, edge))
+                self.timing.activities.append(Activity(load, MEMORY, edge, begun))
         for one, other in pairwise(filter(self._has_ring, ahead)):
             for latency in filter(None, self._options(one)):
                 others = (n for n in self._options(other) if n not in (0, latency))

@@ -25,6 +25,7 @@ from ttsolve.solver.status import Status, gap
 
 __all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
 
+_FEW_TRIPS = 8
 _PIPELINED = (
     "this IR is already pipelined; give its folder in Triton's cache, with that Triton installed, "
     "or an MLIR_ENABLE_DUMP log"
@@ -115,6 +116,11 @@ def _doubt(model: KernelModel, own: Scored, best: Scored) -> str | None:
         alone = replace(model.problem, occupancies=())
         if score(alone, best.schedule).total > score(alone, own.schedule).total:
             return "the gain needs several blocks on each SM; --grid says if there are enough"
+    if setting.trip_count is None:
+        short = model.with_costs(setting.gpu, _FEW_TRIPS).problem
+        totals = (score(short, each.schedule, each.score.shared).total for each in (own, best))
+        if gap(*totals) <= setting.gpu.model_error / 2:
+            return "the gain needs a long loop; --trip-count says if it is one"
     return None
 
 

@@ -111,8 +111,9 @@ def _timeline(model: KernelModel, index: int, kernel: Scored) -> Iterator[Bar]:
         if holds(activity.edge.when, values):
             op, edge = activity.op, activity.edge
             name = f"{op.name} {op.source.name or ''}".strip()
-            cycles = total(edge.delay, values)
-            yield Bar(name, op.source, activity.unit, stages.stage[op], starts[edge.source], cycles)
+            start = starts[edge.source if activity.since is None else activity.since]
+            cycles = starts[edge.source] + total(edge.delay, values) - start
+            yield Bar(name, op.source, activity.unit, stages.stage[op], start, cycles)
 
 
 def _warnings(space: LoopSpace) -> Iterator[str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ttsolve.compiler import child, plan_check
 from ttsolve.compiler.trial import trial_compile
-from ttsolve.heuristics.allocators import allocate_tmem
 from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, FunctionBuffers
+from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.ir.core import Function
 from ttsolve.ir.loop_plan import LoopPlan, annotated_text
 from ttsolve.ir.parser import parse_module
@@ -22,7 +22,7 @@ class Totals:
         self._known: dict[Schedule, tuple[int, int] | None] = {}
         self.notes: list[str] = []
         self.build = kernel.build
-        self._has_final = kernel.before is not None and not kernel.metadata.optimised
+        self._has_final = kernel.before is not None and _is_as_compiled(kernel)
         if self.build and not self._has_final:
             child.start()
 
@@ -89,7 +89,17 @@ class Totals:
         return next(each for each in functions if each.name == self._before.name)
 
 
+def _is_as_compiled(kernel: Kernel) -> bool:
+    """Whether the final IR is what Triton's heuristic makes under the options in force."""
+    recorded = kernel.metadata
+    version = recorded.triton_version
+    same_rules = (
+        rules_for_version(version) == kernel.rules if version else kernel.rules_from != "option"
+    )
+    return same_rules and recorded.num_stages == kernel.num_stages and not recorded.optimised
+
+
 def _allocated(final: Kernel) -> tuple[int, int]:
     buffers = FunctionBuffers(final.function, final.rules)
-    columns = allocate_tmem(buffers.tmem).total
+    columns = buffers.tmem_total
     return max(buffers.shared_total, TMEM_ADDRESS_BYTES if columns else 0), columns
