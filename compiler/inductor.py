@@ -32,10 +32,18 @@ def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(once_imported("torch._inductor.config", configure))
         stack.enter_context(once_imported("torch._inductor.async_compile", keep_out_of_workers))
+        stack.enter_context(once_imported("torch._inductor.codecache", _loaded_kernels_forgotten))
         if salt:
             stack.enter_context(once_imported("torch.compiler.config", tag_caches))
             stack.enter_context(once_imported("torch.utils._triton", _backend_hash_forgotten))
         yield
+
+
+@contextmanager
+def _loaded_kernels_forgotten(code_cache: Any) -> Iterator[None]:
+    """A graph that is compiled again would otherwise get the kernels of an earlier session."""
+    code_cache.PyCodeCache.cache_clear()
+    yield
 
 
 @contextmanager

@@ -67,6 +67,7 @@ class _Fill:
 @dataclass(eq=False)
 class _Buffer:
     alloc: Op
+    holds_barriers: bool = False
     shared_by_partitions: bool = False
     slots: dict[int, _Fill] = field(default_factory=dict)
     reads_per_fill: int | None = None
@@ -202,7 +203,9 @@ class _Run:
                 _finish(self._mmas)
 
     def _synchronise(self, op: Op, views: Sequence[_View]) -> None:
-        if op.name == "ttg.async_commit_group":
+        if op.name == "ttng.init_barrier" and views:
+            views[0].buffer.holds_barriers = True
+        elif op.name == "ttg.async_commit_group":
             self._commit_groups.append(self._uncommitted)
             self._uncommitted = []
         elif op.name == "ttg.async_wait":
@@ -243,8 +246,7 @@ def _view(op: Op, parent: _View, operands: Sequence[object]) -> _View:
 
 
 def _is_barrier(view: _View) -> bool:
-    buffer = view.buffer.alloc.result.type
-    return buffer.bits == 64 and buffer.shape[1:] in ((), (1,))
+    return view.buffer.holds_barriers
 
 
 def _loop_around(op: Op) -> Op | None:

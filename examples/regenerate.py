@@ -10,8 +10,8 @@ from pathlib import Path
 import kernels
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
+from ttsolve.compiler.frontend import source_of
 from ttsolve.compiler.trial import Build, unscheduled
 from ttsolve.ir.files import write_whole
 
@@ -30,7 +30,7 @@ class Example:
     capability: int = 90
 
 
-HALF, INT = "*fp16", "i32"
+HALF, INT = "*fp16", "i32:16"  # sizes are multiples of 16
 GEMM = [HALF] * 3 + [INT] * 3
 EXAMPLES = {
     "gemm": Example(kernels.gemm, GEMM, {"BM": 128, "BN": 128, "BK": 64}, 4, 3),
@@ -70,21 +70,11 @@ EXAMPLES = {
 }
 
 
-def source_of(example: Example) -> ASTSource:
-    """As a launch with aligned pointers and sizes that are multiples of 16 would specialise it."""
-    types = example.types + ["constexpr"] * len(example.constexprs)
-    aligned = {
-        (position,): [["tt.divisibility", 16]]
-        for position, kind in enumerate(types)
-        if kind == INT or kind.startswith("*")
-    }
-    signature = dict(zip(example.kernel.arg_names, types, strict=True))
-    return ASTSource(example.kernel, signature, example.constexprs, aligned)
-
-
 def compile_example(example: Example) -> triton.compiler.CompiledKernel:
+    signature = dict(zip(example.kernel.arg_names, example.types, strict=False))
+    source = source_of(example.kernel, signature, example.constexprs)
     options = {"num_warps": example.num_warps, "num_stages": example.num_stages}
-    return triton.compile(source_of(example), GPUTarget("cuda", example.capability, 32), options)
+    return triton.compile(source, GPUTarget("cuda", example.capability, 32), options)
 
 
 def with_relative_locations(text: str) -> str:

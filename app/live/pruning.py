@@ -138,7 +138,7 @@ def _integer_arguments(function: Function, launch: Launch) -> dict[Value, int]:
     names: Sequence[str | None] = list(launch.arguments)
     if len(names) != len(function.args):
         sources = (function.op.origin.locations.source(each.loc) for each in function.args)
-        names = [source and source.name for source in sources]
+        names = [source.name if source else None for source in sources]
     given = (launch.arguments.get(name or "") for name in names)
     pairs = zip(function.args, given, strict=True)
     return {value: number for value, number in pairs if isinstance(number, int)}

@@ -66,6 +66,8 @@ def session(
         raise
     finally:
         ACTIVE.pop()
+        if finished and verbosity:
+            _say_what_never_came(journal)
         if destination:
             _save(journal, destination, finished)
 
@@ -110,6 +112,15 @@ def _hooked(journal: Journal) -> Iterator[None]:
         yield
 
 
+def _say_what_never_came(journal: Journal) -> None:
+    results = journal.results
+    planned = {plan.key.name for plan in journal.loaded.values() if plan.changes}
+    if unused := sorted(planned - {outcome.name for outcome in results.outcomes}):
+        print(f"ttsolve: no plan was used for {', '.join(unused)}", file=sys.stderr)
+    elif not (journal.loaded or results.report.kernels or results.report.errors):
+        print("ttsolve: no Triton kernel was compiled in this process", file=sys.stderr)
+
+
 def _save(journal: Journal, destination: Path, finished: bool) -> None:
     plans = journal.loaded | journal.chosen
     if destination.exists() and not (finished and plans):
@@ -119,6 +130,6 @@ def _save(journal: Journal, destination: Path, finished: bool) -> None:
         save_plans(destination, plans.values())
         if journal.verbosity:
             print(
-                f"ttsolve: saved the plan for {len(plans)} kernels as {destination}",
+                f"ttsolve: saved the plan as {destination}",
                 file=sys.stderr,
             )

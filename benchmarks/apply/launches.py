@@ -128,7 +128,7 @@ CASES = {
     "gated_gemm": _gemm(kernels.gated_gemm, three, (128, 128, 64), 8, 2),
     "scaled_gemm": _gemm(more_kernels.scaled_gemm, quantised, (64, 128, 64), 4, 1),
     "gathered_gemm": _gemm(more_kernels.gathered_gemm, gathered, (128, 128, 64), 8, 2),
-    "persistent_gemm": _gemm(more_kernels.persistent_gemm, two, (128, 128, 64), 8, 1, blocks=(3,)),
+    "persistent_gemm": _gemm(more_kernels.persistent_gemm, two, (128, 128, 64), 8, 2, blocks=(3,)),
     "accumulating_gemm": _gemm(
         more_kernels.accumulating_gemm, single_precision, (128, 128, 32), 8, 1, dtype=torch.float32
     ),

@@ -8,7 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -19,6 +21,7 @@ from triton.runtime.errors import OutOfResources
 import ttsolve
 
 OPTIONS = ttsolve.Options(max_stages=5)
+SMALL_GRID = ttsolve.Options(max_stages=5, grid=32)
 
 
 def results_of(case, num_stages):
@@ -44,7 +47,7 @@ def same_results(name):
     assert bool(overflows(case)) == (name in TOO_BIG)
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "plan.json")
-        with ttsolve.session(OPTIONS, apply=True, save_plan=plan, verbosity=0) as solved:
+        with ttsolve.session(SMALL_GRID, apply=True, save_plan=plan, verbosity=0) as solved:
             applied = compare(results_of(case, case.num_stages), expected)
         with ttsolve.session(plan=plan, strict=True, verbosity=0):
             replayed = compare(results_of(case, case.num_stages), expected)
@@ -67,15 +70,31 @@ def compiled_by_torch():
     torch._inductor.config.max_autotune_gemm_backends = "TRITON"
     torch._inductor.config.test_configs.max_mm_configs = 3
     x, weights = noise(1024, 2048), noise(2048, 1024, seed=1) / 8
-    counts = []
-    for _ in range(2):  # the second time, Inductor's caches are warm
+    changed = []
+    triton.knobs.compilation.listener = lambda metadata, **_: changed.append(
+        metadata.get("ttsolve_changed", False)
+    )
+
+    def run(context):
         torch._dynamo.reset()
-        with ttsolve.session(OPTIONS, apply=True, verbosity=0) as session:
+        changed.clear()
+        with context as session:
             result = torch.compile(layer, mode="max-autotune-no-cudagraphs")(x, weights)
         torch.testing.assert_close(result, layer(x, weights), rtol=1e-2, atol=1e-4)
-        counts.append([f"{outcome.name} {outcome.action}" for outcome in session.outcomes])
-        assert session.outcomes and not session.report.errors, session.report.errors
-    return f"{counts[0]}, then {counts[1]}"
+        assert not (session and session.report.errors), session.report.errors
+        return session and Counter(outcome.action for outcome in session.outcomes)
+
+    with tempfile.TemporaryDirectory() as folder:
+        plan = Path(folder, "plan.json")
+        cold = run(ttsolve.session(OPTIONS, apply=True, save_plan=plan, verbosity=0))
+        warm = run(ttsolve.session(OPTIONS, apply=True, verbosity=0))
+        replayed = run(ttsolve.session(plan=plan, verbosity=0))
+    torch._inductor.config.compile_threads = 1  # so that the listener hears of plain kernels too
+    run(nullcontext())
+    summary = f"cold {dict(cold)}, warm {dict(warm)}, from the plan {dict(replayed)}"
+    assert cold["applied"] and warm and replayed["replayed"], summary
+    assert changed and not any(changed), f"a plain run got a changed kernel: {changed}; {summary}"
+    return summary
 
 
 def measured():
