@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ttsolve.api import Jit, analyze, schedule_problems
+    from ttsolve.gate.api import assert_passes, check
     from ttsolve.ir.errors import InputError
     from ttsolve.ir.packing import Buffer, Packing, PackingProblem
     from ttsolve.ir.schedule_problem import ScheduleProblem
@@ -38,6 +39,8 @@ __all__ = [
     "ScheduleProblem",
     "Status",
     "analyze",
+    "assert_passes",
+    "check",
     "compare_packing",
     "compare_schedule",
     "export_model",
@@ -54,6 +57,7 @@ __all__ = [
 # Each is imported on first use, so that `import ttsolve` loads no solver and no Triton.
 _NAMES_IN = {
     "api": "Jit analyze schedule_problems",
+    "gate.api": "assert_passes check",
     "ir.errors": "InputError",
     "ir.packing": "Buffer Packing PackingProblem",
     "ir.schedule_problem": "ScheduleProblem",

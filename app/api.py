@@ -76,16 +76,16 @@ def analyze(
     A bad input is listed in the report's `errors` and the rest go on. If no analysis of any kernel
     succeeds, the first error is raised. `jobs` processes share the files.
     """
-    options = _checked(options)
+    options = checked(options)
     only = [only] if isinstance(only, str) else list(only)
     if not only or set(only) - set(ANALYSES):
         raise InputError(f"only takes one or more of {', '.join(ANALYSES)}, not {only}")
     parts: list[Report] = []
-    for are_paths, group in groupby(_listed(source), _is_path):
+    for are_paths, group in groupby(sources_in(source), is_path):
         if are_paths:
             parts += analysis.analyze_files(list(_units(group)), options, only, jobs)
             continue
-        for kernel in _kernels(group, options, replay=only != ["axis"]):
+        for kernel in kernels_in(group, options, replay=only != ["axis"]):
             if isinstance(kernel, InputError):
                 parts.append(Report(errors=(kernel,)))
             else:
@@ -107,15 +107,15 @@ def schedule_problems(
     from ttsolve.analyses.schedule import model_of
     from ttsolve.ir.loop_plan import loops_of
 
-    options = _checked(options)
-    for kernel in _kernels(_listed(source), options):
+    options = checked(options)
+    for kernel in kernels_in(sources_in(source), options):
         if isinstance(kernel, InputError):
             raise kernel
         if loops_of(kernel.function) and (model := model_of(kernel, options)).spaces:
             yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
 
 
-def _checked(options: Options | None) -> Options:
+def checked(options: Options | None) -> Options:
     """The command line's own checks, for values that did not come through it."""
     options = options or Options()
     if options.rules not in (None, *RULE_SETS):
@@ -134,7 +134,7 @@ def _checked(options: Options | None) -> Options:
     return options
 
 
-def _listed(source: Source | Iterable[Source]) -> list[Source]:
+def sources_in(source: Source | Iterable[Source]) -> list[Source]:
     several = isinstance(source, Iterable) and not isinstance(source, str | bytes)
     sources: list[Any] = list(source) if several else [source]  # type: ignore[arg-type]
     for each in sources:
@@ -145,7 +145,7 @@ def _listed(source: Source | Iterable[Source]) -> list[Source]:
     return sources
 
 
-def _is_path(source: Source) -> bool:
+def is_path(source: Source) -> bool:
     if isinstance(source, str):
         return not ("\n" in source or "tt.func " in source)
     return isinstance(source, os.PathLike)
@@ -155,12 +155,12 @@ def _units(paths: Iterable[Any]) -> Iterator[str | InputError]:
     return find_inputs(os.path.expanduser(path) for path in paths)
 
 
-def _kernels(
+def kernels_in(
     sources: Iterable[Source], options: Options, replay: bool = True
 ) -> Iterator[Kernel | InputError]:
     for source in sources:
         try:
-            if _is_path(source):
+            if is_path(source):
                 for unit in _units([source]):
                     yield from load_kernels(unit, options) if isinstance(unit, str) else [unit]
             elif isinstance(source, str):

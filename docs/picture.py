@@ -1,4 +1,4 @@
-"""Make picture.png: the top of the HTML report of one example kernel."""
+"""Make picture.png: the schedule of a block-scaled fp8 GEMM in the HTML report."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from PIL import Image
 import ttsolve
 
 ROOT = Path(__file__).resolve().parents[1]
-KERNEL = "examples/ir/gated_gemm.ttgir"
+KERNEL = "benchmarks/schedules/h200/ir/fp8_scaled_128x128x128.ttgir.gz"
 
 
 def main() -> None:

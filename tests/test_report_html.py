@@ -190,9 +190,11 @@ def test_hundreds_of_kernels_sort_filter_and_unfold(report, show):
     assert not find(".kernel[open]")
     link.click()
     assert [title.text for title in find(".kernel[open]:not([hidden]) h2")] == ["k123"]
+    assert "Schedule" in find(".kernel[open] h3")[0].text and len(find("h3")) == 1
 
 
-def test_a_false_claim_stands_at_its_line_and_all_text_stays_text(tmp_path, show, browser):
+@pytest.mark.parametrize("padding", [0, 10], ids=["unfolded", "folded"])
+def test_a_false_claim_stands_at_its_line_and_all_text_stays_text(tmp_path, show, browser, padding):
     (tmp_path / "k.py").write_text(f"i = tl.arange(0, 128)\nq = (n + i) // 4  # {MARKUP}\n")
     gemm = (EXAMPLES / "gemm.ttgir").read_text().replace("examples/kernels.py", MARKUP)
     gemm = re.sub(r'loc\("\w+"\(', f'loc("{MARKUP}"(', gemm).replace("@gemm", f'@"{MARKUP}"')
@@ -204,12 +206,15 @@ def test_a_false_claim_stands_at_its_line_and_all_text_stays_text(tmp_path, show
         only="schedule",
     )
     kernels = (*found.kernels, replace(scheduled.kernels[0], file=f"\udcff{MARKUP}"))
+    kernels += (replace(kernels[0], axis=None, notes=(f"</noscript>{MARKUP}",)),) * padding
     find = show(ttsolve.Report(kernels, (ttsolve.InputError(MARKUP),)))
+    for link in find(".overview a")[:4]:
+        link.click()
     finding = find(".axis .source")[0].text
     assert finding.startswith(f"k.py:2  q = (n + i) // 4  # {MARKUP}")
     assert "constancy" in finding and "n = -" in finding
     assert MARKUP in [title.text for title in find("h2")]
-    assert not find("img") and len(find("script")) == 1 and browser.title == "ttsolve: 3 kernels"
+    assert not find("img") and len(find("script")) == 1 and browser.title.startswith("ttsolve")
 
 
 def test_two_reports_share_a_notebook_without_touching_it(report, browser, tmp_path):

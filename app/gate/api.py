@@ -32,20 +32,20 @@ def check(
     jobs: int = 1,
 ) -> Verdict:
     """Judge what `analyze` takes, as `ttsolve check` does and under the same pyproject.toml."""
-    sources = api._listed(source)
+    sources = api.sources_in(source)
     only = [only] if isinstance(only, str) else list(only)
     if not sources or not only or set(only) - set(ANALYSES):
         raise InputError(f"give a kernel to check, and only some of {', '.join(ANALYSES)}")
-    paths = [os.path.expanduser(str(one)) for one in sources if api._is_path(one)]
+    paths = [os.path.expanduser(str(one)) for one in sources if api.is_path(one)]
     settings = find_settings(paths).overridden(max_gap, strict)
     options = options or Options()
     given = [one.name for one in fields(options) if getattr(options, one.name) != one.default]
-    options = api._checked(settings.completing(options, given))
+    options = api.checked(settings.completing(options, given))
     file = baseline or (None if write_baseline else settings.baseline)
     entries = read_baseline(str(file)) if file else None
     options = replace(options, deterministic=True, reorder=False)
     surveyor = Surveyor(options, only, with_estimates=bool(file or write_baseline))
-    in_memory = api._kernels((one for one in sources if not api._is_path(one)), options)
+    in_memory = api.kernels_in((one for one in sources if not api.is_path(one)), options)
     parts = [
         *surveyor.of_files(list(find_inputs(paths)), jobs),
         *map(surveyor.of_kernel, in_memory),

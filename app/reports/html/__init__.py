@@ -9,6 +9,7 @@ import uuid
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata, resources
+from itertools import takewhile
 
 import jinja2
 
@@ -51,8 +52,7 @@ def fragment(report: Report) -> str:
 
 def _render(template: str, report: Report, prefix: str, **context: object) -> str:
     sources.forget()
-    files = [kernel.file for kernel in report.kernels]
-    folder = "".join(os.path.commonprefix(files).rpartition(os.sep)[:2]) if files[1:] else ""
+    folder = _common_folder([kernel.file for kernel in report.kernels])
     entries = [
         _Entry(kernel, overview.cells(kernel), f"{prefix}-{number}", kernel.file[len(folder) :])
         for number, kernel in enumerate(report.kernels, 1)
@@ -73,6 +73,12 @@ def _render(template: str, report: Report, prefix: str, **context: object) -> st
     )
     # A file name that is not UTF-8 reaches here with lone surrogates in it.
     return html.encode(errors="replace").decode()
+
+
+def _common_folder(files: list[str]) -> str:
+    levels = zip(*(file.split(os.sep)[:-1] for file in files), strict=False)
+    shared = takewhile(lambda names: len(names) > 1 and len(set(names)) == 1, levels)
+    return "".join(names[0] + os.sep for names in shared)
 
 
 def _asset(name: str) -> str:

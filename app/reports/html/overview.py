@@ -58,8 +58,8 @@ def _schedule(result: ScheduleResult) -> Cell:
         return Cell("optimal", 0, "good") if proved else Cell("not beaten", _UNDECIDED, "warn")
     if result.recommended == "best":
         return Cell(_percent(result.gap), result.gap, "warn", "" if proved else "or more")
-    aside = "within the model's error" if proved else "or more"
-    return Cell(_percent(result.gap), result.gap, "good" if proved else "warn", aside)
+    aside = "but keep Triton's" if proved else "or more"
+    return Cell(_percent(result.gap), result.gap, "quiet" if proved else "warn", aside)
 
 
 def _space(name: str, space: Space) -> Cell:

@@ -33,8 +33,14 @@
     }
   }
 
+  function fill(section) {
+    const waiting = section.querySelector(".ttsolve .kernel > noscript");
+    if (waiting) waiting.outerHTML = waiting.textContent;
+  }
+
   function unfold(section) {
     if (!section?.matches(".ttsolve .kernel")) return;
+    fill(section);
     section.open = true;
     section.scrollIntoView();
   }
@@ -45,6 +51,7 @@
     if (heading) sortBy(heading);
     if (link) unfold(sectionOf(link));
   });
+  document.addEventListener("toggle", (event) => event.target.open && fill(event.target), true);
   document.addEventListener("input", (event) => {
     if (event.target.matches(".ttsolve .filter")) filterBy(event.target);
   });
