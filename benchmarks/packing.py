@@ -59,7 +59,8 @@ rows = [[int(row[key]) for key in ("size", "lower", "upper")] for row in csv.Dic
 # It only minimises: a buffer as large as the capacity, after all others, makes it stop there.
 end = max(upper for _, _, upper in rows)
 buffers = tuple(Allocation(at, *row) for at, row in enumerate([*rows, (capacity, end, end + 1)]))
-print(SupermallocAllocator(timeout=seconds, num_threads=3).solve(buffers).peak)
+# With fewer than six threads it never aims straight at its bound, and mostly times out.
+print(SupermallocAllocator(timeout=seconds, num_threads=6).solve(buffers).peak)
 """
 
 

@@ -12,26 +12,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
+from ttsolve.heuristics.allocators import allocate_shared, allocate_tmem
 from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
 from ttsolve.heuristics.in_flight import with_held_lives
 from ttsolve.heuristics.registers import registers_of
 from ttsolve.ir import asynchrony, ops
 from ttsolve.ir.core import Block, Op, Value
 from ttsolve.ir.moves import CONVERSION, DEALLOC, MOVABLE
-from ttsolve.ir.packing import PackingProblem
+from ttsolve.ir.packing import Packing
 from ttsolve.ir.reorder_problem import Choice, Mover, ReorderProblem
 
 # A move costs as much as carrying one more register across this many ops.
 _COST_OF_A_MOVE = 64
 
 
-def allocate(function: FunctionBuffers, buffers: Sequence[Buffer], tmem: bool) -> Allocation:
-    return allocate_tmem(buffers, function.tmem_steps) if tmem else allocate_shared(buffers)
-
-
-def problem_of(function: FunctionBuffers, buffers: Sequence[Buffer], tmem: bool) -> PackingProblem:
-    return packing_problem(buffers, tmem=tmem, steps=function.tmem_steps)
+def allocated(
+    function: FunctionBuffers, buffers: Sequence[Buffer], tmem: bool, wanted: Sequence[int]
+) -> Packing:
+    """Triton's places for buffers that are in program order, listed in the `wanted` order."""
+    places = allocate_tmem(buffers, function.tmem_steps) if tmem else allocate_shared(buffers)
+    halves = tuple(places.halves[at] for at in wanted) if tmem else ()
+    return Packing(tuple(places.offsets[at] for at in wanted), halves)
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,8 @@ class Movable:
     """
 
     def __init__(self, function: FunctionBuffers, tmem: bool, keep_registers: bool = False) -> None:
-        self._function = function
-        self._tmem = tmem
+        self.function = function
+        self.tmem = tmem
         self._keep_registers = keep_registers
         self._stretches: dict[Block, _Stretch] = {}
         self.buffers = function.tmem if tmem else function.shared
@@ -100,7 +101,7 @@ class Movable:
                 at = targets[option - 1]
                 yield one.op, self._stretch(one.op).block.ops[at], self._registers(one.op, at)
 
-    def allocate(self, choice: Choice) -> Allocation:
+    def allocate(self, choice: Choice) -> Packing:
         """What Triton's allocator would do after the moves, in the order of `buffers`."""
         lives = self.problem.moved_lives([self._scaled(one) for one in self.buffers], choice)
         when = [self._first_point[one.op] * self._ticks + self._ticks - 1 for one in self.buffers]
@@ -109,10 +110,8 @@ class Movable:
                 when[mover.buffer] = mover.times[option]
         order = sorted(range(len(lives)), key=when.__getitem__)
         demands = [replace(self.buffers[at], live=lives[at]) for at in order]
-        result = allocate(self._function, demands, self._tmem)
         back = sorted(range(len(order)), key=order.__getitem__)
-        halves = tuple(result.halves[at] for at in back) if result.halves else ()
-        return Allocation(tuple(result.offsets[at] for at in back), result.total, halves)
+        return allocated(self.function, demands, self.tmem, back)
 
     def _stretch(self, op: Op) -> _Stretch:
         assert op.block
@@ -121,7 +120,7 @@ class Movable:
         return self._stretches[op.block]
 
     def _ranges(self) -> list[Range]:
-        point = self._function.timeline.point
+        point = self.function.timeline.point
         found: dict[Op, Range] = {}
         conversions = {}
         for index, buffer in enumerate(self._held):
@@ -146,9 +145,9 @@ class Movable:
         return sorted(found.values(), key=lambda one: point[one.op])
 
     def _ends_of_life(self, buffer: Buffer, index: int) -> Iterator[Range]:
-        op, point = buffer.op, self._function.timeline.point
+        op, point = buffer.op, self.function.timeline.point
         stretch = self._stretch(op)
-        users = [user for value in self._function.aliases.of(op.result) for user in value.users]
+        users = [user for value in self.function.aliases.of(op.result) for user in value.users]
         in_flight = [stretch.of(user) for user in users if asynchrony.may_be_asynchronous(user)]
         accesses = [
             stretch.of(user)
@@ -157,7 +156,7 @@ class Movable:
         ]
         if buffer.live.start == point[op] and accesses:
             here, fences = stretch.position[op], []
-            if in_flight and op.operands and not self._tmem:
+            if in_flight and op.operands and not self.tmem:
                 fences = [fence for fence in stretch.fences if here < fence[0] < min(in_flight)]
             # The last fence that surely runs will do; without one, all that might run must.
             needed = [at for at, sure in fences if sure][-1:] or [at for at, _ in fences]
@@ -174,7 +173,7 @@ class Movable:
     def _first_point(self) -> dict[Op, int]:
         """Some ops have their point after those of the ops inside them."""
         first: dict[Op, int] = {}
-        for point, op in enumerate(self._function.timeline.ops):
+        for point, op in enumerate(self.function.timeline.ops):
             holder: Op | None = op
             while holder and holder not in first:
                 first[holder] = point
@@ -185,7 +184,7 @@ class Movable:
     def _events(self) -> dict[Block, set[int]]:
         """The positions at which the set of live buffers can change: others are no better."""
         events: dict[Block, set[int]] = defaultdict(set)
-        points = self._function.timeline.ops
+        points = self.function.timeline.ops
         for buffer in self._held:
             for end in (points[buffer.live.start], points[buffer.live.stop - 1]):
                 for op in (end, *end.ancestors()):
@@ -230,7 +229,7 @@ class Movable:
         return range(start, buffer.live.stop * self._ticks)
 
     def _problem(self) -> ReorderProblem:
-        point, ticks = self._function.timeline.point, self._ticks
+        point, ticks = self.function.timeline.point, self._ticks
         arrival = sorted(self.ranges, key=lambda one: MOVABLE.index(one.op.name))
         tick = {one.op: at for at, one in enumerate(arrival)}
         movers = []
@@ -251,6 +250,5 @@ class Movable:
             if op.name == CONVERSION and user in index and user.block is op.block
         ]
         held = [replace(buffer, live=self._scaled(buffer)) for buffer in self._held]
-        return ReorderProblem(
-            problem_of(self._function, held, self._tmem), tuple(movers), tuple(precedences)
-        )
+        packing = packing_problem(held, tmem=self.tmem, steps=self.function.tmem_steps)
+        return ReorderProblem(packing, tuple(movers), tuple(precedences))

@@ -69,9 +69,13 @@ class Budget:
     def share(self, fraction: float = 1.0) -> Limit:
         return Limit(self.left * fraction, self.deterministic)
 
-    def solve(self, model: HasProto, fraction: float = 1.0, **parameters: Any) -> Outcome:
-        outcome = solve(model, self.share(fraction), **parameters)
-        self.charge(outcome.work)
+    def solve(
+        self, model: HasProto, fraction: float = 1.0, pace: float = 1.0, **parameters: Any
+    ) -> Outcome:
+        """`pace` is the seconds that a unit of the solver's work takes on such a model."""
+        limit = self.share(fraction / pace if self.deterministic else fraction)
+        outcome = solve(model, limit, **parameters)
+        self.charge(outcome.work * pace)
         return outcome
 
 

@@ -91,6 +91,11 @@ def packing_model(problem: PackingProblem) -> PackingModel:
     return build(problem, lower_bound(problem), highest, heavy_cliques(problem))
 
 
+def pace_of(problem: PackingProblem) -> float:
+    """CP-SAT counts little of its work on rectangles: a unit takes about this many seconds."""
+    return max(1.0, len(problem.buffers) / 4)
+
+
 def pinned_clash(problem: PackingProblem) -> tuple[int, int] | None:
     """Two pinned buffers that overlap whichever halves they take."""
     buffers = problem.buffers
@@ -205,7 +210,9 @@ class Search:
         self._solve(build(problem, self._bound, self._wanted, cliques, common_unit(problem)))
 
     def _solve(self, model: PackingModel) -> None:
-        outcome = self._budget.solve(model.model, stop_after_first_solution=not self._minimize)
+        outcome = self._budget.solve(
+            model.model, pace=pace_of(self._problem), stop_after_first_solution=not self._minimize
+        )
         if outcome.status is Status.INFEASIBLE:
             self._bound = max(self._bound, self._wanted + 1)
             return

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import insort
+import math
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 from ttsolve.ir.packing import Buffer, Packing, PackingProblem
 from ttsolve.solver.cpsat import Budget
@@ -67,7 +69,6 @@ class _Memory:
         self.offsets: dict[int, int] = {}
         self.halves: dict[int, int] = {}
         """By the leader of each group."""
-        self._top = 0
         self._filled: list[tuple[int, int, int, int, int]] = []
         """Bottom, top, start, stop and buffer of each piece, from the bottom up."""
 
@@ -83,18 +84,27 @@ class _Memory:
         if not places:
             return False
         _, offset, self.halves[leader] = min(places)
-        self._put(index, offset)
+        self.offsets[index] = offset
+        for start, stop, low, high in self._facts.pieces[index]:
+            insort(self._filled, (offset + low, offset + high, start, stop, index))
         return True
 
     def put_on_top(self, index: int) -> None:
+        """Quick, but it leaves holes, and `put_lowest` cannot follow it."""
+        buffers, conflicts = self._facts.buffers, self._facts.conflicts.get(index, ())
+        buffer = buffers[index]
+        tops = (self.offsets[one] + buffers[one].size for one in conflicts if one in self.offsets)
+        floor = max([self._skyline.highest(buffer.live), *tops])
         self.halves.setdefault(self._facts.leaders[index], 0)
-        self._put(index, self._top + -self._top % self._facts.buffers[index].alignment)
+        self.offsets[index] = offset = floor + -floor % buffer.alignment
+        self._skyline.cover(buffer.live, offset + buffer.size)
 
-    def _put(self, index: int, offset: int) -> None:
-        self.offsets[index] = offset
-        self._top = max(self._top, offset + self._facts.buffers[index].size)
-        for start, stop, low, high in self._facts.pieces[index]:
-            insort(self._filled, (offset + low, offset + high, start, stop, index))
+    @cached_property
+    def _skyline(self) -> _Skyline:
+        skyline = _Skyline()
+        for _, top, start, stop, _ in sorted(self._filled, key=lambda piece: piece[1]):
+            skyline.cover(range(start, stop), top)
+        return skyline
 
     def _blocked(self, index: int, half: int) -> list[tuple[int, int, int]]:
         """The open ranges of offsets that the buffer cannot have, each with the buffer to blame."""
@@ -115,6 +125,25 @@ class _Memory:
                 if not buffers[other].half or self.halves[leaders[other]] == half
             ]
         return sorted(blocked)
+
+
+class _Skyline:
+    """A height for each stretch of time."""
+
+    def __init__(self) -> None:
+        self._starts: list[float] = [-math.inf]
+        self._heights = [0]
+
+    def highest(self, during: range) -> int:
+        first = bisect_right(self._starts, during.start) - 1
+        return max(self._heights[first : bisect_left(self._starts, during.stop)], default=0)
+
+    def cover(self, during: range, height: int) -> None:
+        if during:
+            first = bisect_left(self._starts, during.start)
+            last = bisect_right(self._starts, during.stop)
+            self._heights[first:last] = [height, self._heights[last - 1]]
+            self._starts[first:last] = [during.start, during.stop]
 
 
 def _lowest(blocked: list[tuple[int, int, int]], alignment: int, offset: int) -> int:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from ttsolve.ir.packing import Packing
 from ttsolve.ir.reorder_problem import Choice, ReorderProblem
 from ttsolve.solver.cpsat import Budget
-from ttsolve.solver.packing import pack
+from ttsolve.solver.packing import pace_of, pack
 from ttsolve.solver.packing_bounds import lower_bound
 from ttsolve.solver.packing_check import check_packing
 from ttsolve.solver.status import CheckFailed, Limit, Status
 
 # Cheaper moves are only a preference, so they get a fixed, small amount of the solver's work.
-_WORK_ON_COST = 0.02
+_SECONDS_ON_COST = 0.15
 _MAX_TRIALS = 150
 _WORK_PER_TRIAL = 0.002
 
@@ -67,6 +67,7 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     from ttsolve.encodings.reorder import build
 
     budget = Budget(limit)
+    pace = pace_of(problem.packing)
     bound = reorder_bound(problem)
     choice = shortest_lives(problem)
     first = pack(problem.fixed(choice), budget.share(0.25))
@@ -77,7 +78,7 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     if bound < value:
         joint = build(problem, bound, value - 1)
         joint.model.minimize(joint.packing.total)
-        outcome = budget.solve(joint.model, 0.5)
+        outcome = budget.solve(joint.model, 0.5, pace)
         bound = (
             value if outcome.status is Status.INFEASIBLE else max(bound, min(value, outcome.bound))
         )
@@ -90,7 +91,8 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     joint.model.minimize(joint.cost)
     outcome = budget.solve(
         joint.model,
-        max_deterministic_time=_WORK_ON_COST,
+        pace=pace,
+        max_deterministic_time=min(_SECONDS_ON_COST, limit.seconds) / pace,
         cp_model_probing_level=0,
         symmetry_level=0,
         linearization_level=0,

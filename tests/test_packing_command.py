@@ -200,9 +200,10 @@ def test_the_library_packs_what_first_fit_cannot():
 def test_a_large_problem_gets_a_packing_however_short_the_time():
     rng = random.Random(0)
     buffers = (Buffer(str(at), range(at, at + 9), rng.randint(1, 99), 8) for at in range(3000))
-    result = pack(PackingProblem(tuple(buffers)), Limit(1e-9, deterministic=True))
+    problem = PackingProblem(tuple(buffers))
+    result = pack(problem, Limit(1e-9, deterministic=True))
     assert result.status is Status.FEASIBLE
-    assert 9 * 50 < result.bound < result.value
+    assert 9 * 50 < result.bound < result.value < sum(one.size for one in problem.buffers) / 2
 
 
 def test_a_heuristic_is_measured_and_checked():

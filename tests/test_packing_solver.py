@@ -7,7 +7,7 @@ import pytest
 from ttsolve.encodings.packing import build, common_unit
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.packing import Buffer, Gap, Packing, PackingProblem
-from ttsolve.solver import cpsat, packing_bounds
+from ttsolve.solver import cpsat, packing_bounds, packing_greedy
 from ttsolve.solver.packing import pack
 from ttsolve.solver.packing_bounds import lower_bound, stack_height
 from ttsolve.solver.packing_check import check_packing, packing_faults
@@ -95,6 +95,18 @@ def test_pack_the_model_and_the_bound_agree_with_brute_force(first):
         if expected is not None:
             check_packing(problem, model.read(outcome.value), expected)
             assert lower_bound(problem) <= expected, seed
+
+
+def test_packings_finished_in_a_hurry_are_valid(monkeypatch):
+    monkeypatch.setattr(packing_greedy, "_ALWAYS_PLACED", 1)
+    placed = 0
+    for seed in range(400):
+        problem = replace(tiny_problem(seed), capacity=None)
+        first_fit = packing_greedy.FirstFit(problem, cpsat.Budget(Limit(0)))
+        for packing in filter(None, map(first_fit.place, first_fit.orders())):
+            assert not list(packing_faults(problem, packing)), seed
+            placed += 1
+    assert placed > 2000
 
 
 def test_the_checker_agrees_with_counting_cells():

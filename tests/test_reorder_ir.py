@@ -224,7 +224,9 @@ def test_every_option_of_the_search_is_legal():
             if movable.problem.allows(choice):
                 moves = [(number[op], number[to]) for op, to, _ in movable.moves(choice)]
                 with moved(kernel.function, moves):
-                    assert buffers_of(kernel).shared_total == movable.allocate(choice).total
+                    assert buffers_of(kernel).shared_total == movable.problem.packing.total(
+                        movable.allocate(choice)
+                    )
 
 
 def test_added_registers_are_reported_and_can_be_forbidden():

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ttsolve.heuristics.allocators import Allocation
 from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
 from ttsolve.heuristics.in_flight import with_held_lives
-from ttsolve.heuristics.movable import Movable, allocate, problem_of
+from ttsolve.heuristics.movable import Movable, allocated
 from ttsolve.heuristics.registers import registers_at_ops
 from ttsolve.ir.asynchrony import TMA_LOADS
-from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.locations import Source
 from ttsolve.ir.moves import Move, moved
@@ -23,7 +21,7 @@ from ttsolve.ir.stage import Stage
 from ttsolve.kernel import Kernel
 from ttsolve.options import Options
 from ttsolve.solver.cpsat import Budget
-from ttsolve.solver.packing import pack
+from ttsolve.solver.packing import PackingResult, pack
 from ttsolve.solver.packing_check import check_packing, clashes
 from ttsolve.solver.reorder import reorder, reorder_bound, shortest_lives, suit_allocator
 from ttsolve.solver.status import CheckFailed, Status
@@ -119,34 +117,81 @@ def analyze_reorder(
     movable = Movable(function, tmem, keep_registers)
     problem = movable.problem
     tolerance = int(given.heuristic * SMALLEST_GAIN)
-    worthwhile = given.heuristic - tolerance
     bound = reorder_bound(problem, given.heuristic)
     unmoved = Reordered(best=given.best, bound=min(bound, given.best), allocated=given.heuristic)
-    if bound >= worthwhile or not problem.movers:
+    if bound >= given.heuristic - tolerance or not problem.movers:
         return unmoved
 
     budget = Budget(options.limit)
-    optimum = reorder(problem, budget.share(0.75))
+    optimum = reorder(problem, budget.share(0.7))
     unmoved = replace(unmoved, bound=min(optimum.bound, given.best))
+    starts = (optimum.choice, shortest_lives(problem))
     # Triton may already overlap buffers that are in use; the moves must add no such pair.
-    tritons = _packing(movable.allocate(problem.unmoved))
-    known = set(clashes(problem.packing, tritons))
+    known = set(clashes(problem.packing, movable.allocate(problem.unmoved)))
 
     def total_of(choice: Choice) -> int | None:
-        allocation = movable.allocate(choice)
-        is_safe = known.issuperset(clashes(problem.fixed(choice), _packing(allocation)))
-        return allocation.total if is_safe else None
+        packing = movable.allocate(choice)
+        is_safe = known.issuperset(clashes(problem.fixed(choice), packing))
+        return problem.packing.total(packing) if is_safe else None
 
-    starts = (optimum.choice, shortest_lives(problem))
-    choice = suit_allocator(problem, starts, total_of, optimum.value, tolerance, budget.share(0.25))
+    choice = suit_allocator(problem, starts, total_of, optimum.value, tolerance, budget.share(0.2))
     if not any(choice):
         return unmoved
-    best = pack(problem.fixed(choice), budget.share(0.25), start=optimum.packing)
-    assert best.packing and best.value is not None
+    best = pack(problem.fixed(choice), budget.share(0.1), start=optimum.packing)
+    result = _tried(kernel, options, movable, choice, best, known)
+    if result is None or result.allocated >= given.heuristic - tolerance:
+        return unmoved
+    least = min(result.best, given.best, result.allocated)
+    return replace(result, best=least, bound=min(unmoved.bound, least))
 
-    number = {op: at for at, op in enumerate(kernel.function.walk())}
-    sizes = {one.op: buffers[one.buffer].size for one in movable.ranges}
-    moves = tuple(
+
+def safe_moves(*results: Reordered) -> tuple[Move, ...]:
+    """The moves for shared and for tensor memory do not depend on one another."""
+    return tuple(one.move for result in results if not result.hazard for one in result.moves)
+
+
+def _tried(
+    kernel: Kernel,
+    options: Options,
+    movable: Movable,
+    choice: Choice,
+    best: PackingResult,
+    known_clashes: set[tuple[int, int]],
+) -> Reordered | None:
+    """Make the moves, and judge them by the IR alone. `None` if Triton's offsets are unsafe."""
+    function, tmem = movable.function, movable.tmem
+    moves = _described(movable, choice)
+    ops = {op for op, _, _ in movable.moves(choice)}
+    carried = {value for op in ops for value in op.operands + op.results}
+    registers = registers_at_ops(function.timeline, carried)
+    try:
+        with moved(kernel.function, [one.move for one in moves]):
+            after = FunctionBuffers(kernel.function, function.rules, function.scratch)
+            problem, packing = _reallocated(after, movable.buffers, tmem)
+            added = registers_at_ops(after.timeline, carried) - registers
+            asked = _ask_triton(kernel, options, tmem)
+    except InputError as error:
+        raise CheckFailed(f"the search chose an illegal move: {error}") from None
+    assert best.packing and best.value is not None
+    check_packing(problem, best.packing, best.value)
+    if not known_clashes.issuperset(clashes(problem, packing)):
+        return None
+    before = movable.allocate(movable.problem.unmoved)
+    return Reordered(
+        best=best.value,
+        bound=0,
+        allocated=problem.total(packing) if asked is None else asked,
+        confirmed=asked is not None,
+        moves=moves,
+        added_registers=max((added[op] for op in added if op not in ops), default=0),
+        hazard=_hazard(kernel.rules, movable.buffers, before, packing, tmem),
+    )
+
+
+def _described(movable: Movable, choice: Choice) -> tuple[MovedOp, ...]:
+    number = {op: at for at, op in enumerate(movable.function.function.walk())}
+    sizes = {one.op: movable.buffers[one.buffer].size for one in movable.ranges}
+    return tuple(
         MovedOp(
             move=(number[op], number[target]),
             op=op.name,
@@ -158,53 +203,18 @@ def analyze_reorder(
         )
         for op, target, registers in movable.moves(choice)
     )
-    carried = {value for op, _, _ in movable.moves(choice) for value in op.operands + op.results}
-    held_before = registers_at_ops(function.timeline, carried)
-    try:
-        with moved(kernel.function, [one.move for one in moves]):
-            after = FunctionBuffers(kernel.function, function.rules, function.scratch)
-            held, allocation = _reallocated(after, buffers, tmem)
-            held_after = registers_at_ops(after.timeline, carried)
-            asked = _ask_triton(kernel, options, tmem)
-    except InputError as error:
-        raise CheckFailed(f"the search chose an illegal move: {error}") from None
-    check_packing(held, best.packing, best.value)
-    allocated = allocation.total if asked is None else asked
-    if allocated >= worthwhile or not known.issuperset(clashes(held, _packing(allocation))):
-        return unmoved
-    added = (held_after[op] - held_before[op] for op in held_after if op not in sizes)
-    return Reordered(
-        best=min(best.value, given.best, allocated),
-        bound=min(unmoved.bound, allocated),
-        allocated=allocated,
-        confirmed=asked is not None,
-        moves=moves,
-        added_registers=max(0, *added, 0),
-        hazard=_hazard(kernel.rules, buffers, tritons, _packing(allocation), tmem),
-    )
-
-
-def safe_moves(*results: Reordered) -> tuple[Move, ...]:
-    """The moves for shared and for tensor memory do not depend on one another."""
-    return tuple(one.move for result in results if not result.hazard for one in result.moves)
-
-
-def _packing(allocation: Allocation) -> Packing:
-    return Packing(allocation.offsets, allocation.halves)
 
 
 def _reallocated(
     after: FunctionBuffers, original: Sequence[Buffer], tmem: bool
-) -> tuple[PackingProblem, Allocation]:
+) -> tuple[PackingProblem, Packing]:
     """The lives and Triton's offsets, read afresh from the moved IR, in the original order."""
     buffers = after.tmem if tmem else after.shared
-    allocation = allocate(after, buffers, tmem)
-    rank: dict[Op, int] = {buffer.op: at for at, buffer in enumerate(original)}
+    rank = {buffer.op: at for at, buffer in enumerate(original)}
     order = sorted(range(len(buffers)), key=lambda at: rank[buffers[at].op])
     held = with_held_lives(after, [buffers[at] for at in order])
-    offsets = tuple(allocation.offsets[at] for at in order)
-    halves = tuple(allocation.halves[at] for at in order) if tmem else ()
-    return problem_of(after, held, tmem), Allocation(offsets, allocation.total, halves)
+    problem = packing_problem(held, tmem=tmem, steps=after.tmem_steps)
+    return problem, allocated(after, buffers, tmem, order)
 
 
 def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
