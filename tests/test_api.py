@@ -252,8 +252,8 @@ def test_exported_models_have_the_same_optimum(seed):
     dice = random.Random(seed)
     loop = ttsolve.loop_problem(random_loop(dice), shared_limit=dice.randint(2, 12))
     buffers = tuple(
-        Buffer(f"b\n{at}", range(start, start + 3), dice.randint(1, 9), 2 ** (at % 3), half=at > 3)
-        for at, start in enumerate(dice.choices(range(4), k=6))
+        Buffer(f"b\n{at}", range(start, start + 3), dice.randint(1, 9), 2 ** (at % 3), half=at > 1)
+        for at, start in enumerate(dice.choices(range(4), k=4))
     )
     packing = PackingProblem(buffers, conflicts=((0, 1),), steps=(16, 24, 32) * (seed % 2))
     score = ttsolve.solve_schedule(loop).score

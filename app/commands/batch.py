@@ -15,6 +15,7 @@ from ttsolve.analysis import analyze_files
 from ttsolve.cli import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.commands.common import options_from
 from ttsolve.inputs import find_inputs
+from ttsolve.ir.errors import InputError
 from ttsolve.options import Options
 from ttsolve.results import KernelReport, Report
 from ttsolve.solver.gpu import find_gpu
@@ -60,7 +61,11 @@ def collect(
 
         terminal.print_summary(report)
     if arguments.get("html"):
-        _write_page(report, arguments["html"])
+        try:
+            _write_page(report, arguments["html"])
+        except InputError as error:
+            click.echo(f"error: {error}", err=True)
+            return replace(report, errors=(*report.errors, error))
     return report
 
 

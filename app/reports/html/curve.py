@@ -41,11 +41,12 @@ def curve(result: ScheduleResult, limit: int, num_stages: int) -> Curve | None:
     slowest = 1.12 * max(1, *(point.cycles for point in result.curve))
     x, y = Scale((0, widest), (LEFT, RIGHT)), Scale((0, slowest), (BOTTOM, TOP))
 
-    optima = [
-        Mark(x(point.shared), y(point.cycles), _title("best found", point))
-        for point in sorted(result.curve, key=lambda point: point.shared)
-        if point.num_stages is None
-    ]
+    # The search skips points that lie close together, and Triton's may be among those.
+    front: list[CurvePoint] = []
+    for point in sorted(result.curve, key=lambda point: (point.shared, point.cycles)):
+        if point.fits and (not front or point.cycles < front[-1].cycles):
+            front.append(point)
+    optima = [Mark(x(one.shared), y(one.cycles), _title("best found", one)) for one in front]
     steps = "".join(f"H{mark.x:g}V{mark.y:g}" for mark in optima[1:])
     coinciding: dict[tuple[int, int], list[CurvePoint]] = defaultdict(list)
     for point in result.curve:

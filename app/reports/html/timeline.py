@@ -6,11 +6,12 @@ is to scale, since the model prices the other two as a whole.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ttsolve.analyses.schedule.result import Bar, LoopSchedule
+from ttsolve.analyses.schedule.result import Bar, LoopReport, LoopSchedule
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, shortened
 from ttsolve.reports.html.sources import place
 from ttsolve.solver.pipeline.timing import ISSUE, MEMORY, TENSOR
@@ -22,6 +23,7 @@ FOLLOWED = 2
 
 _LEFT, _TOP, _RAMP, _ROW, _SPACE, _FOOT = 88, 20, 66, 15, 6, 26
 _STEADY = WIDTH - _LEFT - 2 * _RAMP - 2
+_INSTRUCTIONS = "instructions"
 _KINDS = {MEMORY: "load", TENSOR: "tensor", ISSUE: "issue"}
 
 
@@ -58,31 +60,43 @@ def runs(schedule: LoopSchedule, bar: Bar) -> Iterator[Run]:
         yield Run(iteration, start, start + bar.cycles)
 
 
-def timelines(schedules: Sequence[LoopSchedule]) -> list[Timeline]:
+def load_names(loop: LoopReport) -> list[str]:
+    """The Python variable if that tells a load from the others, or else its position."""
+    names = [shortened(load.source.name or "", 9) for load in loop.loads]
+    return [
+        f"load {name if name and names.count(name) == 1 else position}"
+        for position, name in enumerate(names, 1)
+    ]
+
+
+def timelines(loop: LoopReport, schedules: Sequence[LoopSchedule]) -> list[Timeline]:
     """With one scale and the same lanes, so that they can be compared by eye."""
     longest = max(schedule.interval or 1 for schedule in schedules)
-    depths: dict[str, int] = {}
-    for schedule in schedules:
-        for lane, bar in _in_lanes(schedule):
+    placed = [list(_in_lanes(loop, schedule)) for schedule in schedules]
+    depths = dict.fromkeys([*load_names(loop), TENSOR, _INSTRUCTIONS], 0)
+    for schedule, bars in zip(schedules, placed, strict=True):
+        for lane, bar in bars:
             at_once = -(-bar.cycles // (schedule.interval or 1)) if bar.unit == MEMORY else 1
-            depths[lane] = max(depths.get(lane, 1), min(at_once, schedule.stages))
-    return [_draw(schedule, longest, depths) for schedule in schedules]
+            depths[lane] = max(depths.get(lane, 1), min(at_once, schedule.stages), 1)
+    depths = {lane: depth for lane, depth in depths.items() if depth}
+    return [_draw(*each, longest, depths) for each in zip(schedules, placed, strict=True)]
 
 
-def _in_lanes(schedule: LoopSchedule) -> Iterator[tuple[str, Bar]]:
+def _in_lanes(loop: LoopReport, schedule: LoopSchedule) -> Iterator[tuple[str, Bar]]:
     """A lane for each load, since loads overlap, and one for each other unit."""
-    loads = [bar for bar in schedule.timeline if bar.unit == MEMORY]
-    seen: dict[str, int] = {}
-    for bar in sorted(loads, key=lambda bar: (bar.source.line, bar.source.column)):
-        name = f"load {shortened(bar.source.name or f'line {bar.source.line}', 9)}"
-        seen[name] = seen.get(name, 0) + 1
-        yield name + f" {seen[name]}" * (seen[name] > 1), bar
-    others = (bar for bar in schedule.timeline if bar.unit != MEMORY)
-    for bar in sorted(others, key=lambda bar: bar.unit != TENSOR):
-        yield "instructions" if bar.unit == ISSUE else bar.unit, bar
+    lanes = defaultdict(list)
+    for load, name in zip(loop.loads, load_names(loop), strict=True):
+        lanes[load.source].append(name)
+    for bar in schedule.timeline:
+        if bar.unit == MEMORY and lanes[bar.source]:
+            yield lanes[bar.source].pop(0), bar
+        else:
+            yield _INSTRUCTIONS if bar.unit == ISSUE else bar.unit, bar
 
 
-def _draw(schedule: LoopSchedule, longest: int, depths: dict[str, int]) -> Timeline:
+def _draw(
+    schedule: LoopSchedule, bars: list[tuple[str, Bar]], longest: int, depths: dict[str, int]
+) -> Timeline:
     tops, y = {}, _TOP + _SPACE
     for lane, depth in depths.items():
         tops[lane] = y
@@ -105,9 +119,7 @@ def _draw(schedule: LoopSchedule, longest: int, depths: dict[str, int]) -> Timel
         phases=phases,
         passes=[x(begins + count * interval) for count in range(STEADY_PASSES + 1)],
         lanes=[Label(_LEFT - 6, tops[lane] + depths[lane] * _ROW / 2, lane) for lane in depths],
-        shapes=[
-            _shape(schedule, bar, x, tops[lane], depths[lane]) for lane, bar in _in_lanes(schedule)
-        ],
+        shapes=[_shape(schedule, bar, x, tops[lane], depths[lane]) for lane, bar in bars],
     )
 
 
