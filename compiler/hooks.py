@@ -231,6 +231,7 @@ def _run_edited(
     )
     if edited is not None:
         module = passes.parse(edited, context)
+        recorded = passes.with_planned_depth(recorded, edited)
     passes.run(recorded[middle:], module)
     if edited is not None and (moved := editor.final(str(module))) is not None:
         module = passes.parse(moved, context)

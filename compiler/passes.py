@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -18,12 +18,14 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as nvidia_backend
 
 from ttsolve.compiler.patching import replaced
+from ttsolve.ir.parser import parse_modules
 
 TritonModule = Any
 
 ASSIGN_LATENCIES = "add_assign_latencies"
 SCHEDULE_LOOPS = "add_schedule_loops"
 ALLOCATE_TMEM = "add_allocate_tensor_memory"
+_SPECIALISED = "tt.warp_specialize"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,27 @@ class Pass:
 
 def position(passes: Sequence[Pass], name: str) -> int | None:
     return next((index for index, each in enumerate(passes) if each.name == name), None)
+
+
+def with_planned_depth(passes: Sequence[Pass], text: str) -> list[Pass]:
+    """Give the warp-specialising pass the `tt.num_stages` of the loops that have a plan.
+
+    After 3.4, that pass takes the depth of all rings from its option, whatever a loop says.
+    """
+    module_ops = parse_modules(text)[0].op.walk() if _SPECIALISED in text else ()
+    depths = [
+        loop.attrs["tt.num_stages"]
+        for loop in module_ops
+        if "tt.num_stages" in loop.attrs
+        and loop.inherited(_SPECIALISED)
+        and any("tt.latency" in op.attrs for op in loop.children())
+    ]
+    return [
+        replace(each, args=(min(depths),))
+        if depths and each.name == "add_warp_specialize"
+        else each
+        for each in passes
+    ]
 
 
 def run(passes: Sequence[Pass], module: TritonModule) -> None:

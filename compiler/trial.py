@@ -99,10 +99,10 @@ def _unscheduled(ttir: str, build: Build) -> str:
 
 
 def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) -> Trial:
-    from ttsolve.compiler.passes import ASSIGN_LATENCIES, SCHEDULE_LOOPS, run
+    from ttsolve.compiler.passes import ASSIGN_LATENCIES, SCHEDULE_LOOPS, run, with_planned_depth
 
     backend, module = _load(before, build)
-    passes = backend.passes("make_ttgir", module)
+    passes = with_planned_depth(backend.passes("make_ttgir", module), before)
     middle = _find(passes, SCHEDULE_LOOPS) + 1
     run(passes[_find(passes, ASSIGN_LATENCIES) : middle], module)
     with_stages = str(module) if scheduled else None

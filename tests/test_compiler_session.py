@@ -23,6 +23,9 @@ from ttsolve.live.session import session
 from ttsolve.options import Options
 
 triton = pytest.importorskip("triton")
+tl = pytest.importorskip("triton.language")
+GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
+source_of = pytest.importorskip("ttsolve.compiler.frontend").source_of
 
 PLAIN = 4 * (64 * 16 + 16 * 16) * 2
 TIGHT = Options(smem_limit=PLAIN - 1)
@@ -115,6 +118,47 @@ def test_the_wrong_code_that_triton_emits_in_silence_is_caught():
     plan = KernelPlan(key_of(found), (LoopPlan(0, dict.fromkeys(delayed, 2)),))
     with pytest.raises(Rejected, match="overwritten while in use"):
         try_plan(found.text, Build(90, 4), plan)
+
+
+@triton.jit
+def specialised_gemm(a, b, c, K):
+    total = tl.zeros((128, 16), tl.float32)
+    for start in tl.range(0, K, 64, warp_specialize=True):
+        total = tl.dot(a.load([0, start]), b.load([0, start]).T, total)
+    c.store([0, 0], total)
+
+
+@triton.jit
+def two_layers(x_ptr, first_ptr, second_ptr, out_ptr):
+    tile = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+    first, second = tl.load(first_ptr + tile), tl.load(second_ptr + tile)
+    hidden = tl.dot(tl.load(x_ptr + tile), first).to(tl.float16)
+    tl.store(out_ptr + tile, tl.dot(hidden, second).to(tl.float16))
+
+
+def compile_for(capability, function, types, **options):
+    source = source_of(function, dict(zip(function.arg_names, types, strict=True)), {})
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+def test_a_warp_specialised_loop_gets_shorter_rings():
+    blocks = ("fp16[128,64]", "fp16[16,64]", "fp32[128,16]")
+    types = [*(f"tensordesc<{block}>" for block in blocks), "i32"]
+    with session(Options(smem_limit=70_000), apply=True, verbosity=0) as results:
+        kernel = compile_for(100, specialised_gemm, types, num_stages=5)
+    assert actions(results) == ["applied"]
+    assert kernel.metadata.shared <= 70_000
+    assert len(kernel.metadata.tensordesc_meta) == 3
+
+
+def test_ops_are_moved_to_save_memory_and_the_moves_replay(tmp_path):
+    plain = compile_for(80, two_layers, ["*fp16"] * 4)
+    with session(apply=True, save_plan=tmp_path / "plan.json", verbosity=0):
+        moved = compile_for(80, two_layers, ["*fp16"] * 4)
+    assert moved.metadata.shared < plain.metadata.shared
+    assert load_plans(tmp_path / "plan.json")[0].moves
+    with session(plan=tmp_path / "plan.json", verbosity=0):
+        assert compile_for(80, two_layers, ["*fp16"] * 4).asm["cubin"] == moved.asm["cubin"]
 
 
 def test_a_failed_program_leaves_an_older_plan_alone(solved):

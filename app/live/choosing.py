@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
@@ -70,7 +71,8 @@ class Chooser:
             try:
                 return self._with_moves(loops, why)
             except Rejected as rejection:
-                self.refusals.append(str(rejection))
+                if loops:
+                    self.refusals.append(str(rejection))
         return self.tritons_own
 
     def contenders(self, count: int) -> list[Variant]:
@@ -88,13 +90,14 @@ class Chooser:
 
     def why_nothing_fits(self) -> str:
         """About the kernel at its leanest, since pipelining is not what has to go."""
-        try:
+        lines, how = [], ", even with the least pipelining"
+        with suppress(Rejected):
             plan = self._plan(overflow.unpipelined(self._before.function), "")
-            lean = self._kernel_of(try_plan(self.found.text, build_of(self.found), plan).final)
-        except Rejected:
-            lean = self.kernel
-        how = "" if lean is self.kernel else ", even without pipelining"
-        lines = overflow.what_must_go(lean, self.options)
+            lean = try_plan(self.found.text, build_of(self.found), plan).final
+            lines = list(overflow.what_must_go(self._kernel_of(lean), self.options))
+        if not lines:
+            lines = list(overflow.what_must_go(self.kernel, self.options))
+            how = f" and passes the checks ({'; '.join(self.refusals)})" * bool(self.refusals)
         return "\n".join(
             [f"ttsolve found no schedule of {self.kernel.name} that fits{how}.", *lines]
         )
@@ -113,7 +116,7 @@ class Chooser:
                     yield other, "the model's fastest schedule that fits and passes the checks"
         yield (), "Triton's own schedule"
         if not self.plain_fits:
-            yield overflow.unpipelined(self._before.function), "no pipelining"
+            yield overflow.unpipelined(self._before.function), "the least pipelining"
 
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Variant:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""

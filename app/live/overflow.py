@@ -16,11 +16,16 @@ _LISTED_BUFFERS = 8
 
 
 def unpipelined(function: Function) -> tuple[LoopPlan, ...]:
-    """No load or MMA runs ahead, and a warp-specialised loop gets its shortest rings."""
+    """No load or MMA runs ahead, except that warp-specialised loops keep rings of two slots."""
     plans = []
     for number, loop in enumerate(loops_of(function)):
-        timed = [at for at, op in enumerate(loop.body.ops) if op.name in ops.LOADS | ops.MMAV5]
-        if timed and "tt.warp_specialize" not in loop.attrs:
+        names = dict(enumerate(op.name for op in loop.body.ops))
+        copies = [at for at, name in names.items() if name in ops.DESCRIPTOR_LOADS]
+        timed = [at for at, name in names.items() if name in ops.LOADS | ops.MMAV5]
+        if copies and loop.inherited("tt.warp_specialize") and ops.MMAV5 & {*names.values()}:
+            ahead, slots = dict.fromkeys(copies, 1), dict.fromkeys(copies, 2)
+            plans.append(LoopPlan(number, ahead, slots=slots, stages=2, num_stages=2))
+        elif timed:
             plans.append(LoopPlan(number, {timed[0]: 0}))
     return tuple(plans)
 
@@ -43,7 +48,8 @@ def _peak(space: Space, unit: str) -> Iterator[str]:
     yield f"Live at the peak ({space.peak.where.source}):"
     live = [space.buffers[index] for index in space.peak.buffers]
     for buffer in live[:_LISTED_BUFFERS]:
-        what = " ".join(filter(None, (buffer.source.name, buffer.tile)))
+        slots = f"{buffer.slots} slots of" * (buffer.slots > 1)
+        what = " ".join(filter(None, (buffer.source.name, slots, buffer.tile)))
         yield f"  {buffer.size:>9,} {unit}  {buffer.source}  {what} ({buffer.cause})"
     if rest := live[_LISTED_BUFFERS:]:
         yield f"  {sum(buffer.size for buffer in rest):>9,} {unit}  in {len(rest)} smaller buffers"
