@@ -1,19 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--reference-data",
-        type=Path,
-        help="folder with corpus/, triton-tests/, axis-cases/ and minimalloc/",
-    )
-
-
-@pytest.fixture(scope="session")
-def reference_data(request):
-    folder = request.config.getoption("--reference-data")
-    if folder is None:
-        pytest.skip("needs --reference-data")
-    return folder
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Tests neither read nor fill the user's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TTSOLVE_CACHE_DIR", str(tmp_path_factory.mktemp("ttsolve-cache")))
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton-cache")))
+        yield
