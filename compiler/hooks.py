@@ -21,6 +21,7 @@ from triton.runtime.jit import JITFunction
 
 from ttsolve.compiler import passes
 from ttsolve.compiler.patching import replaced
+from ttsolve.compiler.trial import SWITCHES
 
 CompiledKernel = Any
 
@@ -220,15 +221,12 @@ def _run_edited(
     capability: int,
 ) -> Any:
     middle = passes.position(recorded, passes.ASSIGN_LATENCIES)
+    content = _digest(module, recorded, options)
     passes.run(recorded[:middle], module)
     if middle is None:
         return module
-    context = module.context
-    content = hashlib.sha256(f"{options['num_stages']}\n{module.str_nodebug()}".encode())
-    name = module.get_entry_func_name()
-    edited = editor.unscheduled(
-        Unscheduled(name, capability, options, content.hexdigest()[:32], str(module))
-    )
+    context, name = module.context, module.get_entry_func_name()
+    edited = editor.unscheduled(Unscheduled(name, capability, options, content, str(module)))
     if edited is not None:
         module = passes.parse(edited, context)
         recorded = passes.with_planned_depth(recorded, edited)
@@ -236,3 +234,14 @@ def _run_edited(
     if edited is not None and (moved := editor.final(str(module))) is not None:
         module = passes.parse(moved, context)
     return module
+
+
+def _digest(ttir: Any, recorded: list[passes.Pass], options: dict[str, Any]) -> str:
+    """Of TTIR, since some passes order ops differently in each run; and of the passes' settings."""
+    # Flags are left out: one of them only says whether IR is dumped.
+    settings = [
+        (each.name, [value for value in each.args if type(value) in (int, str)])
+        for each in recorded
+    ]
+    switches = [options.get(name) for name in SWITCHES]
+    return hashlib.sha256(f"{settings}{switches}{ttir.str_nodebug()}".encode()).hexdigest()[:32]

@@ -5,6 +5,7 @@ Schedules are forced by a limit on memory, so that nothing here depends on the c
 
 import json
 import pickle
+import runpy
 import subprocess
 import sys
 from dataclasses import replace
@@ -96,6 +97,18 @@ def test_a_stale_plan_is_refused_by_name(solved, capsys):
     assert "gemm: its plan in" in capsys.readouterr().err
     with pytest.raises(PlanRefused, match="gemm"), session(plan=solved[2], strict=True):
         compile_gemm(num_stages=2)
+
+
+def test_a_plan_outlives_comments_and_renaming_but_not_a_change(solved, tmp_path):
+    def outcome(name, old, new):
+        text = (EXAMPLES / "kernels.py").read_text()
+        (tmp_path / name).write_text("# moved down\n" + text.replace(old, new))
+        with session(plan=solved[2], verbosity=0) as results:
+            compile_gemm(function=runpy.run_path(str(tmp_path / name))["gemm"])
+        return actions(results)
+
+    assert outcome("renamed.py", "total", "accumulator") == ["replayed"]
+    assert outcome("changed.py", "other=0.0", "other=1.0") == ["stale"]
 
 
 def test_an_edit_that_triton_does_not_follow_falls_back(solved, tmp_path):

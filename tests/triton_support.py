@@ -11,7 +11,7 @@ GEMM_SIGNATURE = dict.fromkeys(("a_ptr", "b_ptr", "c_ptr"), "*fp16") | dict.from
 )
 
 
-def compile_gemm(num_stages=4, tile=(64, 16, 16), capability=90):
+def compile_gemm(num_stages=4, tile=(64, 16, 16), capability=90, function=None):
     import kernels
     import triton
     from triton.backends.compiler import GPUTarget
@@ -19,7 +19,7 @@ def compile_gemm(num_stages=4, tile=(64, 16, 16), capability=90):
     from ttsolve.compiler.frontend import source_of
 
     constexprs = dict(zip(("BM", "BN", "BK"), tile, strict=True))
-    source = source_of(kernels.gemm, GEMM_SIGNATURE, constexprs)
+    source = source_of(function or kernels.gemm, GEMM_SIGNATURE, constexprs)
     return triton.compile(source, GPUTarget("cuda", capability, 32), {"num_stages": num_stages})
 
 

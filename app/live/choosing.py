@@ -97,7 +97,9 @@ class Chooser:
             lines = list(overflow.what_must_go(self._kernel_of(lean), self.options))
         if not lines:
             lines = list(overflow.what_must_go(self.kernel, self.options))
-            how = f" and passes the checks ({'; '.join(self.refusals)})" * bool(self.refusals)
+            how = f" and passes the checks ({'; '.join(dict.fromkeys(self.refusals))})" * bool(
+                self.refusals
+            )
         return "\n".join(
             [f"ttsolve found no schedule of {self.kernel.name} that fits{how}.", *lines]
         )
