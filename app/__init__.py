@@ -6,6 +6,7 @@ The names in `__all__` are the public API, which docs/api.md describes. Submodul
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -53,6 +54,10 @@ __all__ = [
     "session",
     "solve_schedule",
 ]
+
+# pip's default editable install cannot map encodings/, which has no __init__.py, into the package.
+if os.path.basename(__path__[0]) == "app":
+    __path__.append(os.path.dirname(__path__[0]))
 
 # Each is imported on first use, so that `import ttsolve` loads no solver and no Triton.
 _NAMES_IN = {

@@ -40,6 +40,8 @@ class LoopModel:
         self.each_choice_has_one_value()
         self.stages_follow_from_latencies()
         self.events_wait_for_their_edges()
+        self.longest = 0
+        """A bound on `busy` and `alone`."""
         self.busy = self.units_are_never_oversubscribed()
         self.alone = self.overheads_and_spills_add_to_the_interval()
 
@@ -83,11 +85,11 @@ class LoopModel:
             self.model.add_bool_or([~literal for literal in self.literals(rule.when)])
 
     def stages_follow_from_latencies(self) -> None:
-        """A step leads its earliest user by its own latency, as Triton's scheduler will place it."""
+        """A step leads its earliest user by its own latency, as Triton will place it."""
         for step, lead in zip(self.loop.steps, self.leads, strict=True):
             latency = self.sum(step.latency)
-            ends = [self.leads[user] + latency for user in step.users] or [latency]
-            self.model.add_max_equality(lead, ends)
+            ends: list[Expression] = [self.leads[user] + latency for user in step.users]
+            self.model.add_max_equality(lead, ends or [latency])
         for limit in self.loop.lead_limits:
             base = 0 if limit.ahead_of is None else self.leads[limit.ahead_of]
             self._when(limit.when, self.leads[limit.step] - base, limit.most)

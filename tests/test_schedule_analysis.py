@@ -53,6 +53,12 @@ def test_the_optimum_of_real_ir_equals_brute_force_over_tritons_rules(lines, sm,
     assert result.loops[0].best.stages <= 4
 
 
+@pytest.mark.parametrize("sm", [80, 90, 100])
+def test_a_schedules_cost_does_not_depend_on_the_others_on_offer(sm):
+    costs = {analysed(GEMM[sm], sm=sm, num_stages=1, max_stages=n).heuristic for n in (1, 2, 6)}
+    assert len(costs) == 1
+
+
 def test_an_overflowing_schedule_is_replaced_by_one_that_fits():
     result = analysed(GEMM[90], sm=90, num_stages=4, smem_limit=7 * TILE)
     own, best = result.loops[0].heuristic, result.loops[0].best

@@ -81,10 +81,6 @@ MAIN = {
     "tma_swiglu_128x128x64": _tma(8, swiglu, (4096, 4096, 2048), (128, 128, 64), tma=True),
     "tma_attention_d128_128x128": _tma(8, tma_attention, (64, 2048, 128), (128, 128), num_stages=2),
     "tma_attention_d128_64x64": _tma(4, tma_attention, (48, 2048, 128), (64, 64)),
-}
-
-# Kept apart, to judge a model on kernels that played no part in fitting it.
-HELD_OUT = {
     "gemm_64x256x64": _gemm(4, gemm, (8192, 4096, 2048), (64, 256, 64), k_major=True),
     "gemm_256x128x32": _gemm(8, gemm, (8192, 8192, 1024), (256, 128, 32)),
     "gemm_64x64x128": _gemm(4, gemm, (512, 8192, 16384), (64, 64, 128)),
@@ -105,6 +101,34 @@ HELD_OUT = {
     "matrix_vector_4x2048": _streaming(8, matrix_vector, (32768, 8192), (4, 2048)),
     "tma_gemm_256x128x128": _tma(8, tma_gemm, (8192, 4096, 4096), (256, 128, 128), num_stages=2),
     "tma_attention_d256_128x64": _tma(8, tma_attention, (32, 2048, 256), (128, 64), num_stages=2),
+}
+
+# Kept apart, to judge a model on configurations that played no part in shaping or fitting it.
+HELD_OUT = {
+    "gemm_256x64x64": _gemm(4, gemm, (8192, 2048, 4096), (256, 64, 64)),
+    "gemm_128x128x32": _gemm(8, gemm, (4096, 8192, 2048), (128, 128, 32), k_major=True),
+    "gemm_128x256x128": _gemm(8, gemm, (4096, 8192, 2048), (128, 256, 128), num_stages=2),
+    "gemm_64x128x64": _gemm(4, gemm, (2048, 8192, 4096), (64, 128, 64)),
+    "swiglu_128x128x64": _gated(8, swiglu, (4096, 4096, 2048), (128, 128, 64)),
+    "swiglu_32x64x128": _gated(4, swiglu, (32, 24576, 4096), (32, 64, 128)),
+    "int8_128x128x256": _quantised(8, integer, (4096, 8192, 4096), (128, 128, 256)),
+    "w4a16_64x128x128": _quantised(4, weight_only, (1024, 8192, 4096), (64, 128, 128), bits=4),
+    "fp8_scaled_128x64x128": _quantised(4, block_scaled, (4096, 4096, 4096), (128, 64, 128)),
+    "attention_d64_64x128": _forward(4, attention, (64, 2048, 64), (64, 128)),
+    "attention_d128_128x32": _forward(4, attention, (48, 2048, 128), (128, 32)),
+    "attention_d256_causal_64x64": _forward(4, attention, (32, 2048, 256), (64, 64), True),
+    "attention_d64_bias_128x64": _forward(8, attention, (64, 2048, 64), (128, 64), biased=True),
+    "dq_d128_128x128": _backward(8, query_gradient, (32, 2048, 128), (128, 128), num_stages=2),
+    "dkdv_d128_32x64": _backward(4, key_value_gradient, (32, 2048, 128), (32, 64)),
+    "experts_128x128x64": _gathered(8, mixture_of_experts, (8192, 2048, 4096), (128, 128, 64), 16),
+    "paged_decode_16x128": _gathered(4, paged_attention, (128, 8192, 128), 16, (16, 128), 128),
+    "convolution_64x128x64": _gathered(4, convolution, 128, 32, 256, (64, 128, 64)),
+    "chunk_states_d64": _recurrent(4, chunk_states, (256, 4096, 64), 64, 64),
+    "retention_d128_32": _recurrent(4, retention, (32, 8192, 128), 64, 32),
+    "matrix_vector_32x128": _streaming(4, matrix_vector, (8192, 32768), (32, 128)),
+    "gated_scan_2048": _streaming(8, gated_scan, (64, 512, 4096), 2048),
+    "tma_gemm_128x128x64": _tma(4, tma_gemm, (8192, 4096, 2048), (128, 128, 64)),
+    "tma_attention_d64_128x128": _tma(8, tma_attention, (64, 2048, 64), (128, 128)),
 }
 
 CASES = MAIN | HELD_OUT

@@ -1,7 +1,8 @@
 """Fit the GPU model's fitted quantities to the measured table, and print them as TOML.
 
-The loss is the error in the logarithm of each schedule's time relative to the others of its kernel,
-since only that decides a pick, and what the likely picks lose against the best. The absolute error counts a little, to keep cycles meaningful.
+The loss has three parts: the error in the logarithm of each schedule's time relative to the others
+of its kernel; what the likely picks lose against the best; and, to keep cycles meaningful, a little
+of the absolute error.
 """
 
 from __future__ import annotations
@@ -27,7 +28,6 @@ from ttsolve.solver.schedule_check import score
 FITTED = {
     "copy_bandwidth": (16, 128),
     "load_bandwidth": (16, 128),
-    "dram_burst": (1, 6),
     "cache_loss": (0.002, 0.2),
     "saturation": (0.01, 0.6),
     "stall_loss": (0.02, 0.5),
@@ -35,20 +35,19 @@ FITTED = {
     "queueing_latency": (20, 1500),
     "wgmma_queue": (1, 12),
     "fence_cycles": (28, 800),
-    "ring_index_cycles": (2, 60),
     "latency_spread": (5, 1500),
     "latency_tail": (100, 4000),
     "tensor_latency": (10, 400),
     "tma_issue_cycles": (5, 300),
     "access_instructions": (1, 16),
-    "lone_warp_cycles": (1, 4),
     "unit_serialisation": (0.05, 1),
     "block_cycles": (300, 10000),
-    "stage_cycles": (10, 1000),
-    "overlap_sharpness": (1.5, 8),
+    "stage_cycles": (10, 300),
+    "overlap_sharpness": (2, 8),
 }
 SAMPLED_VARIANTS = 30
 ABSOLUTE_WEIGHT = 0.15
+REGRET_WEIGHT = 0.25
 PRIOR_WEIGHT = 0.01
 PICK_SOFTNESS = 0.01
 
@@ -103,7 +102,7 @@ class Sample:
         offset = self.weights @ errors
         return np.append(
             np.sqrt(self.weights) * (errors - offset),
-            [ABSOLUTE_WEIGHT * offset, 0.25 * np.sqrt(regret + 0.001)],
+            [ABSOLUTE_WEIGHT * offset, REGRET_WEIGHT * np.sqrt(regret + 0.001)],
         )
 
 

@@ -56,7 +56,8 @@ def classify_operands(
 ) -> Operands:
     if not hoisted_accumulator(mma, body):
         return Operands(understood=True, hoisted_accumulator=False)
-    understood, overwriters = True, []
+    understood = True
+    overwriters: list[Op] = []
     for pair in (mma.operands[:2], scales(mma)):
         if pair != mma.operands[:2] and any(_made_in_tmem(scale, body) for scale in pair):
             return Operands(understood=False, overwriters=tuple(overwriters))

@@ -34,7 +34,7 @@ class Stages:
         return self.count - 1 - self.stage[op]
 
     def use_before_definition(self) -> tuple[Op, Op] | None:
-        """A producer and a user that are out of order, for which Triton leaves the loop as it is."""
+        """A producer and a user out of order, for which Triton leaves the loop unexpanded."""
         for distance, pairs in enumerate((self.body.graph.edges, self.body.carried)):
             for producer, user in pairs:
                 stage, *place = self.moment(user)

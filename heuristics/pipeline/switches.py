@@ -26,6 +26,8 @@ class Switches:
     """An operand that is computed and then stored to shared memory does not stop the overlap."""
     specialisation_is_inherited: bool = False
     """`tt.warp_specialize` on an outer loop counts for the loops inside it."""
+    specialised_depth_is_the_kernels: bool = False
+    """The rings of specialised loops follow the kernel's `num_stages`, not each loop's own."""
     specialised_mmas_do_not_wait: bool = False
     first_iteration_overwrites: bool = False
     """An accumulator that is ignored only in the first iteration can have several copies."""
@@ -53,6 +55,7 @@ _V36 = replace(
     dot_like_layouts=True,
     computed_operands_are_understood=True,
     specialisation_is_inherited=True,
+    specialised_depth_is_the_kernels=True,
     later_cluster_costs_a_slot=True,
     waits_cut_clusters=True,
     follows_shared_views=True,

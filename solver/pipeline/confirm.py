@@ -27,6 +27,7 @@ Measure = Callable[[Schedule], tuple[int, int] | None]
 @dataclass(frozen=True)
 class Confirmed:
     status: Status
+    """`SKIPPED` if schedules fit in the model, but none of them compiled as planned."""
     schedule: Schedule | None = None
     score: Score | None = None
     """With the measured totals."""
@@ -48,6 +49,7 @@ class _Search:
         self.model, self.problem, self.measure, self.budget = model, model.problem, measure, budget
         self.excluded = excluded
         self.best: tuple[Schedule, Score] | None = None
+        self.miscompiled = False
         self.margin = 0
         """How much more shared memory than foreseen the schedules are taken to need."""
 
@@ -62,8 +64,9 @@ class _Search:
             if self.best:
                 status, bound = self._rounds()
         if self.best is None:
-            proved = status is Status.INFEASIBLE and self.budget.left > 0
-            return Confirmed(Status.INFEASIBLE if proved else Status.TIMEOUT, smallest=smallest)
+            if status is not Status.INFEASIBLE or not self.budget.left:
+                return Confirmed(Status.TIMEOUT, bound=bound)
+            return Confirmed(Status.SKIPPED if self.miscompiled else status, smallest=smallest)
         schedule, scored = self.best
         proved = status is Status.INFEASIBLE or (status is Status.OPTIMAL and scored.total <= bound)
         if proved:
@@ -82,7 +85,7 @@ class _Search:
             if found.schedule is None or found.score is None or self._is_no_better(found):
                 break
             real = self._try(found.schedule)
-            if self._is_no_better(found) or self.best and self.best[1].total <= found.score.total:
+            if self.best and self.best[1].total <= found.score.total:
                 break
             self.excluded.append(found.schedule)
             if real and round_ + 1 >= _EXACT_ROUNDS:
@@ -96,8 +99,10 @@ class _Search:
 
     def _try(self, schedule: Schedule) -> Score | None:
         """Measure a schedule, and keep it if it is the best so far."""
-        totals = None if self.model.objection(schedule) else self.measure(schedule)
-        if totals is None:
+        if self.model.objection(schedule):
+            return None
+        if (totals := self.measure(schedule)) is None:
+            self.miscompiled = True
             return None
         real = score(self.problem, schedule, *totals)
         if real.fits and (self.best is None or _rank(real) < _rank(self.best[1])):
@@ -112,7 +117,7 @@ class _Search:
         real = self._try(found.schedule)
         if real and real.fits:
             self.margin = min(real.shared - found.score.shared, 0)
-        return real and (found.schedule, real)
+        return (found.schedule, real) if real else None
 
 
 def _rank(scored: Score) -> tuple[int, int]:

@@ -43,9 +43,8 @@ def conflict(
 ) -> list[str]:
     """A few rules that cannot all hold, none of which could be left out."""
     problem = model.problem
-    reasons = (
-        rule.reason for loop in problem.loops for rule in (*loop.forbidden, *loop.lead_limits)
-    )
+    reasons = [rule.reason for loop in problem.loops for rule in loop.forbidden]
+    reasons += [rule.reason for loop in problem.loops for rule in loop.lead_limits]
     needed = [*dict.fromkeys(reasons), _TMEM, _SHARED]
     for alone in ([_SHARED], [_TMEM]):
         if _is_impossible(problem, alone, limit):

@@ -21,6 +21,8 @@ from ttsolve.ir.schedule_problem import Condition, Schedule, Sum, Term
 from ttsolve.solver.pipeline.space import LoopSpace
 from ttsolve.solver.schedule_check import holds
 
+# Triton stores any other value to shared memory as soon as it is made.
+_NOT_WORTH_STORING_EARLY = ("arith.constant", "tt.splat")
 _BARRIER_BYTES = 8
 _DESCRIPTOR_BYTES = 128
 
@@ -98,10 +100,9 @@ class Footprint:
             # It becomes a buffer that is filled at once and read where it is needed.
             tile = op.result.type.bytes
             demand = Demand(size=tile, alignment=16, live=self._until_read(op))
-        if op.name == "ttg.local_alloc" or demand.kind == "explicit":
-            if source and source.name not in ("arith.constant", "tt.splat"):
-                born = min(self._point[source] + 1, demand.live.start)
-                demand = replace(demand, live=range(born, demand.live.stop))
+        if demand.kind == "explicit" and source and source.name not in _NOT_WORTH_STORING_EARLY:
+            born = min(self._point[source] + 1, demand.live.start)
+            demand = replace(demand, live=range(born, demand.live.stop))
         if source and source.name in ops.LOADS and self._reads_slot(op, source):
             if source.name == "tt.load":
                 yield from self._without_ring(op, demand, source)

@@ -22,7 +22,7 @@ class Hazards:
         inside = list(body.loop.walk())
         self.writes = [op for op in inside if op.name in _WRITES or is_opaque(op)]
         self._synchronises = any(
-            op.name in _SYNCHRONISING and op.users or op.name == "tt.grid_dependency_wait"
+            (op.name in _SYNCHRONISING and op.users) or op.name == "tt.grid_dependency_wait"
             for op in inside
         )
         self._written = [None if is_opaque(op) else _roots(op.operands[0]) for op in self.writes]

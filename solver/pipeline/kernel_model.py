@@ -71,6 +71,7 @@ class KernelModel:
                 heuristic,
                 setting.num_stages_of(body.loop),
                 setting.max_stages,
+                setting.num_stages,
             )
             for body, heuristic in zip(self.bodies, self.heuristics, strict=True)
             if not why_no_stages(body, copies.switches)
@@ -176,6 +177,12 @@ class KernelModel:
         )
 
     def objection(self, schedule: Schedule) -> str | None:
+        depths = {
+            space.variants[values[VARIANT]].num_stages
+            for space, values in zip(self.spaces, schedule, strict=True)
+        }
+        if len(depths - {None}) > 1 and self.copies.switches.specialised_depth_is_the_kernels:
+            return "the warp-specialised loops of a kernel share one depth"
         found = (space.objection(each) for space, each in zip(self.spaces, schedule, strict=True))
         return next(filter(None, found), None)
 

@@ -67,7 +67,9 @@ def _weight(value: Value, costs: Costs) -> float:
 
 
 def _streams(op: Op) -> bool:
-    while op.name == "ttg.convert_layout" or op.name.startswith("arith.") and len(op.operands) == 1:
+    while op.name == "ttg.convert_layout" or (
+        op.name.startswith("arith.") and len(op.operands) == 1
+    ):
         source = op.operands[0].op
         if source is None or source.block is not op.block:
             return False

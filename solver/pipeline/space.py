@@ -55,15 +55,17 @@ class LoopSpace:
         heuristic: Latencies,
         num_stages: int,
         max_stages: int | None,
+        kernel_num_stages: int,
     ) -> None:
         self.body, self.copies, self.heuristic = body, copies, heuristic
-        self.num_stages = num_stages
+        shared_depth = copies.switches.specialised_depth_is_the_kernels
+        self._depth = kernel_num_stages if shared_depth else num_stages
         self.loads = body.loads
         self.hazards = Hazards(body)
         self.specialised = mmav5.is_warp_specialised(body.loop, copies.switches) and bool(
             body.named(ops.MMAV5) and body.named(ops.DESCRIPTOR_LOADS)
         )
-        self.tritons = self.pipelined(heuristic, num_stages if self.specialised else None)
+        self.tritons = self.pipelined(heuristic, self._depth if self.specialised else None)
         self.max_stages = max_stages or max(num_stages, self.tritons.stages.count)
         self.held = {load: reason for load in self.loads if (reason := self._why_held(load))}
         """The loads that run no further ahead than under Triton's own schedule, and why."""
@@ -222,7 +224,7 @@ class LoopSpace:
 
     @cached_property
     def _by_depth(self) -> dict[int, Latencies]:
-        deepest = min([self.max_stages, *(self.num_stages for _ in self.pinned)])
+        deepest = min([self.max_stages, *(self._depth for _ in self.pinned)])
         return {n: assign_latencies(self.body, n, self.copies) for n in range(2, deepest + 1)}
 
     def _specialised_variants(self) -> Iterator[Variant]:
@@ -236,7 +238,7 @@ class LoopSpace:
 
     def _tritons_variant(self) -> Variant:
         if self.specialised:
-            return self._fixed(self.heuristic, self.num_stages)
+            return self._fixed(self.heuristic, self._depth)
         others = {
             op: n for op, n in self.heuristic.of.items() if op.name not in ops.LOADS and n > 0
         }

@@ -6,7 +6,6 @@ the copies for iterations to come. It stalls where it needs data or an MMA's res
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -76,7 +75,7 @@ class _Iteration:
         self.work: dict[Condition, Work] = defaultdict(Work)
         """Not yet on an edge."""
         self.units: dict[Condition, Work] = defaultdict(Work)
-        self.last_op: Op | None = None
+        self.last_op = self.body.loop
         self.needed: dict[Op, int] = {}
         """For each load, the event at which its data must be there."""
         self.unfetched: list[Op] = []
@@ -89,7 +88,9 @@ class _Iteration:
         self.running = wgmma.asynchronous_dots(self.body)
 
     def build(self) -> None:
-        for op in self._in_issue_order():
+        order = self._in_issue_order()
+        self.last_op = order[0] if order else self.last_op
+        for op in order:
             self._wait_for_mmas_before(op)
             self._wait_for_loads(op)
             if op.name in ops.LOADS:
@@ -139,7 +140,7 @@ class _Iteration:
         """A new event in the instruction stream, after the work so far."""
         delay = [(self.costs.alone(work), when) for when, work in self.work.items()]
         edge = self._edge(self.now, self._event(name), delay, cause=ISSUE)
-        if self.last_op and edge.delay:
+        if edge.delay:
             self.timing.activities.append(Activity(self.last_op, ISSUE, edge))
         self.work.clear()
         self.now = edge.target
@@ -149,7 +150,8 @@ class _Iteration:
         return self.space.options_under(self.variant, load)
 
     def _has_ring(self, load: Op) -> bool:
-        return any(self._options(load)) and self.space.can_have_ring(load)
+        """If it runs ahead. A schedule's cost must not depend on which others are on offer."""
+        return self.space.copies.is_asynchronous(load)
 
     def _access(self, load: Op) -> Work:
         if load.name in ops.DESCRIPTOR_LOADS:
@@ -284,7 +286,7 @@ class _Iteration:
         space, costs = self.space, self.costs
         if self.unfetched:
             self._fetch(list(self.unfetched))
-        ahead = [load for load in self.needed if any(self._options(load))]
+        ahead = list(self.needed)
         indices = [x for x in ahead if not self.body.downstream(x).isdisjoint(ahead)]
         deepest = max((max(self._options(load)) for load in ahead), default=0)
         self._add(costs.barrier)
@@ -335,6 +337,6 @@ class _Iteration:
             for latency in self._options(load):
                 issue = self.costs.alone(self._access(load)) + gpu.stage_cycles * share
                 slack = max(latency - 1, 0) * least
-                late = gpu.latency_spread * math.exp(-slack / gpu.latency_tail) * share
+                late = share * gpu.latency_spread / (1 + slack / gpu.latency_tail) ** 2
                 crowding = gpu.cache_loss * least * latency * moved_bytes(load) / gpu.shared_per_sm
                 yield latency * issue / timing.trips + late + crowding, space.has(load, latency)

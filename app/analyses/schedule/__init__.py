@@ -26,6 +26,7 @@ from ttsolve.solver.status import Status, gap
 __all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
 
 _FEW_TRIPS = 8
+_MISCOMPILED = "some schedules fit in the model, but Triton compiled none of them as planned"
 _PIPELINED = (
     "this IR is already pipelined; give its folder in Triton's cache, with that Triton installed, "
     "or an MLIR_ENABLE_DUMP log"
@@ -82,10 +83,11 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     blamed = (
         conflict(model, found.smallest, options.limit) if found.status is Status.INFEASIBLE else []
     )
+    reason = _MISCOMPILED if found.status is Status.SKIPPED else "; ".join(blamed) or None
     template = LoopReport(
         source=loops[0].source,
         status=found.status,
-        reason="; ".join(blamed) or None,
+        reason=reason,
         recommended=recommended,
     )
     reports = tuple(loop_reports(model, own, best, template, found.bound))
@@ -94,9 +96,10 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     return ScheduleResult(
         loops=reports,
         status=found.status,
+        reason=reason,
         heuristic=own_score.total,
         heuristic_allowed=allowed,
-        best=best and best.score.total,
+        best=best.score.total if best else None,
         bound=found.bound,
         recommended=recommended,
         doubt=doubt,

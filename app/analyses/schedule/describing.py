@@ -50,7 +50,7 @@ def loop_reports(
             max_stages=space.max_stages,
             loads=_loads(body, latencies, space.held),
             heuristic=_schedule(model, index, own),
-            best=best and _schedule(model, index, best),
+            best=_schedule(model, index, best) if best else None,
             bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
             warnings=tuple(_warnings(space)),
         )
@@ -113,7 +113,7 @@ def _timeline(model: KernelModel, index: int, kernel: Scored) -> Iterator[Bar]:
             name = f"{op.name} {op.source.name or ''}".strip()
             start = starts[edge.source if activity.since is None else activity.since]
             cycles = starts[edge.source] + total(edge.delay, values) - start
-            yield Bar(name, op.source, activity.unit, stages.stage[op], start, cycles)
+            yield Bar(name, op.source, activity.unit, stages.stage.get(op, 0), start, cycles)
 
 
 def _warnings(space: LoopSpace) -> Iterator[str]:

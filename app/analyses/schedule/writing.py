@@ -39,6 +39,12 @@ def write_schedule(
     before, model = kernel.before or kernel, model_of(kernel, options)
     if result.conflict:
         raise before.function.op.error(f"no schedule of {kernel.name} fits, so none is written")
+    depths = {plan.num_stages for plan in result.plans("best")} - {None, kernel.num_stages}
+    if depths and model.copies.switches.specialised_depth_is_the_kernels:
+        raise before.function.op.error(
+            f"IR cannot hold the depth of a warp-specialised loop: compile {kernel.name} with "
+            f"num_stages={depths.pop()} instead"
+        )
     as_stages = form == "stages" or (form is None and before.stage is Stage.SCHEDULED)
     own = (model.plan(index, values) for index, values in enumerate(model.heuristic))
     plans = {plan.loop: plan for plan in (*own, *result.plans("best"))}
