@@ -54,7 +54,8 @@ def read_custom(reader: Reader, draft: Draft) -> Sequence[Type]:
         elif side is not None and token not in (",", "*", ":", "else") and ops.is_known(op.name):
             raise op.error(f"expected a type, found '{token[:40]}'")
         elif tokens.accept("="):
-            op.attrs[token] = tokens.next()
+            if tokens.peek()[:1] not in "[(%":
+                op.attrs[token] = tokens.next()
         elif token[0] not in ",*:^=?|" and token not in ("+", "-"):
             words.append(reader.types.literal(token))
     inherent.name_bare_words(op, words)

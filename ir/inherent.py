@@ -71,18 +71,26 @@ def _name_number(op: Op, numbered: str, named: str, names: Sequence[str]) -> Non
         op.attrs[named] = names[number]
 
 
+def _is_tuple_of(value: Attribute, kind: type) -> bool:
+    return isinstance(value, tuple) and all(isinstance(item, kind) for item in value)
+
+
 def unpack_generic(op: Op, targets: Sequence[Block]) -> None:
     """Undo what generic syntax does to branches, function arguments and partitions."""
     if op.name == "cf.cond_br":
-        sizes = op.attrs.get("operandSegmentSizes")
-        if len(targets) != 2 or not (isinstance(sizes, tuple) and len(sizes) == 3):
+        sizes = op.attrs.get("operandSegmentSizes", ())
+        if len(targets) != 2 or not (_is_tuple_of(sizes, int) and len(sizes) == 3):
             raise op.error("cf.cond_br needs two successors and operandSegmentSizes")
         split = 1 + sizes[1]
         groups = [op.operands[1:split], op.operands[split:]]
+    elif op.name == "cf.br" and len(targets) != 1:
+        raise op.error("cf.br needs one successor")
     else:
         groups = [list(op.operands) if op.name == "cf.br" else [] for _ in targets]
     op.successors = [Successor(*pair) for pair in zip(targets, groups, strict=True)]
     if op.name == "tt.func" and op.regions and op.regions[0].blocks:
+        if not _is_tuple_of(op.attrs.get("arg_attrs", ()), dict):
+            raise op.error("arg_attrs must be a list of dictionaries")
         for argument, attrs in zip(op.body.args, op.attrs.get("arg_attrs", ()), strict=False):
             argument.attrs = attrs
     if op.name == "ttg.warp_specialize" and len(op.regions) == 2:

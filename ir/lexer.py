@@ -14,19 +14,21 @@ from ttsolve.ir.errors import InputError
 MAX_NESTING = 48
 END = ""
 
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _TOKEN = re.compile(
-    r"\s*(?://[^\n]*\s*)*("
+    # What stands in `{-# #-}` is for MLIR's tools, such as the passes of a crash reproducer.
+    r"\s*(?:(?://[^\n]*|\{-#(?s:.*?)(?:#-\}|\Z))\s*)*("
     r"%[\w$.-]+(?:#\d+)?"
     r"|loc\(#\w+\)|loc\("
     r"|[#!]?[A-Za-z_][\w$.]*<?"
     r"|->|[-+]?(?:0x[0-9a-fA-F]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
     rf"|@?{_STRING}|[@^][\w$.-]+"
-    r"|.|\Z)"
+    r"|.|\Z)",
+    re.ASCII,
 )
 _PUNCTUATION = frozenset("(){}[]<,:=*?+-|")
-_ANGLES = re.compile(rf"{_STRING}|->|>=|[<>]")
-_PARENTHESES = re.compile(rf"{_STRING}|[()]")
+_ANGLES = re.compile(rf'{_STRING}|->|>=|[<>"]')
+_PARENTHESES = re.compile(rf'{_STRING}|[()"]')
 
 
 class Tokens:
@@ -65,6 +67,8 @@ class Tokens:
             depth += (match[0] == opener) - (match[0] == closer)
             if depth == 0:
                 return match.end()
+            if match[0] == '"':
+                raise InputError("unterminated string", line=self._line_at(match.start()))
             if depth > MAX_NESTING:
                 break
         cause = f"'{opener}' is not closed, or nests deeper than {MAX_NESTING} levels"

@@ -34,7 +34,7 @@ class Scopes:
     def leave(self) -> None:
         scope = self._stack.pop()
         for label, user in scope.block_uses.items():
-            if scope.blocks[label] not in scope.region.blocks:
+            if not scope.blocks[label].spelling:
                 raise user.error(f"the block {label} is not defined")
         for name, values in scope.awaited.items():
             if not self._stack or scope.region.op.name == "tt.func":
@@ -45,10 +45,12 @@ class Scopes:
 
     def use(self, name: str, user: Op) -> Value:
         name = name.removesuffix("#0")
+        value = None
         for scope in reversed(self._stack):
-            if value := scope.values.get(name):
+            value = scope.values.get(name)
+            if value or scope.region.op.name == "tt.func":
                 break
-        else:
+        if value is None:
             value = Value(name, UNKNOWN)
             self._stack[-1].awaited.setdefault(name, []).append(value)
         value.users.append(user)

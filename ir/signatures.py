@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ttsolve.ir import ops, types
 from ttsolve.ir.core import Op
-from ttsolve.ir.types import I1, TOKEN, UNKNOWN, TensorType, Type
+from ttsolve.ir.types import I1, I32, TOKEN, UNKNOWN, TensorType, Type
 
 _ONLY_A_TOKEN = ops.MMAV5 | {
     "ttg.async_commit_group",
@@ -15,6 +15,7 @@ _ONLY_A_TOKEN = ops.MMAV5 | {
     "ttng.tmem_copy",
     "ttng.tmem_store",
 }
+_READS = ops.LOADS | ops.ALLOCS | {"ttg.local_load", "ttng.tmem_load", "ttng.warp_group_dot"}
 _COMPARISONS = ("arith.cmpi", "arith.cmpf", "math.isnan", "math.isinf", "math.isfinite")
 
 
@@ -27,7 +28,9 @@ def elided_prefix(op_name: str, position: int, inside: str) -> str:
 
 def unnamed_results(op: Op, after: Sequence[Type]) -> int:
     """How many results an op has whose text names none, as is allowed when nothing uses them."""
-    yields = op.name in ops.LOADS | ops.ALLOCS or (not op.regions and ops.is_pure(op))
+    if op.name in ("tt.call", "scf.execute_region"):
+        return len(after)
+    yields = op.name in _READS or (not op.regions and ops.is_pure(op))
     return max(len(after), 1) if yields and op.name != "scf.if" else 0
 
 
@@ -43,6 +46,8 @@ def result_types(op: Op, count: int, before: Sequence[Type], after: Sequence[Typ
         return [after[0]] * count
     if op.name == "arith.constant" and not before:
         return [I1] * count
+    if op.name == "ttg.warp_id":
+        return [I32] * count
     if after or not before:
         if ops.is_known(op.name):
             raise op.error(f"{op.name} has {count} results, but {len(after)} result types")

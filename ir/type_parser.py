@@ -70,15 +70,14 @@ class TypeParser:
         self._dialect_attrs.clear()
 
     def _expanded(self, text: str) -> str:
-        def definition(match: re.Match[str]) -> str:
-            if match[1] and match[1] not in self._aliases:
-                raise InputError(f"the alias {match[1]} is not defined")
-            return self._aliases[match[1]] if match[1] else match[0]
-
-        expanded = _ALIAS.sub(definition, text)
-        if len(expanded) > MAX_EXPANDED_LENGTH:
+        length = len(text)
+        for alias in filter(None, _ALIAS.findall(text)):
+            if alias not in self._aliases:
+                raise InputError(f"the alias {alias} is not defined")
+            length += len(self._aliases[alias])
+        if length > MAX_EXPANDED_LENGTH:
             raise InputError(f"a type or layout is longer than {MAX_EXPANDED_LENGTH} characters")
-        return expanded
+        return _ALIAS.sub(lambda match: self._aliases.get(match[1], match[0]), text)
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
@@ -137,6 +136,8 @@ class TypeParser:
         shape = tuple(int(size) for size in match[1].split("x")[:-1])
         tokens = Tokens(match[2])
         element = self.type(tokens)
+        if element.scalar is not element:
+            raise InputError(f"the elements of <{inside[:60]}> have a shape of their own")
         if tokens.peek() != END:
             tokens.expect(",")
         encoding, *rest = listed(tokens, END, self.attribute) or [None]
