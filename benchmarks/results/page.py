@@ -175,6 +175,7 @@ def cost(run: Record) -> str:
     errors = sum(bool(case["before"]["errors"] or case["final"]["errors"]) for case in cases)
     return (
         f"All three analyses of {len(cases)} `before` files took {run['before']['seconds']:.0f} s "
+        f"({run['before']['cpu_seconds']:.0f} s of CPU) "
         f"and at most {run['before']['peak_bytes'] / 1e6:.0f} MB, summed over all processes, with "
         f"{run['jobs']} jobs on {run['machine']} and {triton} installed. The load average at the "
         f"start was {run['load']:.1f}, the limit was {run['time_limit']:g} s for each problem, and "

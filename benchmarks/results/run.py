@@ -53,8 +53,11 @@ def analysed(task: Task) -> dict[str, Any]:
 
 @contextmanager
 def watched() -> Iterator[dict[str, float]]:
-    """Wall time, and the highest sum of resident memory over this process and all below it."""
+    """Wall time; and CPU time and peak resident memory, summed over this process and all below."""
     figures, stop = {"seconds": 0.0, "peak_bytes": 0.0}, threading.Event()
+
+    spent: dict[int, float] = {}
+    before = sum(psutil.Process().cpu_times()[:2])
 
     def sample() -> None:
         this = psutil.Process()
@@ -63,6 +66,7 @@ def watched() -> Iterator[dict[str, float]]:
                 tree = [this, *this.children(recursive=True)]
                 resident = sum(process.memory_info().rss for process in tree)
                 figures["peak_bytes"] = max(figures["peak_bytes"], resident)
+                spent.update({process.pid: sum(process.cpu_times()[:2]) for process in tree})
 
     started = time.perf_counter()
     threading.Thread(target=sample, daemon=True).start()
@@ -70,6 +74,7 @@ def watched() -> Iterator[dict[str, float]]:
         yield figures
     finally:
         stop.set()
+        figures["cpu_seconds"] = sum(spent.values()) - before
         figures["seconds"] = time.perf_counter() - started
 
 
@@ -112,7 +117,9 @@ def main() -> None:
                 for error in record["errors"]:
                     print(f"{task.case} ({stage}): {error}", file=sys.stderr)
         seconds, megabytes = run[stage]["seconds"], run[stage]["peak_bytes"] / 1e6
-        print(f"{len(tasks)} {stage} files: {seconds:.0f} s, at most {megabytes:.0f} MB")
+        print(
+            f"{len(tasks)} {stage} files: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True
+        )
     write_whole(arguments.output, json.dumps(run))
     sys.exit(any(case[stage]["errors"] for case in run["cases"].values() for stage in ANALYSES_OF))
 
