@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -100,19 +101,29 @@ def analyze(
 def schedule_problems(
     source: Source | Iterable[Source], options: Options | None = None
 ) -> Iterator[KernelProblem]:
-    """The problem of each kernel that has a loop to pipeline. Bad input raises `InputError`.
+    """The problem of each kernel that has a loop to pipeline.
 
-    Its memory figures are estimates, whereas `analyze` has Triton confirm them where it can.
+    A bad input gives a warning and the rest go on; if there is no problem at all, it is raised.
+    Memory figures are estimates, whereas `analyze` has Triton confirm them where it can.
     """
     from ttsolve.analyses.schedule import model_of
     from ttsolve.ir.loop_plan import loops_of
 
     options = checked(options)
+    errors, found = [], False
     for kernel in kernels_in(sources_in(source), options):
-        if isinstance(kernel, InputError):
-            raise kernel
-        if loops_of(kernel.function) and (model := model_of(kernel, options)).spaces:
-            yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
+        try:
+            if isinstance(kernel, InputError):
+                raise kernel
+            has_loops = loops_of((kernel.before or kernel).function)
+            if has_loops and (model := model_of(kernel, options)).spaces:
+                yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
+                found = True
+        except InputError as error:
+            errors.append(error)
+            warnings.warn(str(error), stacklevel=2)
+    if errors and not found:
+        raise errors[0]
 
 
 def checked(options: Options | None) -> Options:

@@ -28,8 +28,10 @@ def from_document(document: Mapping[str, Any]) -> ScheduleProblem:
         raise InputError(f"version {version} is not supported; this ttsolve reads {VERSION}")
     rest = {key: value for key, value in document.items() if key not in ("format", "version")}
     problem: ScheduleProblem = _read(ScheduleProblem, rest, "problem")
-    if not (problem.weights and all(level.weights for level in problem.occupancies)):
-        raise InputError("a list of weights is empty")
+    for weights in (problem.weights, *(level.weights for level in problem.occupancies)):
+        if not weights or min(map(min, weights)) < 0:
+            raise InputError("a list of weights is empty, or has a negative one")
+    _expect(problem.spill_cycles >= 0, "problem.spill_cycles", "0 or more")
     return problem
 
 

@@ -112,6 +112,14 @@ def test_a_jit_function_and_its_compiled_kernel_give_tritons_total(tmp_path, mon
         ttsolve.analyze(function)
 
 
+def test_the_search_for_problems_goes_on_after_a_bad_file(tmp_path):
+    with pytest.warns(UserWarning, match="gone"):
+        found = ttsolve.schedule_problems([tmp_path / "gone.ttgir", EXAMPLES / "gemm.ttgir"], ALONE)
+        assert [(each.name, each.heuristic) for each in found] == [("gemm", ((0, 2, 2),))]
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="already pipelined"):
+        next(ttsolve.schedule_problems((EXAMPLES / "gemm.ttgir").read_text(), ALONE))
+
+
 def random_loop(dice):
     count = dice.randint(2, 4)
     operations = []

@@ -49,6 +49,7 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
 
     The queries about axis info come from `ttsolve axis --smtlib FOLDER`.
     """
+    from ttsolve.analysis import as_input_error
     from ttsolve.inputs import find_inputs, load_kernels
 
     options = replace(options_from(arguments), reorder=False)
@@ -67,8 +68,9 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
                 seen[name.lower()] += 1
                 name += f"-{seen[name.lower()]}" * (seen[name.lower()] > 1)
                 _export(kernel, options, folder / name, forms)
-            except InputError as error:
-                click.echo(f"error: {error}", err=True)
+            except Exception as error:
+                cause = as_input_error(error, "exporting").at(kernel.file)
+                click.echo(f"error: {cause}", err=True)
                 failed = True
     if failed:
         raise SystemExit(EXIT_BAD_INPUT)
