@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ttsolve.api import Jit, analyze, schedule_problems
     from ttsolve.gate.api import assert_passes, check
+    from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.ir.errors import InputError
     from ttsolve.ir.packing import Buffer, Packing, PackingProblem
     from ttsolve.ir.schedule_problem import ScheduleProblem
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from ttsolve.solver.status import Limit, Status
 
 __all__ = [
+    "Axis",
+    "AxisInfo",
     "Buffer",
     "InputError",
     "Jit",
@@ -63,6 +66,7 @@ if os.path.basename(__path__[0]) == "app":
 _NAMES_IN = {
     "api": "Jit analyze schedule_problems",
     "gate.api": "assert_passes check",
+    "heuristics.axis": "Axis AxisInfo",
     "ir.errors": "InputError",
     "ir.packing": "Buffer Packing PackingProblem",
     "ir.schedule_problem": "ScheduleProblem",
