@@ -17,14 +17,14 @@ from ttsolve.ir import ops
 from ttsolve.ir.core import AttrSlot, Block, Module, Op, Region, Value
 from ttsolve.ir.printer import print_module
 from ttsolve.ir.program.statements import extents
-from ttsolve.ir.types import TensorType, Type
+from ttsolve.ir.types import MemDescType, PointerType, ScalarType, TensorType, Type, is_integer
 
 _LOG_SWITCH = "TRITON_LLVM_DEBUG_ONLY"
 _LOGGED = re.compile(
     r"ttsolve\.probe = (\d+)[^\n]*\n[^\n]*axis info of pointer: contiguity = \[(.*?)\], "
     r"divisibility = \[(.*?)\], constancy = \[(.*?)\], constant_value = (-?\d+)?"
 )
-_COALESCED = ops.LOADS | ops.DESCRIPTOR_STORES | ops.ATOMICS | {"tt.store"}
+_COALESCED = ops.LOADS | ops.ATOMICS
 _CAST = "builtin.unrealized_conversion_cast"
 
 
@@ -63,6 +63,12 @@ class _Probed:
     def __init__(self, module: Module, values: Sequence[Value]) -> None:
         self._numbers = {value: number for number, value in enumerate(values)}
         self._serial = 0
+        casts = (
+            op.operands[0]
+            for op in module.op.walk()
+            if op.name in ("tt.bitcast", _CAST) and op.operands
+        )
+        self._floats_matter = any(map(_is_float, (*values, *casts)))
         root = self._copy(module.op)
         defaults = {"ttg.num-warps": 4, "ttg.num-ctas": 1, "ttg.threads-per-warp": 32}
         root.spelling = ["module", AttrSlot("attributes"), *root.regions]
@@ -89,7 +95,10 @@ class _Probed:
 
         body = []
         for op in block.ops:
-            if op.name in _COALESCED and (not op.results or _lacks_layout(op)):
+            if self._is_idle(op):
+                used = (v for v in op.results if not all(map(self._is_idle, v.users)))
+                body += spelt(f"{value.name} = ub.poison : {value.type}" for value in used)
+            elif op.name in _COALESCED and _lacks_layout(op):
                 body += spelt(self._stand_in(op))
             else:
                 body.append(self._copy(op) if op.regions else op)
@@ -97,6 +106,15 @@ class _Probed:
         if probed := [value for value in defined if value in self._numbers]:
             body[-1:-1] = spelt(self._probes(probed, block.terminator))
         return replace(block, ops=body)
+
+    def _is_idle(self, op: Op) -> bool:
+        """Whether no claim rests on an op. Each line of the log costs time for each op kept."""
+        steers = op.regions or op.name == "tt.call" or (op.block and op is op.block.terminator)
+        if steers or len(op.results) > 1:
+            return False
+        return not any(
+            _is_number(v) and (self._floats_matter or not _is_float(v)) for v in op.results
+        )
 
     def _name(self) -> str:
         self._serial += 1
@@ -120,8 +138,6 @@ class _Probed:
 
     def _stand_in(self, op: Op) -> Iterator[str]:
         """The pass crashes on an access without a layout, so that is spelt another way."""
-        if not op.results:
-            return
         result = op.result
         hints = [text for name, text in op.spelt_attrs.items() if name[3:] in FIELDS]
         if op.name != "tt.load":
@@ -134,6 +150,16 @@ class _Probed:
         loaded, pointers = self._name(), _like(op.operands[0].type, op)
         yield f"{loaded} = tt.load {', '.join(names)} {{{', '.join(hints)}}} : {pointers}"
         yield f"{result.name} = {_CAST} {loaded} : {_like(result.type, op)} to {result.type}"
+
+
+def _is_number(value: Value) -> bool:
+    return isinstance(value.type.scalar, ScalarType | PointerType) and not isinstance(
+        value.type, MemDescType
+    )
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(value.type.scalar, ScalarType) and not is_integer(value.type)
 
 
 def _lacks_layout(op: Op) -> bool:

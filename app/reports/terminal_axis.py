@@ -29,7 +29,7 @@ _TRIGGERS = {
 }
 _EFFECTS = {
     "access": "a vector access rests on it: misaligned or wrong addresses",
-    "values": "Triton may compute one element for each group that it takes to be equal: wrong values",
+    "values": "Triton may compute one element for a whole group: wrong values",
     "none": "no access is as wide as it is because of this",
 }
 
@@ -65,7 +65,7 @@ def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
     groups = list(by_cause.values())
     for group in groups if verbose else groups[:_FAULTS_SHOWN]:
         if group[0].fault:
-            yield from _fault(group, group[0].fault)
+            yield from fault_lines(group, group[0].fault)
     if len(groups) > _FAULTS_SHOWN and not verbose:
         yield 0, Text(f"{len(groups) - _FAULTS_SHOWN} more faults: see --verbose", "dim")
     for reason, count in Counter(claim.reason for claim in result.undecided).items():
@@ -75,15 +75,15 @@ def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
         style = "bold red" if note.kind == "contradiction" else "dim"
         yield 0, Text(f"{note.sources[0]}: {note.message}{example}", style)
     for each in result.widenings:
-        yield from _widening(each)
+        yield from widening_lines(each)
     asked = [claim for claim in result.claims if claim.strongest]
     if asked and not (alone or result.widenings):
         yield 0, Text("no access could be wider", "dim")
     for claim in result.claims if verbose or alone else ():
-        yield 0, _claim(claim)
+        yield 0, claim_line(claim)
 
 
-def _fault(group: Sequence[ClaimResult], fault: Fault) -> Iterator[tuple[int, Text]]:
+def fault_lines(group: Sequence[ClaimResult], fault: Fault) -> Iterator[tuple[int, Text]]:
     first, cause, witness = group[0], fault.cause, fault.witness
     harmful = fault.effect != "none" and fault.trigger != "overflow"
     if cause:
@@ -112,7 +112,7 @@ def _fault(group: Sequence[ClaimResult], fault: Fault) -> Iterator[tuple[int, Te
         yield 1, Text.assemble(f"proved true{proviso}, given ", ("; ".join(fault.remedy), "bold"))
 
 
-def _widening(each: Widening) -> Iterator[tuple[int, Text]]:
+def widening_lines(each: Widening) -> Iterator[tuple[int, Text]]:
     now, then = (width * each.element_bytes for width in (each.width, each.possible))
     gain = ", enough to be pipelined" if each.unblocks_pipelining else ""
     yield (
@@ -124,7 +124,7 @@ def _widening(each: Widening) -> Iterator[tuple[int, Text]]:
     yield from ((1, Text(hint, "bold")) for hint in each.hints)
 
 
-def _claim(claim: ClaimResult) -> Text:
+def claim_line(claim: ClaimResult) -> Text:
     text = f"{claim.value} at {claim.source}: {_figures(claim.claim, FIELDS)}: {claim.verdict}"
     if claim.strongest:
         least = "" if claim.strongest_is_exact else " at least"
@@ -171,6 +171,7 @@ def render_audit(audit: RuleAudit, verbose: bool) -> Iterator[RenderableType]:
             lines.append(f"  %{name} has {said or 'no known property'}")
         lines.append(f"  the rule claims {_figures(example.claim, [field])}")
         lines.append(f"  but {_inputs(example.witness)} gives {list(example.witness.values)}")
-        yield Padding(
-            Text("\n".join([*lines, example.ir] if verbose else lines)), (0, 0, 0, 2), expand=False
-        )
+        if example.overflow_only:
+            lines.append("  (only where a run has overflowed)")
+        lines += example.ir.splitlines() if verbose else []
+        yield from (Text(f"  {line}") for line in lines)

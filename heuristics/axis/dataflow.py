@@ -14,7 +14,7 @@ from typing import Any
 
 from ttsolve.heuristics.axis.flow import STRUCTURED, Edge, edges_from
 from ttsolve.heuristics.axis.info import FIELDS, Axis, AxisInfo, hints_of
-from ttsolve.heuristics.axis.rules import apply_rule, unbounded
+from ttsolve.heuristics.axis.rules import apply_rule, fits, unbounded
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.heuristics.axis.widths import AxisClaims
 from ttsolve.ir.core import Block, Function, Module, Op, Value
@@ -49,6 +49,10 @@ class _Analysis:
         self.known: dict[Value, AxisInfo] = {}
         self._passed: dict[Value, dict[str, int]] = {}
         self._queue: deque[tuple[Callable[[Any], None], Block | Op]] = deque()
+        self._reached: set[Value] = set()
+        """Values that control has defined, as opposed to those that were only guessed."""
+        self._waiting: dict[Value, list[Op]] = defaultdict(list)
+        self._early: set[Op] = set()
         self._live: set[Block | None] = set()
         self._edges: dict[Block | Op, list[Edge]] = defaultdict(list)
         self._watchers: dict[Value, list[Block | Op]] = defaultdict(list)
@@ -59,6 +63,7 @@ class _Analysis:
             if not self.switches.mature:
                 hints = {"tt.divisibility": hints.get("tt.divisibility")}
             self._join(argument, AxisInfo.nothing(argument.type).with_hints(hints))
+            self._reach(argument)
         self._enter(function.blocks[0])
         while self._queue:
             step, subject = self._queue.popleft()
@@ -87,6 +92,9 @@ class _Analysis:
         self._queue.extend((self._follow, op) for op in branching)
 
     def _follow(self, op: Op) -> None:
+        if missing := next((v for v in op.operands if v not in self._reached), None):
+            self._waiting[missing].append(op)
+            return
         for edge in edges_from(op):
             self._edges[edge.to].append(edge)
             for source in edge.sources:
@@ -99,6 +107,7 @@ class _Analysis:
                 elif not edge.targets:
                     for argument in edge.to.args:
                         self._join(argument, AxisInfo.nothing(argument.type))
+                        self._reach(argument)
                 self._enter(edge.to)
 
     def _arrive(self, place: Block | Op) -> None:
@@ -106,21 +115,24 @@ class _Analysis:
             self._count(place.region.op)
         for edge in self._edges[place]:
             for target, source in zip(edge.targets, edge.sources, strict=False):
-                if source in self.known:
-                    self._join(target, self.known[source])
+                self._join(target, self.known[source])
+                self._reach(target)
 
     def _count(self, loop: Op) -> None:
         counter = loop.body.args[0]
-        bounds = [self.known.get(loop.operands[position]) for position in (0, 2)]
+        self._reached.add(counter)
+        bounds = [self.known[loop.operands[position]] for position in (0, 2)]
         if not self.switches.mature:
             self._join(counter, AxisInfo.nothing(counter.type))
-        elif bounds[0] and bounds[1]:
+        else:
             divisibility = gcd(bounds[0].divisibility[0], bounds[1].divisibility[0])
             self._join(counter, AxisInfo.from_axes([Axis(1, divisibility)]), tell_users=False)
 
     def _visit(self, op: Op) -> None:
         if not op.results or op.name in STRUCTURED:
             return
+        if not self._reached.issuperset(op.operands):
+            self._early.add(op)
         for operand in op.operands:
             if operand not in self.known:
                 if not self.switches.optimistic_regions:
@@ -131,14 +143,24 @@ class _Analysis:
         self._join(op.result, apply_rule(op, operands, self.rules))
         for result in op.results[1:]:
             self._join(result, AxisInfo.nothing(result.type).with_hints(op.attrs))
+        if self._reached.issuperset(op.operands):
+            for result in op.results:
+                self._reach(result)
+
+    def _reach(self, value: Value) -> None:
+        if value not in self._reached:
+            self._reached.add(value)
+            self._queue.extend((self._follow, op) for op in self._waiting.pop(value, ()))
+            self._queue.extend((self._visit, op) for op in value.users if op in self._early)
 
     def _join(self, value: Value, info: AxisInfo, tell_users: bool = True) -> None:
         old = self.known.get(value)
         if old == info:
             return
-        if info.rank != (len(value.type.shape) or 1):
-            info = AxisInfo.nothing(value.type)
-        new = self.known[value] = self.switches.join(old, info) if old else info
-        if tell_users and new != old:
+        if not fits(info, value.type) or (old and old.rank != info.rank):
+            old, info = None, AxisInfo.nothing(value.type)
+        new = self.switches.join(old, info) if old else info
+        changed, self.known[value] = new != self.known.get(value), new
+        if tell_users and changed:
             self._queue.extend((self._arrive, place) for place in self._watchers.get(value, ()))
             self._queue.extend((self._visit, op) for op in value.users if op.block in self._live)

@@ -14,7 +14,7 @@ from ttsolve.heuristics.axis.versions import SWITCHES, Switches
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
 from ttsolve.ir.program.statements import extents, step_of
-from ttsolve.ir.types import is_integer
+from ttsolve.ir.types import OpaqueType, Type, is_integer
 
 _Rule = Callable[..., AxisInfo | None]
 
@@ -176,12 +176,17 @@ def rules_of(rule_set: str) -> dict[str, _Rule]:
     return rules
 
 
+def fits(info: AxisInfo, type_: Type) -> bool:
+    """Lowering packs a tensor into an opaque struct, which keeps its axes."""
+    return isinstance(type_, OpaqueType) or info.rank == len(extents(type_))
+
+
 def apply_rule(op: Op, operands: list[AxisInfo], rule_set: str) -> AxisInfo:
     """What a rule set says of an op's first result, the op's own hints included."""
     switches, rule = SWITCHES[rule_set], rules_of(rule_set).get(op.name)
     nothing = AxisInfo.nothing(op.result.type)
     info = rule(op, switches, *operands) if rule else None
-    if info is None or info.rank != nothing.rank:
+    if info is None or not fits(info, op.result.type):
         info = nothing
     if not switches.mature:
         return replace(info, constant=None)

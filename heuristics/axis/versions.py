@@ -59,6 +59,7 @@ class Switches:
 _2025 = Switches(mature=True, optimistic_regions=True)
 _3_6 = Switches(
     mature=True,
+    optimistic_regions=True,
     constants_fill_shape=True,
     merges_mind_runs=True,
     remainder_minds_divisor=True,
@@ -71,6 +72,7 @@ SWITCHES = {
     "3.6": _3_6,
     "3.9": replace(
         _3_6,
+        optimistic_regions=False,
         reshapes=True,
         sums_mind_runs=True,
         shares_divisors=True,

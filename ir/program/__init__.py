@@ -1,1 +1,1 @@
-"""A kernel as the axis verifier sees it: one control-flow graph, and statements about its values."""
+"""A kernel as the verifier sees it: one control-flow graph, and statements about its values."""

@@ -38,6 +38,8 @@ class Counterexample:
     witness: Witness
     ir: str
     """A function that shows the fault in `%v`."""
+    overflow_only: bool
+    """The rule errs only where a run passes from the largest signed number to the smallest."""
 
     def to_json(self) -> dict[str, Any]:
         def described(info: AxisInfo) -> dict[str, Any]:
@@ -47,6 +49,7 @@ class Counterexample:
             "operands": list(map(described, self.operands)),
             "claim": described(self.claim),
             "witness": self.witness.to_json(),
+            "overflow_only": self.overflow_only,
             "ir": self.ir,
         }
 
@@ -101,9 +104,10 @@ def audit_rule(name: str, rule: ProposedRule, rules: str, limit: Limit) -> RuleA
             audit.cases += 1
             claim = _checked(rule(op, *operands), op)
             for statement in statements_of(claim, op.result.type):
-                if statement.name not in audit.counterexamples and not _follows(
-                    op, operands, statement
-                ):
+                known = audit.counterexamples.get(statement.name)
+                if known and not known.overflow_only:
+                    continue
+                if not _follows(op, operands, statement, steady=bool(known)):
                     _decide(audit, form, operands, claim, statement, limit)
     return audit
 
@@ -116,12 +120,13 @@ def _checked(claim: object, op: Op) -> AxisInfo:
     )
     if not (valid and isinstance(claim, AxisInfo)):
         raise InputError(
-            f"the rule for {op.name} must give an AxisInfo with {rank} positive figures in each field, not {claim!r}"
+            f"the rule for {op.name} must give an AxisInfo with {rank} positive figures in each "
+            f"field, not {claim!r}"
         )
     return claim
 
 
-def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property) -> bool:
+def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property, steady: bool) -> bool:
     """The quick way, for elementwise ops: many cases come down to one lemma."""
     if op.name not in opcodes.ELEMENTWISE or statement.name not in FIELDS:
         return False
@@ -132,6 +137,7 @@ def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property) -> boo
             step_of(value.type),
             info.axes[0] if value.type.shape else info.axes[0]._replace(constancy=size),
             info.constant,
+            steady=steady,
         )
         for value, info in zip(op.operands, operands, strict=True)
     ]
@@ -151,17 +157,27 @@ def _decide(
     statement: Property,
     limit: Limit,
 ) -> None:
-    text = form.text(operands)
+    text, budget = form.text(operands), Budget(limit)
     value = _result(text)
     function = Function(value.home.region.op)
     hinted = {a: AxisInfo.nothing(a.type).with_hints(a.attrs) for a in function.args}
-    program = flatten(function, partial(promised, claims=AxisClaims(hinted, NEWEST)))
-    copy = program.copies[value][0]
-    prover = Prover(program, [copy], use_facts=False, minimise=True)
-    if prover.proves(copy, [statement], Budget(limit), no_overflow=False):
-        return
-    verdict = prover.decide(copy, [statement], Budget(limit), no_overflow=False)
-    audit.undecided += isinstance(verdict, Undecided)
-    if isinstance(verdict, Refuted):
+
+    def promises(argument: Value, wrapping_runs: bool) -> tuple[Property, ...]:
+        found = promised(argument, AxisClaims(hinted, NEWEST))
+        runs = (p for p in found if p.name == "contiguity" and not wrapping_runs)
+        return (*found, *(run._replace(name="steady") for run in runs))
+
+    known = audit.counterexamples.get(statement.name)
+    for wrapping_runs in (False,) if known else (True, False):
+        program = flatten(function, partial(promises, wrapping_runs=wrapping_runs))
+        copy = program.copies[value][0]
+        prover = Prover(program, [copy], use_facts=False, minimise=True)
+        if prover.proves(copy, [statement], budget, no_overflow=False):
+            return
+        verdict = prover.decide(copy, [statement], budget, no_overflow=False)
+        audit.undecided += isinstance(verdict, Undecided)
+        if not isinstance(verdict, Refuted):
+            return
         witness = witness_of(verdict, program)
-        audit.counterexamples[statement.name] = Counterexample(operands, claim, witness, text)
+        example = Counterexample(operands, claim, witness, text, overflow_only=wrapping_runs)
+        audit.counterexamples[statement.name] = example

@@ -52,6 +52,8 @@ class Fact(NamedTuple):
         axis = self.axes[position]
         if name == "divisibility":
             return axis.divisor_at(group, step_of(type_)) >= amount
+        if name == "steady":
+            return self.steady and axis.contiguity >= amount
         if name == "constant":
             return self.constant == amount
         if name in ("at_least", "at_most"):
@@ -114,6 +116,8 @@ def _assuming(fact: Fact, statements: Sequence[Property], type_: Type) -> Fact:
             range_ = range_.cut_to(Range(amount, max(amount, range_.high)))
         elif name == "at_most":
             range_ = range_.cut_to(Range(min(amount, range_.low), amount))
+        elif name == "steady":
+            steady = steady or (len(axes) == 1 and amount >= axis.contiguity)
         elif amount > getattr(axis, name) and group <= axis.contiguity:
             axes[position] = axis._replace(**{name: amount})
             steady = steady and name != "contiguity"

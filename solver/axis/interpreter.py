@@ -1,4 +1,4 @@
-"""Run a slice of a kernel on concrete inputs, to check a witness. Shares no code with the encoding."""
+"""Replay a witness: run a slice on concrete inputs. Shares no code with the encoding."""
 
 from __future__ import annotations
 

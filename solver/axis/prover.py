@@ -27,6 +27,7 @@ _DEPTHS = (0, 2, 0, 4, 8, 16, 32, 64)
 """Iterations unrolled. Stronger invariants are sought before the second try without any."""
 _FIRST_GUESSES, _MORE_GUESSES = 15_000, 150_000
 _REFINEMENTS = 12
+_SMALL_QUERY = 200
 _LANES_AT_ONCE = 256
 
 
@@ -45,6 +46,7 @@ class Refuted:
 @dataclass(frozen=True)
 class Undecided:
     reason: str
+    holds_barring_overflow: bool = False
 
 
 Verdict = Proved | Refuted | Undecided
@@ -91,7 +93,9 @@ class Prover:
         if isinstance(verdict, Refuted):
             return Refuted(verdict.breach, verdict.inputs, overflow_only=True)
         if isinstance(verdict, Undecided) and isinstance(careful, Proved):
-            return Undecided(f"true unless a signed overflow occurs; with one, {verdict.reason}")
+            return Undecided(
+                f"true unless a signed overflow occurs; with one, {verdict.reason}", True
+            )
         return verdict
 
     def unproved(
@@ -114,7 +118,10 @@ class Prover:
     ) -> bool:
         """A quick attempt that looks for no witness."""
         remaining = self.unproved(value, statements, no_overflow)
-        return not remaining or smt.rules_out(self.query(value, remaining, no_overflow), budget)
+        if not remaining:
+            return True
+        query = self.query(value, remaining, no_overflow)
+        return smt.rules_out(query, budget, small=len(in_order(query)) < _SMALL_QUERY)
 
     def query(self, value: Value, statements: Sequence[Property], no_overflow: bool) -> list[Term]:
         """Conditions that cannot all hold if induction proves the statements."""

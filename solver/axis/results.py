@@ -55,6 +55,8 @@ class ClaimResult:
     uses: tuple[Use, ...]
     verdict: Literal["proved", "refuted", "unknown"]
     reason: str = ""
+    holds_barring_overflow: bool = False
+    """For an unknown verdict: the claim is proved for all inputs that overflow nothing."""
     fault: Fault | None = None
     strongest: AxisInfo | None = None
     strongest_is_exact: bool = False
@@ -76,6 +78,7 @@ class ClaimResult:
         }
         if self.reason:
             document["reason"] = self.reason
+            document["holds_barring_overflow"] = self.holds_barring_overflow
         if fault := self.fault:
             document |= {
                 "witness": fault.witness.to_json(),

@@ -52,7 +52,8 @@ def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> As
     text, unknowns = to_smtlib(conditions)
     # What a context has seen steers later searches, so only quick queries share one.
     context = _shared_context() if small else z3.Context()
-    solver = z3.SolverFor("QF_UFBV" if "(declare-fun" in text else "QF_BV", ctx=context)
+    logic = "QF_UFBV" if "(declare-fun" in text else "QF_BV"
+    solver = z3.SimpleSolver(context) if small else z3.SolverFor(logic, context)
     if budget.deterministic:
         solver.set("rlimit", min(int(budget.left * WORK_PER_SECOND) + 1, 2**31))
     else:

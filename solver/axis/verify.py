@@ -94,7 +94,9 @@ class Verifier:
         else:
             verdict = self._judge(copies or [], statements, budget)
         if isinstance(verdict, Undecided):
-            return replace(result, reason=verdict.reason)
+            return replace(
+                result, reason=verdict.reason, holds_barring_overflow=verdict.holds_barring_overflow
+            )
         if isinstance(verdict, Proved):
             return replace(result, verdict="proved")
         breaks_access = (
@@ -157,6 +159,7 @@ class Verifier:
         verdicts = [self._prover.judge(copy, statements, budget) for copy in copies]
         real = [v for v in verdicts if isinstance(v, Refuted) and not v.overflow_only]
         undecided = [v for v in verdicts if isinstance(v, Undecided)]
+        undecided.sort(key=lambda each: each.holds_barring_overflow)
         return next(iter(real or undecided or [v for v in verdicts if v != Proved()]), Proved())
 
     def _refuted(

@@ -34,7 +34,7 @@ def to_read(result: AxisResult) -> Lines:
         found.append((note.sources[0], Finding(tone, note.message)))
     found += [(claim.source, _verdict(claim, "warn")) for claim in result.undecided]
     for each in result.widenings:
-        found.append((each.source, _told("good", each.source, terminal_axis._widening(each))))
+        found.append((each.source, _told("good", each.source, terminal_axis.widening_lines(each))))
     return _by_line(found)
 
 
@@ -48,7 +48,7 @@ def proved(result: AxisResult) -> Lines:
 
 
 def _verdict(claim: ClaimResult, tone: str) -> Finding:
-    said = terminal_axis._claim(claim).plain.replace(f" at {claim.source}", "", 1)
+    said = terminal_axis.claim_line(claim).plain.replace(f" at {claim.source}", "", 1)
     return Finding(tone, said, (claim.reason,) if claim.reason else ())
 
 
@@ -61,7 +61,7 @@ def _faults(claims: Iterable[ClaimResult]) -> Iterator[tuple[Source, Finding]]:
     for (source, _), group in by_cause.items():
         if fault := group[0].fault:
             tone = "warn" if fault.effect == "none" or group[0].overflow_only else "bad"
-            yield source, _told(tone, source, terminal_axis._fault(group, fault))
+            yield source, _told(tone, source, terminal_axis.fault_lines(group, fault))
 
 
 def _told(tone: str, source: Source, lines: Iterable[tuple[int, Text]]) -> Finding:
