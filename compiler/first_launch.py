@@ -117,6 +117,7 @@ class _Bench:
     def __init__(self, torch: Any, memory: Sequence[Any], arguments: Sequence[Any]) -> None:
         self._torch = torch
         self._arguments = arguments
+        torch.cuda.synchronize()  # other streams may still be writing to this memory
         self._saved = [(tensor, tensor.clone()) for tensor in memory]
         self._written = self._saved
 

@@ -65,6 +65,16 @@ class Chooser:
     def tritons_own(self) -> Variant:
         return Variant(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
 
+    def baseline(self) -> Variant | None:
+        """The build whose results the others must give: Triton's own, or else the plainest."""
+        if self.plain_fits:
+            return self.tritons_own
+        with suppress(Rejected):
+            plan = self._leanest()
+            try_plan(self.found.text, build_of(self.found), plan)
+            return self._compile(plan)
+        return None
+
     def recommended(self) -> Variant:
         """The first schedule that passes, with the moves that help it; else Triton's own."""
         for loops, why in self._preferences():
@@ -76,8 +86,9 @@ class Chooser:
         return self.tritons_own
 
     def contenders(self, count: int) -> list[Variant]:
-        """Triton's own build if it fits, and the best distinct others that pass."""
-        variants = [self.tritons_own] * self.plain_fits
+        """The baseline, and the best distinct schedules that pass."""
+        baseline = self.baseline()
+        variants = [baseline] if baseline else []
         for rank, loops in enumerate(ranked_plans(self.kernel, self.options, count), 1):
             try:
                 variant = self._with_moves(tuple(loops), f"schedule {rank} of the model", True)
@@ -92,14 +103,12 @@ class Chooser:
         """About the kernel at its leanest, since pipelining is not what has to go."""
         lines, how = [], ", even with the least pipelining"
         with suppress(Rejected):
-            plan = self._plan(overflow.unpipelined(self._before.function), "")
-            lean = try_plan(self.found.text, build_of(self.found), plan).final
+            lean = try_plan(self.found.text, build_of(self.found), self._leanest()).final
             lines = list(overflow.what_must_go(self._kernel_of(lean), self.options))
         if not lines:
             lines = list(overflow.what_must_go(self.kernel, self.options))
-            how = f" and passes the checks ({'; '.join(dict.fromkeys(self.refusals))})" * bool(
-                self.refusals
-            )
+            refusals = "; ".join(dict.fromkeys(self.refusals))
+            how = f" and passes the checks ({refusals})" if refusals else ""
         return "\n".join(
             [f"ttsolve found no schedule of {self.kernel.name} that fits{how}.", *lines]
         )
@@ -118,7 +127,11 @@ class Chooser:
                     yield other, "the model's fastest schedule that fits and passes the checks"
         yield (), "Triton's own schedule"
         if not self.plain_fits:
-            yield overflow.unpipelined(self._before.function), "the least pipelining"
+            leanest = self._leanest()
+            yield leanest.loops, leanest.why
+
+    def _leanest(self) -> KernelPlan:
+        return self._plan(overflow.unpipelined(self._before.function), "the least pipelining")
 
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Variant:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
@@ -160,7 +173,7 @@ class Chooser:
     def _compile(self, plan: KernelPlan) -> Variant:
         compiled, key = compile_planned(self.request, {plan.key: plan}, salt_of([plan]))
         if key != plan.key:
-            raise Rejected("Triton made other IR of the kernel the second time")
+            raise Rejected("Triton made other TTIR of the kernel the second time")
         if excess := Room.taken_by(compiled).excess_over(self.limit):
             raise Rejected(f"{plan.why} needs {excess}")
         return Variant(plan, compiled)

@@ -124,7 +124,7 @@ def _say_what_never_came(journal: Journal) -> None:
 def _save(journal: Journal, destination: Path, finished: bool) -> None:
     plans = journal.loaded | journal.chosen
     if destination.exists() and not (finished and plans):
-        cause = "compiled no kernel" if finished else "did not finish"
+        cause = "compiled nothing to plan" if finished else "did not finish"
         print(f"ttsolve: {destination} is left as it was: the program {cause}", file=sys.stderr)
     else:
         save_plans(destination, plans.values())

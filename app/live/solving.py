@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 
 from ttsolve.analysis import analyze_kernel
@@ -12,7 +14,10 @@ from ttsolve.compiler.first_launch import Findings, try_at_first_launch
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.rings import rings_of
 from ttsolve.in_memory import from_compiled
+from ttsolve.ir import ops
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.loop_plan import loops_of
+from ttsolve.ir.printer import print_op
 from ttsolve.ir.types import pointee
 from ttsolve.kernel import Kernel
 from ttsolve.live.choosing import Chooser, Variant
@@ -22,6 +27,7 @@ from ttsolve.live.replay import Room, compile_planned, key_of, salt_of
 from ttsolve.reports import terminal
 from ttsolve.results import KernelReport, Report
 
+_FOREIGN_CODE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 _WRONG = "gives other results than the build it was compared with"
 
 
@@ -38,7 +44,9 @@ class Solver:
         with self._lock:
             if journal.options.use_triton:
                 child.start()
-            found = None if request.obstacle else request.unscheduled()
+            found = None
+            with suppress(Exception):  # if the kernel is at fault, Triton says so below
+                found = None if request.obstacle else request.unscheduled()
             if found and key_of(found) in journal.loaded:
                 return journal.replay(request)
             plain = request.plain()
@@ -72,7 +80,7 @@ class Solver:
             return self._choose(chooser)
         self._seen.add(plain.hash)
         if journal.chooses:
-            reason = request.obstacle or "Triton pipelines nothing for this GPU"
+            reason = request.obstacle or "this Triton assigns no latencies for its target"
             journal.tell(plain, "kept", f"left as it is: {reason}")
         if chooser and not chooser.plain_fits:
             can_fit = report.schedule and report.schedule.best is not None
@@ -106,26 +114,25 @@ class Solver:
             if len(contenders) > 1:
                 return self._race(chooser, contenders)
         variant = chooser.recommended()
-        self._settle(
-            chooser, variant, f" (not timed: {obstacle})" * bool(journal.measure and obstacle)
-        )
+        remark = f" (not timed: {obstacle})" if journal.measure and obstacle else ""
+        self._settle(chooser, variant, remark)
         if not journal.apply:
             return chooser.plain
-        if variant.plan.changes and chooser.plain_fits and not obstacle:
-            self._compare(chooser, variant)
+        if variant.plan.changes and not obstacle and (baseline := chooser.baseline()):
+            self._compare(chooser, variant, baseline)
         return variant.compiled
 
-    def _compare(self, chooser: Chooser, variant: Variant) -> None:
+    def _compare(self, chooser: Chooser, variant: Variant, baseline: Variant) -> None:
         """No check of the IR can see a fault in what comes after it, such as in ptxas."""
 
         def choose(findings: Findings) -> int:
             if not findings.wrong:
                 return 1
             chooser.refusals = [f"{variant.plan.why} {_WRONG}"]
-            self._settle(chooser, chooser.tritons_own, "")
+            self._settle(chooser, baseline, "")
             return 0
 
-        try_at_first_launch([chooser.plain, variant.compiled], 1, False, choose)
+        try_at_first_launch([baseline.compiled, variant.compiled], 1, False, choose)
 
     def _race(self, chooser: Chooser, contenders: list[Variant]) -> CompiledKernel:
         def choose(findings: Findings) -> int:
@@ -169,7 +176,10 @@ class Solver:
         else:
             action, message = "kept", f"kept as Triton compiles it{remark}"
         journal.tell(variant.compiled, action, message, milliseconds)
-        journal.chosen[plan.key] = plan
+        if plan.changes or loops_of((chooser.kernel.before or chooser.kernel).function):
+            journal.chosen[plan.key] = plan
+        else:  # nothing to plan, and its other configurations would look stale
+            self._seen.add(plain.hash)
 
 
 def _room_change(plain: CompiledKernel, changed: CompiledKernel) -> str:
@@ -186,4 +196,8 @@ def _obstacle_to_launching(kernel: Kernel) -> str | None:
             return "it may write through pointers that are not among its arguments"
         if op.name == "tt.print":
             return "it prints"
+        opaque = op.name in _FOREIGN_CODE and not ops.is_pure(op)
+        system_wide = op.name in ops.ATOMICS and re.search(r"\bsys,", print_op(op))
+        if opaque or system_wide or op.attrs.get("isVolatile"):
+            return "it may signal to, or wait for, another device"
     return None

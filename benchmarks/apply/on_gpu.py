@@ -19,6 +19,7 @@ from launches import CASES, NEVER_FITS, TOO_BIG, kernels, more_kernels, noise
 from triton.runtime.errors import OutOfResources
 
 import ttsolve
+from ttsolve.compiler.first_launch import try_at_first_launch
 
 OPTIONS = ttsolve.Options(max_stages=5)
 SMALL_GRID = ttsolve.Options(max_stages=5, grid=32)
@@ -156,7 +157,42 @@ def autotuned():
     )
 
 
-OTHERS = {check.__name__: check for check in (compiled_by_torch, never_fits, measured, autotuned)}
+def wrong_build_caught():
+    """A build that computes something else stands in for one that ptxas got wrong."""
+    x = noise(32, 2048, dtype=torch.float32)
+    out = torch.zeros_like(x)
+    builds = [more_kernels.softmax.warmup(x, out, 2048, block, grid=(1,)) for block in (1024, 256)]
+    builds.append(more_kernels.running_sum.warmup(x, out, 2048, 1024, grid=(1,)))
+    findings = []
+    try_at_first_launch(builds, 2, False, lambda found: findings.append(found) or 0)
+    builds[2][16, 1, 1](x, out, 2048, 1024)
+    torch.testing.assert_close(out[:16], x[:16].softmax(-1))
+    assert findings[0].wrong == [2] and not out[16:].any(), findings
+    return "another order of summing is accepted, another result is not, and memory is restored"
+
+
+def readme_example():
+    script = str(Path(kernels.__file__).with_name("launch.py"))
+    plain, applied = (
+        subprocess.run([sys.executable, *prefix, script], capture_output=True, text=True)
+        for prefix in ([], ["-m", "ttsolve", "run", "--apply"])
+    )
+    assert "OutOfResources" in plain.stderr, plain.stderr
+    assert applied.returncode == 0, applied.stderr
+    return " / ".join(applied.stdout.splitlines())
+
+
+OTHERS = {
+    check.__name__: check
+    for check in (
+        compiled_by_torch,
+        never_fits,
+        wrong_build_caught,
+        readme_example,
+        measured,
+        autotuned,
+    )
+}
 TIMED = ("measured", "autotuned")
 
 
