@@ -29,7 +29,7 @@ def main() -> None:
         report.save_html(Path(at, "page.html"))
         browser.get(Path(at, "page.html").as_uri())
         shot = browser.find_element("css selector", ".kernel").screenshot_as_png
-    colours = Image.open(io.BytesIO(shot)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    colours = Image.open(io.BytesIO(shot)).convert("RGB").quantize(256)
     colours.save("docs/picture.png", optimize=True)
 
 
