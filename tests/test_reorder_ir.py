@@ -5,7 +5,9 @@ from itertools import product
 from types import SimpleNamespace
 
 import pytest
+from memory_random import Generator
 
+from ttsolve.analyses.memory import analyze_memory
 from ttsolve.analyses.reorder import analyze_reorder, safe_moves
 from ttsolve.heuristics.allocators import allocate_shared, allocate_tmem
 from ttsolve.heuristics.buffers import FunctionBuffers, packing_problem
@@ -15,7 +17,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.moves import MOVABLE, apply_moves, moved
 from ttsolve.ir.parser import parse_modules
 from ttsolve.ir.printer import print_module
-from ttsolve.kernel import kernels_of
+from ttsolve.kernel import Metadata, kernels_of
 from ttsolve.options import Options
 from ttsolve.reports.terminal_reorder import render
 from ttsolve.solver.packing import pack
@@ -46,6 +48,7 @@ SPELLINGS = {
     "free": f"ttg.local_dealloc %{{0}} : {BUFFER}",
     "write": f"ttg.local_store %x, %{{0}} : {ROWS} -> {BUFFER}",
     "read": f"%v{{line}} = ttg.local_load %{{0}} : {BUFFER} -> {ROWS}",
+    "show": f'tt.print "v" {{{{hex = false, isSigned = array<i32: 0>}}}} : %v{{0}} : {ROWS}',
     "convert": f"%{{0}} = ttg.convert_layout %{{1}} : {ROWS} -> {COLUMNS}",
     "compute": f"%{{0}} = arith.addf %x, %x : {ROWS}",
     "consume": f"%v{{line}} = arith.addf %{{0}}, %{{0}} : {COLUMNS}",
@@ -213,20 +216,41 @@ def test_the_optimum_is_that_of_every_legal_order():
     assert 5 < gains < tried
 
 
-def test_every_option_of_the_search_is_legal():
-    for seed in range(100):
+@pytest.mark.parametrize("tmem", [False, True])
+def test_every_option_of_the_search_is_legal_and_allocates_as_foreseen(tmem):
+    for seed in range(60):
         rng = random.Random(seed)
-        kernel = kernel_of(random_program(rng))
+        if seed % 2 or tmem:
+            [module] = parse_modules(Generator(seed, "3.9").program(), "nested.ttgir")
+            [kernel] = kernels_of(module, Options(rules="3.9", use_triton=False))
+        else:
+            kernel = kernel_of(random_program(rng))
         number = {op: at for at, op in enumerate(kernel.function.walk())}
-        movable = Movable(buffers_of(kernel), tmem=False)
-        for _ in range(5):
+        movable = Movable(buffers_of(kernel), tmem)
+        for _ in range(4):
             choice = tuple(rng.randrange(len(mover.times)) for mover in movable.problem.movers)
             if movable.problem.allows(choice):
+                foreseen = movable.problem.packing.total(movable.allocate(choice))
                 moves = [(number[op], number[to]) for op, to, _ in movable.moves(choice)]
                 with moved(kernel.function, moves):
-                    assert buffers_of(kernel).shared_total == movable.problem.packing.total(
-                        movable.allocate(choice)
-                    )
+                    after = buffers_of(kernel)
+                    assert (after.tmem_total if tmem else after.shared_total) == foreseen, seed
+
+
+def test_the_real_allocator_confirms_a_saving(tmp_path, monkeypatch):
+    triton = pytest.importorskip("triton")
+    monkeypatch.setenv("TTSOLVE_CACHE_DIR", str(tmp_path))
+    program = "compute y; fill a x; fill b y; read a; show 3; read b; show 5"
+    # The descriptor's type is spelt differently from release to release, and is not needed here.
+    text = print_module(kernel_of(program).module).replace(f", %desc: {DESCRIPTOR}", "")
+    text = "\n".join(line for line in text.splitlines() if not line.startswith("#tmem"))
+    [module] = parse_modules(text, "real.ttgir")
+    [kernel] = kernels_of(module, Options(), Metadata(triton.__version__))
+    memory = analyze_memory(kernel, Options())
+    shared = memory.shared
+    assert memory.notes == ()
+    assert (shared.heuristic, shared.heuristic_from) == (2 * TILE, "asked")
+    assert (shared.reordered.allocated, shared.reordered.confirmed) == (TILE, True)
 
 
 def test_added_registers_are_reported_and_can_be_forbidden():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -95,7 +96,10 @@ def command(
         click.echo(dump_csv(problem, result.packing), nl=False)
     elif result.packing and output:
         save_problem(output, problem, result.packing)
-    raise SystemExit(EXIT_INTERRUPTED if interrupted else _EXITS.get(result.status, 0))
+    if interrupted:
+        # A library search may still be running, and aborts if it ends while Python shuts down.
+        os._exit(EXIT_INTERRUPTED)
+    raise SystemExit(_EXITS.get(result.status, 0))
 
 
 def _summary(problem: PackingProblem, result: PackingResult, minimize: bool) -> str:
