@@ -34,7 +34,7 @@ def loop_counter(x, y, start):
     for _ in range(3):
         for offset in range(first, start, BLOCK):
             total += tl.load(x + offset + lanes)
-        first += 1
+        first += 1  # noqa: SIM113
     tl.store(y + lanes, total)
 
 

@@ -197,7 +197,7 @@ class Writer:
         result = self.pick(shape) or self.splat(shape)
         if inputs and self.dice.random() < 0.5:
             increment = self.dice.choice([v for v in outer if v[1:] == result[1:]] or [result])
-            text = f"arith.addi {inputs[-1][0]}, {increment[0]} : {spelt(shape, self.int)}"
+            text = f"arith.{self.dice.choice(['addi', 'subi'])} {inputs[-1][0]}, {increment[0]} : {spelt(shape, self.int)}"
             result = self.emit(text, shape, self.int)
         self.lines.append(ending.format(result[0]))
         self.scope = outer

@@ -92,7 +92,8 @@ class Values:
 
         def total(index: Index, bits: int, keep_sign: bool) -> Term:
             step = increment(index).resized(bits, keep_sign) * operation.step
-            return start(index).resized(bits, keep_sign) + step * count.resized(bits)
+            way = "add" if stride.sign > 0 else "sub"
+            return start(index).resized(bits, keep_sign).apply(way, step * count.resized(bits))
 
         def element(index: Index) -> Term:
             result = total(index, operation.bits, keep_sign=True)
@@ -124,7 +125,7 @@ class Values:
                 # A scalar condition selects between whole tensors.
                 pairs = zip(operands, op.operands, strict=True)
                 inputs = [each(index if value.type.shape else ((),)) for each, value in pairs]
-                if is_premise or operation.flags:
+                if is_premise or operation.flags or opcodes.CHECKED in op.attrs:
                     assume(operation.defined(inputs))
                 return operation.result(inputs)
 

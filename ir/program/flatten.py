@@ -9,7 +9,7 @@ from dataclasses import replace
 from ttsolve.ir import ops
 from ttsolve.ir.core import Block, Function, Op, Region, Value
 from ttsolve.ir.program.graph import Exit, Node, Program, Unsupported
-from ttsolve.ir.program.opcodes import HINT
+from ttsolve.ir.program.opcodes import CHECKED, HINT, SHIFTS
 from ttsolve.ir.program.statements import Property
 from ttsolve.ir.types import I1
 
@@ -119,7 +119,14 @@ class _Call:
         callee = self._stack[-1].callee(op) if op.name == "tt.call" else None
         lower = _LOWERINGS.get(op.name)
         if not (callee or lower):
-            node.ops += [replace(op, operands=operands, results=results), *hints]
+            copy = replace(op, operands=operands, results=results)
+            if op.name in SHIFTS and not op.attrs.get("overflowFlags"):
+                # Only the amount can rule an input out, so a twin checks that on its own, and the
+                # often large tensor that is shifted stays out of other values' slices.
+                unused = Value(op.result.name, op.result.type)
+                node.ops.append(_made(op.name, op, operands[1:] * 2, unused))
+                copy.attrs = op.attrs | {CHECKED: True}
+            node.ops += [copy, *hints]
             return node
         after = Node(op, results, hints)
         if lower:

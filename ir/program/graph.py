@@ -36,10 +36,14 @@ class Counter(NamedTuple):
 
 
 class Stride(NamedTuple):
-    """A carried value to which `update` adds the same `increment` in each iteration."""
+    """A carried value that `update` moves by the same `increment` in each iteration."""
 
     update: Op
     increment: Value
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.update.name == "arith.subi" else 1
 
 
 @dataclass(eq=False, repr=False)
@@ -143,17 +147,20 @@ class Program:
         (_, starts), (_, updates) = edges
         for argument, result in zip(header.args, updates, strict=True):
             update = self.definitions.get(result)
-            if update in self.modelled and update.name in ("arith.addi", "tt.addptr"):
-                others = [operand for operand in update.operands if operand is not argument]
-                if len(others) == 1 and self.homes[others[0]] not in inside:
-                    loop.strides[argument] = Stride(update, others[0])
+            if update in self.modelled and update.name in ("arith.addi", "arith.subi", "tt.addptr"):
+                moved, increment = update.operands
+                if update.name == "arith.addi" and increment is argument:
+                    moved, increment = increment, moved
+                if moved is argument and self.homes[increment] not in inside:
+                    loop.strides[argument] = Stride(update, increment)
         test = self.definitions.get(header.test) if header.test else None
         leaving = [way for node in loop.nodes for way in node.exits if way.to not in inside]
         if header.ops == [test] and test and leaving == header.exits[1:]:
             value, stop = test.operands[0], test.operands[-1]
             counts = test.name == "arith.cmpi" and test.attrs["predicate"] == "slt"
             private = value not in (*loop.escaping, *leaving[0].values)
-            if counts and private and value in loop.strides and self.homes[stop] not in inside:
+            rises = value in loop.strides and loop.strides[value].sign > 0
+            if counts and private and rises and self.homes[stop] not in inside:
                 start = starts[header.args.index(value)]
                 loop.counter = Counter(value, start, stop, loop.strides.pop(value).increment)
         return loop

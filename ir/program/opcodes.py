@@ -14,6 +14,8 @@ def _arith(names: str) -> frozenset[str]:
 
 HINT = "hint"
 """Passes its operand on, and assumes the attribute `properties` of it."""
+CHECKED = "checked"
+"""The attribute of an op whose premise another op states."""
 ASSUME = "llvm.intr.assume"
 WRAPPING = _arith("addi subi muli")
 DIVISIONS = _arith("divsi divui remsi remui ceildivsi ceildivui floordivsi")
@@ -89,7 +91,7 @@ def may_exclude(op: Op, definitions: dict[Value, Op]) -> bool:
     """Whether some inputs break an assumption or give undefined behaviour at a modelled op."""
     if op.name in (HINT, ASSUME, "tt.gather") or op.attrs.get("overflowFlags"):
         return True
-    if op.name not in DIVISIONS | SHIFTS:
+    if op.name not in DIVISIONS | SHIFTS or CHECKED in op.attrs:
         return False
     source = definitions.get(op.operands[1])
     if not source or source.name != "arith.constant":

@@ -81,24 +81,26 @@ class Circuit:
         return inputs
 
 
-def guess(
-    circuit: Circuit, work: int, seed: int, earlier: Sequence[Assignment]
-) -> Assignment | None:
+def guess(circuit: Circuit, work: int, earlier: Sequence[Assignment]) -> Assignment | None:
     """`work` counts evaluated terms. Solutions of `earlier` queries are tried and varied."""
-    dice = random.Random(seed)
+    dice = random.Random(0)
     menus = {term: _menus(term) for term in circuit.unknowns}
     wild = 1.5 / max(len(menus), 3)
     base: Assignment = {}
-    keep = 0.0
+    keep = scatter = 0.0
 
     def choose(term: Term) -> int:
-        roll = dice.random()
-        if roll < keep and term in base:
+        if dice.random() < keep and term in base:
             return base[term]
-        menu = menus[term][dice.random() < wild]
+        roll = dice.random()
+        if roll > 1 - scatter and term.value.kind != "lane" and not _home(term):
+            size = dice.getrandbits(dice.choice((3, 4, 5, 6, 8, term.bits))) << term.zeros
+            return -size if term.value.kind == "argument" and dice.random() < 0.15 else size
+        menu = menus[term][roll < wild]
         return menu[int(dice.random() * len(menu))]
 
     for trial in range(max(work // len(circuit), 4)):
+        scatter = (0.0, 0.0, 0.2, 0.5)[trial % 4] if trial > 20 else 0.0
         if earlier:
             base = earlier[-1 - trial % len(earlier)]
             keep = 1.0 if trial < len(earlier) else dice.choice((0.0, 0.0, 0.8))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Loop, Node
+from ttsolve.ir.program.graph import Loop, Node, Stride
 from ttsolve.ir.program.slices import Part, Slice
 from ttsolve.ir.program.statements import GRID_LIMITS, Inputs, Property, Table, extents, step_of
 from ttsolve.solver.axis import concrete
@@ -171,7 +171,7 @@ class Run:
         count = concrete.tensor(start + state.number * step, [1])
         passed[counter] = Cell(counter, concrete.wrap(count, counter.type.bits), bounds[::2])
         for argument, first in state.starts.items() if state.chosen is not None else ():
-            passed[argument] = self._advance(loop, argument, first, state.number)
+            passed[argument] = self._advance(loop.strides[argument], first, state.number)
         return int(state.number == state.trips)
 
     def _enter(self, loop: Loop, bounds: list[int], starts: dict[Value, Cell]) -> _LoopState:
@@ -191,24 +191,21 @@ class Run:
         inside = sorted(number for number in numbers if 0 <= number < trips)
         return _LoopState(iter([*inside, trips]), starts, trips, chosen)
 
-    def _advance(self, loop: Loop, argument: Value, first: Cell, count: int) -> Cell:
-        update, increment = (
-            loop.strides[argument].update,
-            self._cells[loop.strides[argument].increment],
-        )
+    def _advance(self, stride: Stride, first: Cell, count: int) -> Cell:
+        argument, update, increment = first.value, stride.update, self._cells[stride.increment]
         if count == 0 or first.array is None:
             return first
         if increment.array is None:
             return Cell(argument, None)
-        bits, flags = argument.type.bits, update.attrs.get("overflowFlags", ())
-        exact = first.array + count * increment.array * step_of(argument.type)
-        array = concrete.wrap(exact, bits)
-        if "nsw" in flags or (update.name == "arith.addi" and self._minds_overflow(update)):
+        modulus, flags = 2**argument.type.bits, update.attrs.get("overflowFlags", ())
+        times = count * stride.sign * step_of(argument.type)
+        exact = first.array + times * increment.array
+        array = concrete.wrap(exact, argument.type.bits)
+        if "nsw" in flags or (update.name != "tt.addptr" and self._minds_overflow(update)):
             concrete.require(update, exact == array)
         if "nuw" in flags:
-            concrete.require(
-                update, first.array % 2**bits + count * (increment.array % 2**bits) < 2**bits
-            )
+            unsigned = first.array % modulus + times * (increment.array % modulus)
+            concrete.require(update, unsigned == array % modulus)
         return Cell(argument, array, [Cell(update.result, array, [first, increment])])
 
     def _minds_overflow(self, op: Op) -> bool:
@@ -262,7 +259,10 @@ class Run:
         bits, numbers = op.result.type.bits, [state.number for state in self._loops.values()]
 
         def read(table: Table, prefix: Sequence[int]) -> Array:
-            cells = [self._inputs.read(table, (*prefix, a % 2**64)) for a in addresses.flat]
+            listed, rest = self._inputs.tables.get(table, {}), self._inputs.read(table)
+            if len(listed) < 2:
+                return concrete.wrap(concrete.tensor(rest, [1] * addresses.ndim), bits)
+            cells = [listed.get((*prefix, address % 2**64), rest) for address in addresses.flat]
             return concrete.wrap(concrete.tensor(cells, addresses.shape), bits)
 
         settled = op.attrs.get("settled")

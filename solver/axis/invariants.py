@@ -56,7 +56,7 @@ class Invariants:
         }
         query = [terms.any(breaches.values()), *execution.values.premises]
         circuit = Circuit(query)
-        solution = guess(circuit, _GUESSES, 1, ())
+        solution = guess(circuit, _GUESSES, ())
         if solution is None:
             if smt.has_hard_arithmetic(query) and smt.rules_out(query, budget.share(0.3)):
                 return []

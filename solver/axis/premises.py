@@ -41,7 +41,7 @@ def can_reach(prover: Prover, node: Node, budget: Budget) -> bool | None:
         execution = prover.execute(part, no_overflow=False)
     reached = prover.terms.any(place.reached for place in execution.visits[node])
     query = [reached, *execution.values.premises]
-    if guess(Circuit(query), _GUESSES, 1, prover.earlier) is not None:
+    if guess(Circuit(query), _GUESSES, prover.earlier) is not None:
         return True
     answer = smt.solve(query, budget)
     return {NoModel.IMPOSSIBLE: False}.get(answer) if isinstance(answer, NoModel) else True

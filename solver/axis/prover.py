@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _DEPTHS = (0, 2, 0, 4, 8, 16, 32, 64)
 """Iterations unrolled. Stronger invariants are sought before the second try without any."""
-_FIRST_GUESSES, _MORE_GUESSES = 15_000, 150_000
+_FEW_GUESSES, _MANY_GUESSES = 20_000, 200_000
 _REFINEMENTS = 12
 _SMALL_QUERY = 200
 _LANES_AT_ONCE = 256
@@ -230,13 +230,12 @@ class _Search:
     ) -> Assignment | NoModel:
         """A solution of `certain`, or `IMPOSSIBLE` if even `possible` has none. Cheapest first."""
         earlier, can_refute = self._prover.earlier, certain is not certain.terms.false
-        if can_refute and (found := guess(circuit, _FIRST_GUESSES, 1, earlier)) is not None:
-            return found
         hard = smt.has_hard_arithmetic([possible, *premises])
+        work = _MANY_GUESSES if hard else _FEW_GUESSES
+        if can_refute and (found := guess(circuit, work, earlier)) is not None:
+            return found
         if hard and smt.rules_out([possible, *premises], self._budget.share(0.2)):
             return NoModel.IMPOSSIBLE
-        if hard and can_refute and (found := guess(circuit, _MORE_GUESSES, 2, earlier)) is not None:
-            return found
         answer = smt.solve([certain, *premises], self._budget.share(0.4 if more else 1))
         if certain is possible or not isinstance(answer, NoModel):
             return answer
