@@ -71,7 +71,7 @@ def write_whole(path: str | Path, text: str) -> None:
         if target.exists() and not target.is_file():
             target.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
             return
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
         draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write: {error.strerror}", str(path)) from None

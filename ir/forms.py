@@ -9,7 +9,7 @@ from ttsolve.ir.core import Op, Successor
 from ttsolve.ir.lexer import Tokens
 from ttsolve.ir.reader import Argument, Draft, Form, Reader
 from ttsolve.ir.type_parser import listed, unquote
-from ttsolve.ir.types import INDEX, Type
+from ttsolve.ir.types import INDEX, UNKNOWN, Type
 
 
 def read_generic(reader: Reader, draft: Draft) -> Sequence[Type]:
@@ -26,6 +26,9 @@ def read_generic(reader: Reader, draft: Draft) -> Sequence[Type]:
     signature = reader.types.function_type(tokens)
     if len(signature.inputs) != len(op.operands):
         raise op.error(f"{len(op.operands)} operands, but {len(signature.inputs)} types")
+    for value, type_ in zip(op.operands, signature.inputs, strict=True):
+        if value.type not in (type_, UNKNOWN):
+            raise op.error(f"{value.name} is used with another type than it has")
     inherent.unpack_generic(op, targets)
     return signature.results
 

@@ -7,23 +7,23 @@ locations make up most of a file and repeat, so they are parsed later, once for 
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
 
 from ttsolve.ir.errors import InputError
 
 MAX_NESTING = 48
+MAX_TOKENS = 2_000_000
 END = ""
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _TOKEN = re.compile(
     # What stands in `{-# #-}` is for MLIR's tools, such as the passes of a crash reproducer.
-    r"\s*(?:(?://[^\n]*|\{-#(?s:.*?)(?:#-\}|\Z))\s*)*("
+    r"\s*(?://[^\n]*|\{-#(?s:.*?)(?:#-\}|\Z)|("
     r"%[\w$.-]+(?:#\d+)?"
     r"|loc\(#\w+\)|loc\("
     r"|[#!]?[A-Za-z_][\w$.]*<?"
     r"|->|[-+]?(?:0x[0-9a-fA-F]+|\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)"
     rf"|@?{_STRING}|[@^][\w$.-]+"
-    r"|.|\Z)",
+    r"|.|\Z))",
     re.ASCII,
 )
 _PUNCTUATION = frozenset("(){}[]<,:=*?+-|")
@@ -39,14 +39,17 @@ class Tokens:
         self.texts: list[str] = []
         self.starts: list[int] = []
         self.index = 0
-        self._first_line = first_line
-        self._newlines = [m.start() for m in re.finditer("\n", text)]
+        self._line, self._counted_to = first_line, 0
         self._scan()
 
     def _scan(self) -> None:
         text, position = self.text, 0
-        while match := _TOKEN.match(text, position):
+        for _ in range(MAX_TOKENS):
+            match = _TOKEN.match(text, position)
+            assert match
             token, start, position = match[1], match.start(1), match.end()
+            if token is None:
+                continue
             if token[-1:] == "<":
                 position = self._closing(_ANGLES, "<", ">", position)
                 token = text[start:position]
@@ -60,6 +63,7 @@ class Tokens:
             self.starts.append(start)
             if token == END:
                 return
+        raise InputError(f"over the limit of {MAX_TOKENS:,} tokens", line=self._line_at(position))
 
     def _closing(self, brackets: re.Pattern[str], opener: str, closer: str, after: int) -> int:
         depth = 1
@@ -75,13 +79,20 @@ class Tokens:
         raise InputError(cause, line=self._line_at(after - 1))
 
     def _line_at(self, position: int) -> int | None:
-        if self._first_line is None:
-            return None
-        return self._first_line + bisect_left(self._newlines, position)
+        """Counts on from the position last asked for, which is never far."""
+        if self._line is not None:
+            self._line += self.text.count("\n", self._counted_to, position)
+            self._line -= self.text.count("\n", position, self._counted_to)
+            self._counted_to = position
+        return self._line
 
     @property
     def line(self) -> int | None:
-        return self._line_at(self.start if self.peek() != END else self.previous_end)
+        return self._line_at(self.start) if self.peek() != END else self.previous_line
+
+    @property
+    def previous_line(self) -> int | None:
+        return self._line_at(self.previous_end)
 
     @property
     def start(self) -> int:

@@ -20,7 +20,7 @@ def parse_modules(text: str, file: str = "<string>", first_line: int = 1) -> lis
     try:
         modules = Reader(tokens, file, _form_of).modules()
     except InputError as error:
-        raise error.at(file, tokens.line) from None
+        raise error.at(file, tokens.previous_line) from None
     for module in modules:
         verify(module.op)
     return modules

@@ -15,7 +15,7 @@ from ttsolve.ir.lexer import END, MAX_NESTING, Tokens
 from ttsolve.ir.types import FunctionType, MemDescType, TensorType, Type
 
 MAX_ELEMENTS = 2**31
-MAX_EXPANDED_LENGTH = 100_000
+MAX_EXPANDED_LENGTH = 20_000
 
 _Item = TypeVar("_Item")
 _SHAPE = re.compile(r"\s*((?:\d{1,10}x)*)(.*)", re.DOTALL)
@@ -61,13 +61,13 @@ class TypeParser:
     def __init__(self) -> None:
         self._aliases: dict[str, str] = {}
         self._types: dict[str, Type] = {}
-        self._dialect_attrs: dict[str, DialectAttr] = {}
+        self._hashed_attrs: dict[str, Attribute] = {}
         self._depth = 0
 
     def define(self, alias: str, text: str) -> None:
         self._aliases[alias] = self._expanded(text)
         self._types.clear()
-        self._dialect_attrs.clear()
+        self._hashed_attrs.clear()
 
     def _expanded(self, text: str) -> str:
         length = len(text)
@@ -210,15 +210,16 @@ class TypeParser:
         return token
 
     def _hashed(self, token: str) -> Attribute:
-        if token in self._dialect_attrs:
-            return self._dialect_attrs[token]
+        if token in self._hashed_attrs:
+            return self._hashed_attrs[token]
         text = self._expanded(token)
         with self._nested():
-            if not text.startswith("#"):
-                return self.attribute(Tokens(text))
-            kind, _, inside = text[1:].removesuffix(">").partition("<")
-            parsed = DialectAttr(kind, self._parameters(kind, inside), text)
-        self._dialect_attrs[token] = parsed
+            if text.startswith("#"):
+                kind, _, inside = text[1:].removesuffix(">").partition("<")
+                parsed: Attribute = DialectAttr(kind, self._parameters(kind, inside), text)
+            else:
+                parsed = self.attribute(Tokens(text))
+        self._hashed_attrs[token] = parsed
         return parsed
 
     def _parameters(self, kind: str, inside: str) -> dict[str, Attribute]:

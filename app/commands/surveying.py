@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ttsolve.commands.common import _in_a_folder
+from ttsolve.commands.common import _Function, _in_a_folder
 from ttsolve.options import ANALYSES
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ only_option = click.option(
 )
 
 
-def output_option(name: str, help_: str) -> Any:
+def output_option(name: str, help_: str) -> Callable[[_Function], _Function]:
     path = click.Path(dir_okay=False)
     return click.option(name, type=path, callback=_in_a_folder, metavar="FILE", help=help_)
 

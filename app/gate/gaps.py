@@ -110,7 +110,8 @@ def _described(standing: Standing) -> str:
         return f"{amount(kind, own)}{basis}; nothing to compare it with was found in time"
     if standing.status is not Status.OPTIMAL:
         most = f"{gap(own, bound):.1%}" if bound else "any amount"
-        return f"{amount(kind, own)}{basis} is between {gap(own, best):.1%} and {most} over the optimum"
+        between = f"between {gap(own, best):.1%} and {most}"
+        return f"{amount(kind, own)}{basis} is {between} over the optimum"
     if own <= best:
         return f"{amount(kind, own)}{basis} is optimal"
     return (

@@ -7,7 +7,7 @@ of a load for each iteration that it runs ahead.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path
 
 from ttsolve.gate.snapshot import Load
 from ttsolve.ir import ops
@@ -31,7 +31,7 @@ _COPIES = {
 
 def place_of(source: Source) -> dict[str, str]:
     """The fields of a `Placed`. Folders differ between machines, and IR lines between builds."""
-    file = PurePath(source.file.replace("\\", "/"))
+    file = Path(source.file.replace("\\", "/"))
     where = "" if is_ir_name(file) or " " in file.name else f"{file.name}:{source.line}"
     return {"name": source.name or "", "where": where}
 
@@ -45,7 +45,7 @@ def is_final(kernel: Kernel) -> bool:
 
 
 def _is_named(kernel: Kernel, stage: str) -> bool:
-    return stage in PurePath(kernel.module.file).name.split(".")
+    return stage in Path(kernel.module.file).name.split(".")
 
 
 def loads_if_final(kernel: Kernel) -> tuple[Load, ...]:

@@ -78,7 +78,7 @@ class Settings:
         return replace(options, **{k: v for k, v in self.options.items() if k not in given})
 
 
-def bounds_from(max_gap: object) -> dict[str, float]:
+def bounds_from(max_gap: Any) -> dict[str, float]:
     table = max_gap if isinstance(max_gap, Mapping) else dict.fromkeys(GAP_KINDS, max_gap)
     for kind, bound in table.items():
         if kind not in GAP_KINDS:
@@ -91,7 +91,7 @@ def bounds_from(max_gap: object) -> dict[str, float]:
 def find_settings(paths: Iterable[str]) -> Settings:
     """From the nearest pyproject.toml with the table, above the paths or else above here."""
     absolute = [os.path.abspath(path) for path in paths]
-    for start in (Path(os.path.commonpath(absolute or [Path.cwd()])), Path.cwd()):
+    for start in (Path(os.path.commonpath(absolute or [os.getcwd()])), Path.cwd()):
         for file in (folder / "pyproject.toml" for folder in (start, *start.parents)):
             if file.is_file() and "ttsolve" in read_text(file) and _table(file) is not None:
                 return read_settings(file)

@@ -80,7 +80,7 @@ def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
             figures["pipelined shared"] = Figure(own.shared, own.estimated)
             figures["pipelined tmem"] = Figure(own.tmem, own.estimated)
     if report.memory and not report.memory.skipped:
-        figures["tmem"] = Figure(0)
+        figures["tmem"] = Figure(0, estimate=0)
         for kind, space in report.memory.spaces.items():
             figures[kind] = Figure(space.heuristic, space.heuristic_from == "estimated")
     return dict(sorted(figures.items()))

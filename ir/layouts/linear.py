@@ -69,6 +69,8 @@ class Layout:
     bases: Mapping[str, tuple[int, ...]] = field(hash=False)
 
     def __getitem__(self, level: str) -> tuple[int, ...]:
+        if level not in self.bases:
+            raise LayoutError("a tensor has the layout of a buffer, or a buffer that of a tensor")
         return self.bases[level]
 
     @cached_property
