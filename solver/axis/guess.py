@@ -16,6 +16,7 @@ from ttsolve.ir.types import pointee
 from ttsolve.solver.axis.smt import Assignment
 
 _PAGE = 4096
+_PLACES = ("lane", "iteration")
 
 
 class Circuit:
@@ -93,14 +94,14 @@ def guess(circuit: Circuit, work: int, earlier: Sequence[Assignment]) -> Assignm
         if dice.random() < keep and term in base:
             return base[term]
         roll = dice.random()
-        if roll > 1 - scatter and term.value.kind != "lane" and not _home(term):
-            size = dice.getrandbits(dice.choice((3, 4, 5, 6, 8, term.bits))) << term.zeros
-            return -size if term.value.kind == "argument" and dice.random() < 0.15 else size
+        if roll > 1 - scatter and term.value.kind not in _PLACES and not _home(term):
+            size = dice.getrandbits(dice.choice((2, 3, 4, 5, 6, 8, term.bits))) << term.zeros
+            return -size if term.value.kind == "argument" and dice.random() < 0.25 else size
         menu = menus[term][roll < wild]
         return menu[int(dice.random() * len(menu))]
 
     for trial in range(max(work // len(circuit), 4)):
-        scatter = (0.0, 0.0, 0.2, 0.5)[trial % 4] if trial > 20 else 0.0
+        scatter = (0.0, 0.0, 0.3, 0.9)[trial % 4] if trial > 20 else 0.0
         if earlier:
             base = earlier[-1 - trial % len(earlier)]
             keep = 1.0 if trial < len(earlier) else dice.choice((0.0, 0.0, 0.8))

@@ -28,6 +28,7 @@ _DEPTHS = (0, 2, 0, 4, 8, 16, 32, 64)
 _FEW_GUESSES, _MANY_GUESSES = 20_000, 200_000
 _REFINEMENTS = 12
 _SMALL_QUERY = 200
+_SMALL_INPUT = 63
 _LANES_AT_ONCE = 256
 
 
@@ -236,6 +237,12 @@ class _Search:
             return found
         if hard and smt.rules_out([possible, *premises], self._budget.share(0.2)):
             return NoModel.IMPOSSIBLE
+        if hard and can_refute and self._no_overflow:
+            # Small inputs leave little of a multiplier to search.
+            small = [no_larger_than(each, _SMALL_INPUT << each.zeros) for each in circuit.unknowns]
+            answer = smt.solve([certain, *premises, *small], self._budget.share(0.3))
+            if not isinstance(answer, NoModel):
+                return answer
         answer = smt.solve([certain, *premises], self._budget.share(0.4 if more else 1))
         if certain is possible or not isinstance(answer, NoModel):
             return answer
