@@ -10,15 +10,23 @@ import gzip
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from ttsolve.compilation import Compilation, kernels_from
 from ttsolve.compiler import dump_log
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import SUFFIXES, ir_files_under, parse_splits, read_modules, read_text
+from ttsolve.ir.files import (
+    MAX_CHARACTERS,
+    SUFFIXES,
+    ir_files_under,
+    parse_splits,
+    read_modules,
+    read_text,
+)
 from ttsolve.ir.parser import parse_modules
 from ttsolve.ir.stage import Stage, stage_of
 from ttsolve.kernel import Kernel, Metadata, kernels_of
@@ -28,7 +36,6 @@ from ttsolve.options import Options
 _TTIR, _BEFORE, _FINAL, _METADATA = ".ttir", ".before.ttgir", ".ttgir", ".json"
 _LATEST_FIRST = (_FINAL, _BEFORE, _TTIR)
 _NAME = re.compile(r"(.+?)(\.ttir|\.before\.ttgir|\.ttgir|\.json)(\.gz)?", re.IGNORECASE)
-_LINES_BEFORE_A_DUMP = 100_000
 
 
 def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
@@ -65,11 +72,9 @@ def load_kernels(path: str, options: Options, replay: bool = True) -> Iterator[K
 
 
 def _load(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
-    if _role(Path(path)) is None and Path(path).is_file():
-        head = islice(_lines(path), _LINES_BEFORE_A_DUMP)
-        if any(dump_log.HEADER in line for line in head):
-            yield from _load_log(path, options, replay)
-            return
+    if _is_log(path):
+        yield from _load_log(path, options, replay)
+        return
     parts = list(parse_splits(read_text(path), path))
     for part in parts:
         if isinstance(part, InputError):
@@ -149,12 +154,25 @@ def _public_names(module: Module) -> list[str]:
     return [function.name for function in module.functions if function.is_public]
 
 
+def _is_log(path: str) -> bool:
+    if _role(Path(path)) or not Path(path).is_file():
+        return False
+    with _open_log(path) as stream:
+        return dump_log.HEADER in stream.read(MAX_CHARACTERS)
+
+
 def _lines(path: str) -> Iterator[str]:
+    with _open_log(path) as stream:
+        yield from iter(lambda: stream.readline(MAX_CHARACTERS), "")
+
+
+@contextmanager
+def _open_log(path: str) -> Iterator[IO[str]]:
     # A log also holds whatever else the program printed, which need not be UTF-8.
     opener = gzip.open if path.lower().endswith(".gz") else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            yield from stream
+            yield stream
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(getattr(error, "strerror", None) or str(error), path) from None
 

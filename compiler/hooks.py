@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import triton
@@ -87,7 +88,7 @@ class Request:
     def unscheduled(self) -> Unscheduled | None:
         """Compile only that far. `None` if Triton pipelines nothing for this target."""
         try:
-            self.edited(_Stop(), "never stored")
+            self.edited(_Stop(), "")
         except _Stopped as stopped:
             kernel: Unscheduled | None = stopped.args[0]
             return kernel
@@ -120,6 +121,7 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
             stack.enter_context(replaced(module, "compile", compile))
         stack.enter_context(_salted_backend(salt))
         stack.enter_context(_edited_pipeline())
+        stack.enter_context(_stopped_compilations_unstored())
         stack.enter_context(
             _set_aside(JITFunction, "device_caches", lambda jit: defaultdict(jit.create_binder))
         )
@@ -149,6 +151,20 @@ class _Stop:
 
     def metadata(self) -> dict[str, Any]:
         raise _Stopped(None)
+
+
+@contextmanager
+def _stopped_compilations_unstored() -> Iterator[None]:
+    """They must not be answered from Triton's cache, nor leave their first files in it."""
+    original = triton.compiler.compiler.get_cache_manager
+    nowhere = SimpleNamespace(get_group=lambda name: None, put=lambda *_, **__: None)
+
+    def get_cache_manager(key: str) -> Any:
+        editor, _ = _current.get() or (None, "")
+        return nowhere if isinstance(editor, _Stop) else original(key)
+
+    with replaced(triton.compiler.compiler, "get_cache_manager", get_cache_manager):
+        yield
 
 
 @contextmanager

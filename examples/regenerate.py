@@ -34,11 +34,15 @@ HALF, INT = "*fp16", "i32:16"  # sizes are multiples of 16
 GEMM = [HALF] * 3 + [INT] * 3
 EXAMPLES = {
     "gemm": Example(kernels.gemm, GEMM, {"BM": 128, "BN": 128, "BK": 64}, 4, 3),
+    # With one slot fewer, two blocks would share an SM.
+    "deep_gemm": Example(kernels.gemm, GEMM, {"BM": 128, "BN": 128, "BK": 64}, 4, 4),
+    # Three slots fit for A, but not for B as well.
+    "wide_gemm": Example(kernels.gemm, GEMM, {"BM": 128, "BN": 256, "BK": 128}, 8, 3),
     # Four slots for each of the three rings are more than an H100 or H200 has.
     "gated_gemm": Example(
         kernels.gated_gemm, [HALF, *GEMM], {"BM": 128, "BN": 64, "BK": 128}, 8, 4
     ),
-    # Three slots fit for K or for V, but not for both.
+    # With --max-stages 3, a third slot fits for K or for V, but not for both.
     "attention": Example(
         kernels.attention, [HALF] * 4 + ["fp32", INT, INT], {"D": 256, "BM": 128, "BN": 64}, 8, 2
     ),

@@ -75,6 +75,7 @@ def test_a_kernel_that_is_too_big_gets_a_schedule_that_fits(solved):
 
 def test_the_cache_keeps_plain_and_changed_kernels_apart(solved):
     kernel, _, plan = solved
+    assert all(file.with_suffix(".json").exists() for file in plan.parent.glob("cache/*/*.ttir"))
     assert compile_gemm().metadata.shared == PLAIN
     for _ in ("compiled", "from the cache"):
         with session(plan=plan, verbosity=0) as results:
