@@ -70,47 +70,47 @@ class Gpu:
     shuffle_latency: float = 24
 
     # The rest is fitted to whole kernels. The defaults are those of the H200.
-    copy_bandwidth: float = 111
+    copy_bandwidth: float = 110
     """What one SM receives by asynchronous copies in a burst, while the others are at work too."""
-    load_bandwidth: float = 53.9
+    load_bandwidth: float = 52.1
     """The same, for synchronous accesses."""
     dram_burst: float = 5.4
     """How far an SM can exceed its share of DRAM's bandwidth for the length of a tile."""
-    cache_loss: float = 0.04
+    cache_loss: float = 0.0511
     """The slow-down if rings took all of the L1 cache, which shares their memory."""
-    saturation: float = 0.255
+    saturation: float = 0.374
     """Weighs the slow-down as a unit nears its peak: queues grow and the clock drops."""
-    stall_loss: float = 0.133
+    stall_loss: float = 0.18
     """How much of a block's own time still shows when a unit is the limit."""
     l2_reuse_gain: float = 1.58
     """How much faster L2 serves a tile that many blocks read at about the same time."""
-    queueing_latency: float = 60
+    queueing_latency: float = 98.2
     """What queues and stray misses in L2 add to a typical tile's latency."""
-    latency_spread: float = 400
+    latency_spread: float = 180
     """The mean wait for tiles that come later than that, if there is no slack to absorb it."""
-    latency_tail: float = 1200
+    latency_tail: float = 2550
     """The slack that cuts that wait to a quarter."""
-    tensor_latency: float = 86.2
+    tensor_latency: float = 80.1
     """From the end of an asynchronous MMA to the first use of its result."""
-    wgmma_queue: float = 2.31
+    wgmma_queue: float = 2.24
     """The wgmma instructions that a warp can have waiting before it stalls."""
-    fence_cycles: float = 385
+    fence_cycles: float = 350
     """To make a tile that threads have stored to shared memory visible to a dot."""
     ring_index_cycles: float = 5.73
     """For the slot counters of each further ring depth."""
-    tma_issue_cycles: float = 69.2
-    access_instructions: float = 7.32
+    tma_issue_cycles: float = 57.8
+    access_instructions: float = 7.66
     """For each vector access to global memory, its address and predicate included."""
     elements_per_address: float = 8
     lone_warp_cycles: float = 1
     """Between the instructions of a warp that has a scheduler to itself."""
-    unit_serialisation: float = 0.288
+    unit_serialisation: float = 0.245
     """How much of the work of the less busy units fails to overlap with the busiest."""
-    block_cycles: float = 2500
+    block_cycles: float = 2520
     """To start a block and fill its pipeline."""
-    stage_cycles: float = 100
+    stage_cycles: float = 193
     """What each stage adds to that."""
-    overlap_sharpness: float = 2.2
+    overlap_sharpness: float = 2.01
     """Blocks that share an SM take the p-norm of waiting and working time; this is p."""
     registers_base: float = 23
     registers_per_temporary: float = 1

@@ -7,7 +7,8 @@ aside for the next.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
@@ -19,6 +20,8 @@ from ttsolve.solver.status import Limit, Status
 
 _EXACT_ROUNDS = 3
 _MOST_ROUNDS = 12
+_SMALLER = 0.95
+_WORTH_TIMING = 1.4
 
 Measure = Callable[[Schedule], tuple[int, int] | None]
 """A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned."""
@@ -36,17 +39,42 @@ class Confirmed:
     """If nothing fits, what comes nearest."""
 
 
-def confirmed_optimum(
-    model: KernelModel, measure: Measure, limit: Limit, exclude: Iterable[Schedule] = ()
-) -> Confirmed:
-    return _Search(model, measure, Budget(limit), list(exclude)).run()
+def confirmed_optimum(model: KernelModel, measure: Measure, limit: Limit) -> Confirmed:
+    return _Search(model, model.problem, measure, limit, []).run()
+
+
+def shortlist(model: KernelModel, measure: Measure, limit: Limit, count: int) -> list[Schedule]:
+    """The schedules other than Triton's own that are most worth timing.
+
+    The optimum's nearest rivals differ from it by less than the model can tell. So the optimum is
+    followed by the best for ever less shared memory, and only then by those rivals.
+    """
+    found, problem, slowest = [model.heuristic], model.problem, math.inf
+    while len(found) <= count:
+        best = _Search(model, problem, measure, limit, list(found)).run()
+        if best.schedule is not None and best.score and best.score.total <= slowest:
+            found.append(best.schedule)
+            if problem is not model.problem or len(found) == 2:
+                slowest = min(slowest, _WORTH_TIMING * best.score.total)
+                problem = replace(problem, shared_limit=int(_SMALLER * best.score.shared) - 1)
+        elif problem is model.problem:
+            break
+        else:
+            problem, slowest = model.problem, math.inf
+    return found[1:]
 
 
 class _Search:
     def __init__(
-        self, model: KernelModel, measure: Measure, budget: Budget, excluded: list[Schedule]
+        self,
+        model: KernelModel,
+        problem: ScheduleProblem,
+        measure: Measure,
+        limit: Limit,
+        excluded: list[Schedule],
     ) -> None:
-        self.model, self.problem, self.measure, self.budget = model, model.problem, measure, budget
+        self.model, self.problem, self.measure = model, problem, measure
+        self.budget = Budget(limit)
         self.excluded = excluded
         self.best: tuple[Schedule, Score] | None = None
         self.miscompiled = False

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ttsolve.analyses.schedule.advice import doubt_about
 from ttsolve.analyses.schedule.describing import Scored, loop_reports
 from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, ScheduleResult
 from ttsolve.analyses.schedule.totals import Totals
@@ -16,16 +17,15 @@ from ttsolve.ir.schedule_problem import Schedule
 from ttsolve.ir.stage import Stage
 from ttsolve.kernel import Kernel
 from ttsolve.options import Options
-from ttsolve.solver.pipeline.confirm import confirmed_optimum
+from ttsolve.solver.pipeline.confirm import confirmed_optimum, shortlist
 from ttsolve.solver.pipeline.explain import conflict
 from ttsolve.solver.pipeline.kernel_model import KernelModel, Setting
 from ttsolve.solver.schedule import trade_off
 from ttsolve.solver.schedule_check import score
-from ttsolve.solver.status import Status, gap
+from ttsolve.solver.status import Status
 
 __all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
 
-_FEW_TRIPS = 8
 _MISCOMPILED = "some schedules fit in the model, but Triton compiled none of them as planned"
 _PIPELINED = (
     "this IR is already pipelined; give its folder in Triton's cache, with that Triton installed, "
@@ -78,7 +78,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         best = Scored(found.schedule, found.score, totals.is_estimate(found.schedule))
 
     allowed = own_score.fits and not model.objection(model.heuristic)
-    doubt = _doubt(model, own, best) if best and allowed else None
+    doubt = doubt_about(model, own, best) if best and allowed else None
     recommended = "best" if best and not doubt else "heuristic"
     blamed = (
         conflict(model, found.smallest, options.limit) if found.status is Status.INFEASIBLE else []
@@ -110,35 +110,12 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     )
 
 
-def _doubt(model: KernelModel, own: Scored, best: Scored) -> str | None:
-    """Why the best schedule is not worth the change."""
-    setting = model.setting
-    if gap(own.score.total, best.score.total) <= setting.gpu.model_error:
-        return "that is within the model's error"
-    if setting.grid is None:
-        alone = replace(model.problem, occupancies=())
-        if score(alone, best.schedule).total > score(alone, own.schedule).total:
-            return "the gain needs several blocks on each SM; --grid says if there are enough"
-    if setting.trip_count is None:
-        short = model.with_costs(setting.gpu, _FEW_TRIPS).problem
-        totals = (score(short, each.schedule, each.score.shared).total for each in (own, best))
-        if gap(*totals) <= setting.gpu.model_error / 2:
-            return "the gain needs a long loop; --trip-count says if it is one"
-    return None
-
-
 def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[LoopPlan]]:
-    """The best schedules other than Triton's own, best first, each confirmed to fit."""
+    """The schedules most worth timing against Triton's own, the best first. Each fits."""
     if why_no_schedule(kernel):
         return []
     model = model_of(kernel, options)
-    totals, found = Totals(kernel, model), [model.heuristic]
-    while len(found) <= count:
-        schedule = confirmed_optimum(model, totals, options.limit, found).schedule
-        if schedule is None:
-            break
-        found.append(schedule)
-    return [model.plans(schedule) for schedule in found[1:]]
+    return list(map(model.plans, shortlist(model, Totals(kernel, model), options.limit, count)))
 
 
 def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:
