@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ttsolve.gate.api import assert_passes, check
     from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.ir.errors import InputError
-    from ttsolve.ir.packing import Buffer, Packing, PackingProblem
+    from ttsolve.ir.packing import Buffer, Gap, Packing, PackingProblem
     from ttsolve.ir.schedule_problem import ScheduleProblem
     from ttsolve.ir.simple_loop import Operation, loop_problem
     from ttsolve.live.pruning import prune
@@ -31,6 +31,7 @@ __all__ = [
     "Axis",
     "AxisInfo",
     "Buffer",
+    "Gap",
     "InputError",
     "Jit",
     "KernelReport",
@@ -68,7 +69,7 @@ _NAMES_IN = {
     "gate.api": "assert_passes check",
     "heuristics.axis": "Axis AxisInfo",
     "ir.errors": "InputError",
-    "ir.packing": "Buffer Packing PackingProblem",
+    "ir.packing": "Buffer Gap Packing PackingProblem",
     "ir.schedule_problem": "ScheduleProblem",
     "ir.simple_loop": "Operation loop_problem",
     "live.pruning": "prune",

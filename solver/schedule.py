@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 UNLIMITED = 2**30
 _CURVE_STEPS = 32
+_PACE = 5  # seconds to one unit of CP-SAT's deterministic time, on these models
 
 # Without the edges in the linear relaxation, the interval's bound creeps up one cycle at a time.
 _SEARCH = {
@@ -121,7 +122,7 @@ def _minimise(
     solution = Solution(Status.TIMEOUT)
     for index, goal in enumerate(goals):
         encoded.model.minimize(goal)
-        outcome = budget.solve(encoded.model, **_SEARCH)
+        outcome = budget.solve(encoded.model, pace=_PACE, **_SEARCH)
         bound = solution.bound if index else outcome.bound
         if not outcome.found:
             if index:

@@ -30,11 +30,16 @@ def console(stderr: bool = False) -> Console:
 def print_kernel(kernel: KernelReport, verbose: bool = False, stderr: bool = False) -> None:
     output = console(stderr)
     for part in render(kernel, verbose):
-        for line in output.render_lines(part, pad=False):
-            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-            text.rstrip()
-            output.print(text, soft_wrap=True)
+        _print_trimmed(output, part)
     output.print()
+
+
+def _print_trimmed(output: Console, part: RenderableType) -> None:
+    """Rich pads every line to the width of its table, which clutters a log."""
+    for line in output.render_lines(part, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        output.print(text, soft_wrap=True)
 
 
 def render(kernel: KernelReport, verbose: bool = False) -> Iterator[RenderableType]:
@@ -70,7 +75,7 @@ def print_summary(report: Report) -> None:
             _view(name).summary(part) if part else Text("error", "red") for name, part in parts
         )
         table.add_row(Text.assemble(kernel.name, (where, "dim")), *cells)
-    console().print(table)
+    _print_trimmed(console(), table)
 
 
 def _view(analysis: str) -> ModuleType:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from ttsolve.analyses.schedule.result import LoopReport, LoopSchedule, ScheduleResult
 from ttsolve.ir.locations import Source
+from ttsolve.ir.ops import LOADS
 from ttsolve.solver.status import Status
 
 _LABEL = "schedule "
@@ -31,6 +32,8 @@ def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
     details += [Text(f"note: {note}", "yellow") for note in result.notes]
     if result.recommended == "best":
         details.append(Text("to use it: ttsolve run --apply SCRIPT", "green"))
+    elif result.gap:
+        details.append(Text(f"keep Triton's: {result.doubt}", "green"))
     yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
 
 
@@ -49,9 +52,7 @@ def verdict(result: ScheduleResult) -> Text:
         text = "is optimal in the model" if optimal else "was not beaten before the time limit"
         return Text(f"Triton's schedule {text}", "green" if optimal else "yellow")
     behind = f"Triton's schedule is {result.gap:.1%} slower than the best (modelled, {proof})"
-    if result.recommended == "best":
-        return Text(behind, "yellow")
-    return Text(f"{behind}; keep it: {result.doubt}", "green")
+    return Text(behind, "yellow" if result.recommended == "best" else "")
 
 
 def summary(result: ScheduleResult) -> Text:
@@ -65,6 +66,7 @@ def summary(result: ScheduleResult) -> Text:
     text = f"{result.gap:.1%} slower (modelled)" if result.gap else "optimal in the model"
     if unproved and not result.gap:
         text = "not beaten"
+    text += "; keep" if result.gap and result.doubt else ""
     return Text(text + unproved, "yellow" if result.recommended == "best" else "green")
 
 
@@ -86,6 +88,11 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     if best and (best.latencies, best.cycles) != (own.latencies, own.cycles):
         table.add_row("best", *_cells(best))
     yield Padding(table, (0, 0, 0, 2), expand=False)
+    if best and best.self_latencies != own.self_latencies:
+        overlap = "overlap with later work" if best.self_latencies else "are waited for at once"
+        yield Text(f"  in the best schedule, MMAs {overlap}")
+    elif best and _others(best) != _others(own):
+        yield Text(f"  MMA latencies: {_others(own) or 'none'} -> {_others(best) or 'none'}")
     for index, load in enumerate(loop.loads):
         now = own.load_latencies[index]
         then = best.load_latencies[index] if best else now
@@ -97,6 +104,10 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
             held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
             yield Text(f"  {name}: latency {change}{why}{held}")
     yield from (Text(f"  warning: {warning}", "red") for warning in loop.warnings)
+
+
+def _others(schedule: LoopSchedule) -> str:
+    return " ".join(str(ahead) for name, ahead in schedule.latencies if name not in LOADS)
 
 
 def _cells(schedule: LoopSchedule) -> list[Text]:

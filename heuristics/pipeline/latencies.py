@@ -77,7 +77,8 @@ def load_latencies(
             )
     chain = max(levels.values(), default=0) + 1
     shared = f", shared along a chain of {chain} loads" if chain > 1 else ""
-    reasons |= dict.fromkeys(levels, f"num_stages - 1 = {num_stages - 1} iterations{shared}")
+    goal = "the loop's work" if "tt.num_stages" in body.loop.attrs else "a dot"
+    reasons |= dict.fromkeys(levels, f"it feeds {goal}, so it gets num_stages - 1{shared}")
     for load in body.all_loads:
         reasons.setdefault(load, _why_unreached(load, body, copies))
     return dict.fromkeys(levels, (num_stages - 1) // chain), reasons

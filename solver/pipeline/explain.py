@@ -5,37 +5,62 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
+from ttsolve.ir import ops
+from ttsolve.ir.dependences import LoopBody
+from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem, Values
 from ttsolve.solver.pipeline.footprint import Footprint, Need
 from ttsolve.solver.pipeline.kernel_model import KernelModel
-from ttsolve.solver.pipeline.space import describe
-from ttsolve.solver.pipeline.timing import ISSUE, LATENCY, TENSOR
+from ttsolve.solver.pipeline.space import LoopSpace, describe
+from ttsolve.solver.pipeline.timing import LATENCY
 from ttsolve.solver.schedule import UNLIMITED, solve_schedule
 from ttsolve.solver.schedule_check import Score
 from ttsolve.solver.status import Limit, Status
 
 _SATURATED = 0.85
+_MOSTLY = 0.6
 _NOTICEABLE = 0.15
 _SHARED, _TMEM = "shared", "tmem"
 
 
-def bottleneck(scored: Score, index: int) -> str:
+def bottleneck(model: KernelModel, index: int, values: Values, scored: Score) -> str:
     """A unit that is nearly always busy, or else what the critical cycle mostly waits for."""
     loop, cycles = scored.loops[index], max(scored.cycles[index], 1)
     unit = max(loop.busy, key=loop.busy.__getitem__)
+    busiest = f"{unit} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
     if loop.busy[unit] >= _SATURATED * cycles:
-        return f"{unit} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
+        return busiest
+    if loop.registers > model.problem.register_limit * (1 + model.setting.gpu.registers_error):
+        return "registers (spills likely)"
     if loop.alone > 2 * loop.interval:
-        return "spills, or work around the loop"
+        return "the work around the loop"
     spent: Counter[str] = Counter()
     for edge, delay in loop.critical:
         spent[edge.cause] += delay
-    whole = max(sum(spent.values()), 1)
-    if spent[LATENCY] >= _NOTICEABLE * whole:
-        return LATENCY
-    if min(spent[TENSOR], spent[ISSUE]) >= _NOTICEABLE * whole:
-        return "a recurrence through the dots"
-    return TENSOR if spent[TENSOR] > spent[ISSUE] else "in-order issue"
+    space = model.spaces[index]
+    if spent[LATENCY] >= _NOTICEABLE * max(sum(spent.values()), 1):
+        return LATENCY + _why_no_deeper(space, values, model.problem.shared_limit - scored.shared)
+    if _feeds_itself(space.body):
+        return "a recurrence through a dot"
+    return busiest if loop.busy[unit] >= _MOSTLY * cycles else "ops waiting for one another"
+
+
+def _why_no_deeper(space: LoopSpace, values: Values, room: int) -> str:
+    slots = [load.result.type.bytes for load in space.loads if load not in space.held]
+    if not slots:
+        return ""
+    if room < min(slots):
+        return "; no room for another slot"
+    return "; at --max-stages" if space.resolve(values).stages.count >= space.max_stages else ""
+
+
+def _feeds_itself(body: LoopBody) -> bool:
+    """Whether what a dot multiplies depends on its own result of the iteration before."""
+    for dot in body.named(ops.DOTS):
+        makers = [value.op for value in dot.operands[:2] if value.op in body.position and value.op]
+        before, after = set(makers).union(*map(body.upstream, makers)), body.downstream(dot) | {dot}
+        if any(producer in after and user in before for producer, user in body.carried):
+            return True
+    return False
 
 
 def conflict(

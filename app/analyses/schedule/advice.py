@@ -12,6 +12,7 @@ from ttsolve.solver.schedule_check import score
 from ttsolve.solver.status import gap
 
 _FEW_TRIPS = 8
+_HARMLESS = 0.01
 _ERRORS_FOR_A_BLOCK = 4
 
 
@@ -38,7 +39,11 @@ def _other_guesses(model: KernelModel, own: Scored) -> Iterator[tuple[SchedulePr
     setting, gpu = model.setting, model.setting.gpu
     if setting.grid is None:
         alone = replace(model.problem, occupancies=())
-        yield alone, 0, "the gain needs several blocks on each SM; --grid says if there are enough"
+        yield (
+            alone,
+            -_HARMLESS,
+            "the gain needs several blocks on each SM; --grid says if there are enough",
+        )
     if setting.trip_count is None:
         short = model.with_costs(gpu, _FEW_TRIPS).problem
         yield (

@@ -99,7 +99,7 @@ def _schedule(model: KernelModel, index: int, kernel: Scored) -> LoopSchedule:
         num_stages=space.variants[values[VARIANT]].num_stages,
         cycles=kernel.score.cycles[index],
         interval=kernel.score.loops[index].interval,
-        limited_by=bottleneck(kernel.score, index),
+        limited_by=bottleneck(model, index, values, kernel.score),
         timeline=tuple(_timeline(model, index, kernel)),
     )
 
