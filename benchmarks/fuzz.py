@@ -1,6 +1,6 @@
 """Mutate IR at random. Each mutant must be analysed, or refused with a file and line, in time.
 
-A mutant that parses is also printed, read again, and taken through the whole of `analyze`.
+A mutant that parses is also printed, read again, analysed and reported.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from ttsolve.analysis import analyze_kernel
+from ttsolve.gate.survey import survey
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import ir_files_under, read_text
 from ttsolve.ir.parser import parse_modules
@@ -31,6 +31,7 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples" / "ir"
 CPU_SECONDS = 20
 NUMBERS = ["0", "1", "2", "3", "7", "-1", "64", "256", "65536", "2147483647", "9" * 19, "1.5"]
 VALUES = ["true", '"x"', "[]", "[1, 2, 3]", "{}", "i32", "-4", "dense<0>", "#ttg.shared_memory"]
+ELEMENTS = ["i1", "i4", "i64", "f64", "index", "!tt.ptr<i8>", "!x.y"]
 Mutation = Callable[[str, random.Random], str]
 
 
@@ -77,7 +78,7 @@ MUTATIONS = [
     replacing(r", %[\w#]+", [""]),
     replacing(r"\b(?:tt|ttg|ttng|arith|scf|cf|math)\.[a-z_.0-9]+(?= )"),
     replacing(r"(?:tensor|!ttg\.memdesc|!tt\.\w+)<(?:[^<>]|<[^<>]*>)*>|\b[if]\d\d?\b"),
-    replacing(r"(?<=[x<])(?:b?f\d+|i\d+)", ["i1", "i4", "i64", "f64", "index", "!tt.ptr<i8>", "!x.y"]),
+    replacing(r"(?<=[x<])(?:b?f\d+|i\d+)", ELEMENTS),
     replacing(r"#(?!loc)\w+(?=[,>}])"),
     replacing(r", #(?!loc)\w+", [""]),
     replacing(r'(?<=\w = )(?:\[[^]=]*\]+|-?\d+(?: : i\d+)?|true|false|"[^"]*")', VALUES),
@@ -104,18 +105,19 @@ def mutant(text: str, rng: random.Random) -> str:
     return text
 
 
-def fate_of(text: str, only: list[str]) -> str:
+def fate_of(text: str, only: list[str], use_triton: bool = False) -> str:
     try:
         modules = parse_modules(text, "mutant.ttgir")
     except InputError as error:
         assert error.file and error.line, f"no place: {error}"
         return "refused by the reader"
-    options, fate = Options(use_triton=False, time_limit=0.05, deterministic=True), "analysed"
+    options = Options(use_triton=use_triton, time_limit=0.05, deterministic=True)
+    fate = "analysed"
     for module in modules:
         again = parse_modules(print_module(module))[0]
         assert [op.name for op in again.op.walk()] == [op.name for op in module.op.walk()]
         for kernel in kernels_of(module, options):
-            report = analyze_kernel(kernel, options, only)
+            report = survey(kernel, options, only)
             report.to_json()
             with redirect_stdout(io.StringIO()):
                 print_kernel(report, verbose=True)
@@ -129,6 +131,7 @@ def main() -> int:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="each mutant's number is its seed")
     parser.add_argument("--only", nargs="*", choices=ANALYSES, default=ANALYSES)
+    parser.add_argument("--triton", action="store_true", help="also ask the installed Triton")
     parser.add_argument("--keep", type=Path, help="a folder for the mutants that find a fault")
     arguments = parser.parse_args()
     os.environ["TTSOLVE_TRACEBACK"] = "1"
@@ -141,7 +144,7 @@ def main() -> int:
         text = mutant(rng.choice(re.split(r"(?m)^// -----$", read_text(file))), rng)
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            fates[fate_of(text, arguments.only)] += 1
+            fates[fate_of(text, arguments.only, arguments.triton)] += 1
         except (Exception, Hang) as error:
             frame = traceback.extract_tb(error.__traceback__)[-2 if isinstance(error, Hang) else -1]
             place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"

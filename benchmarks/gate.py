@@ -68,7 +68,7 @@ def trials(scratch: Path) -> Iterator[tuple[str, Plant, dict[str, list[Plant]]]]
     for name in KERNELS:
         example = EXAMPLES[name]
         unpipelined = {k: 1 for k in example.constexprs if k == "STAGES"}
-        deeper = {k: example.num_stages + 1 for k in unpipelined}
+        deeper = dict.fromkeys(unpipelined, example.num_stages + 1)
         serial = replace(example, num_stages=1, constexprs=example.constexprs | unpipelined)
         deep = replace(
             example, num_stages=example.num_stages + 1, constexprs=example.constexprs | deeper

@@ -91,7 +91,7 @@ def _matches_an_instruction(tensor: Layout, memdesc: MemDescType) -> bool:
 
     registers = [cell for cell in cells("register") if any(cell)]
     # A register holds one cell: several narrow elements, or two that lie unpacked in two cells.
-    per_register = _CELL_BITS // memdesc.bits
+    per_register = max(_CELL_BITS // memdesc.bits, 1)
     if memdesc.bits == 16 and registers[:1] == [(0, 2)] and not memory["column"][0]:
         per_register, registers = 4, registers[1:]
     for bit in range(log2(per_register)):

@@ -154,6 +154,8 @@ class TypeParser:
     def _memdesc(self, inside: str) -> MemDescType:
         whole = _ALLOC_SHAPE.search(inside)
         tile, rest = self._shaped(inside[: whole.start()] if whole else inside)
+        if not tile.bits:
+            raise InputError(f"a buffer cannot hold {str(tile.element)[:60]}, which has no size")
         space = next((item.kind for item in rest if isinstance(item, DialectAttr)), "")
         alloc_shape = tuple(map(int, whole[1].split("x"))) if whole else tile.shape
         return MemDescType(

@@ -116,8 +116,8 @@ def _check_attrs(op: Op) -> None:
     for name, value in op.attrs.items():
         allowed = _INTEGER_ATTRS.get(name)
         if allowed and not (isinstance(value, int) and value in allowed):
-            kind = "a power of two" if allowed is _COUNTS else "an integer"
-            raise op.error(f"'{name}' must be {kind} from {allowed[0]} to {allowed[-1]}")
+            wanted = "a power of two" if allowed is _COUNTS else "an integer"
+            raise op.error(f"'{name}' must be {wanted} from {allowed[0]} to {allowed[-1]}")
     for attrs in (op.attrs, *(one.attrs for one in _arguments_of(op))):
         for name in _HINTS if attrs else ():
             if name in attrs and not _is_hint(attrs[name]):

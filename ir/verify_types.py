@@ -125,7 +125,7 @@ def _essence(type_: Type) -> object:
 
 def _pointee_bits(type_: Type) -> int | None:
     target = types.pointee(type_)
-    return target and target.bits
+    return target.bits if target else None
 
 
 def _letter(value: Value) -> str:

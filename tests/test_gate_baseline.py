@@ -178,6 +178,13 @@ def test_cache_folders_may_change_their_names():
     assert against(cache("DEF", (1024, 2048, 4096)))[0] == 1
 
 
+def test_a_stale_compilation_cannot_hide_a_regression():
+    record(cached("cache", "A", buffers(1024)).parent.parent)
+    cached("cache", "B", buffers(4096))
+    status, output = against("cache")
+    assert (status, "empty the cache" in output) == (3, True)
+
+
 def test_other_directories_and_moved_folders(tmp_path, monkeypatch):
     write("ir/sub/a.ttgir", buffers(1024))
     write("ir/b.ttgir", buffers(1024))

@@ -138,6 +138,7 @@ def test_locations(location, source):
         ("scf.for %i = %n to %n step %n : i32 {} {tt.num_stages = 99999 : i32}", "from -1 to 256"),
         ("scf.if %c { scf.yield %n : i32 }", "passes 1 values where 0"),
         ("tt.call @f(%n) : (i32) -> ()", "passes 1 values where 4"),
+        ("%r = ttg.local_alloc : () -> !ttg.memdesc<8x!a.b>", "has no size"),
         ("tt.return", "must be the last"),
         ("cf.br ^nowhere", "^nowhere is not defined"),
         ('"arith.addi"(%n, %n) : (i32, i64) -> i32', "another type"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ttsolve.gate import baseline
 from ttsolve.gate.changes import pair_findings
 from ttsolve.gate.gaps import gap_checks
+from ttsolve.gate.pairing import is_cached
 from ttsolve.gate.regressions import regression_checks
 from ttsolve.gate.settings import Settings
 from ttsolve.gate.snapshot import Gap, Snapshot
@@ -40,7 +41,7 @@ def conclude(
     for kernel, entry in zip(kernels, matched.partners, strict=True):
         checks = [*_kernel_checks(kernel, entry, settings)]
         if entries is not None and entry is None:
-            checks.append(Check("kernel", "baseline", Outcome.SKIPPED, f"it is new; {_UPDATE}"))
+            checks.append(_unmatched(kernel.snapshot, entries))
         facts = kernel.file, kernel.name, kernel.snapshot.variant, kernel.rules
         verdicts.append(KernelVerdict(*facts, _strictly(checks, settings)))
     general = [*_idle_bounds(verdicts, run, settings)]
@@ -109,6 +110,15 @@ def _idle_bounds(
         if not any(settings.applies(override, kernel) for kernel in run):
             message = f"no kernel of this run has name '{override.name}' and path '{override.path}'"
             yield Check("settings", "truth", Outcome.REPORTED, message)
+
+
+def _unmatched(kernel: Snapshot, entries: Sequence[Snapshot]) -> Check:
+    """In a cache that was not emptied, the old build would take the entry and hide the new one."""
+    likeness = kernel.name, kernel.variant
+    if is_cached(kernel) and any((entry.name, entry.variant) == likeness for entry in entries):
+        message = f"it has another number of these; empty the cache before a build, or {_UPDATE}"
+        return Check("kernel", "baseline", Outcome.UNDECIDED, message)
+    return Check("kernel", "baseline", Outcome.SKIPPED, f"it is new; {_UPDATE}")
 
 
 def _baseline_checks(matched: baseline.Matched) -> Iterator[Check]:

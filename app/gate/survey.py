@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ttsolve.analysis import analyze_kernel
 from ttsolve.gate.loads import is_final, loads_if_final, loads_of, place_of
 from ttsolve.gate.snapshot import Access, Buffer, Figure, Finding, Snapshot
+from ttsolve.ir.layouts import LayoutError
 from ttsolve.ir.stage import Stage
 from ttsolve.ir.types import TensorDescType
 from ttsolve.kernel import Kernel
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 
 NO_SEARCH = 1e-6
 """A time limit for when only Triton's own figures are wanted."""
-_BARRING = "true unless a signed overflow"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,7 +162,7 @@ def _faults(memory: MemoryResult | None) -> Iterator[Finding]:
 
 def _false_claims(axis: AxisResult | None) -> Iterator[Finding]:
     for claim in axis.claims if axis else ():
-        if claim.verdict == "proved" or claim.overflow_only or claim.reason.startswith(_BARRING):
+        if claim.verdict == "proved" or claim.overflow_only or claim.holds_barring_overflow:
             continue
         figures = claim.claim.to_json()
         fields = claim.fault.false_fields if claim.fault else figures
@@ -203,7 +203,10 @@ def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[Access, ...]:
     for one in accesses:
         role = "store" if one.op.name == "tt.store" else "load"
         role = "atomic" if "atomic" in one.op.name else role
-        size = width_of(one, claims) * step_of(one.pointer.type)
+        try:
+            size = width_of(one, claims) * step_of(one.pointer.type)
+        except LayoutError:
+            continue  # such as another vendor's
         key = role, one.op.source
         if key not in narrowest or size < narrowest[key].bytes:
             narrowest[key] = Access(**place_of(one.op.source), role=role, bytes=size)
