@@ -1,7 +1,8 @@
 """With the installed Triton, on the example kernels and with no GPU:
 
 - a replay that changes nothing must give Triton's own PTX, line information aside;
-- replaying a saved plan is timed beside a plain compilation, in alternation.
+- replaying a saved plan is timed beside a plain compilation, in alternation; the least CPU time
+  of each counts.
 
 Exits with 1 if any PTX differs.
 """
@@ -9,7 +10,6 @@ Exits with 1 if any PTX differs.
 import argparse
 import os
 import re
-import statistics
 import sys
 import tempfile
 import time
@@ -18,9 +18,13 @@ from pathlib import Path
 import triton
 
 import ttsolve
+from ttsolve.analyses.schedule import model_of
 from ttsolve.compiler.hooks import intercepted
+from ttsolve.in_memory import from_compiled
 from ttsolve.ir.parser import parse_modules
 from ttsolve.ir.printer import print_module
+from ttsolve.live.plans import KernelPlan, save_plans
+from ttsolve.live.replay import key_of
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
 
@@ -57,41 +61,60 @@ def cpu_seconds(work):
     return now() - start
 
 
-def replay_ratio(example, plan, rounds):
+def save_tritons_own(example, file):
+    """A plan that spells out Triton's schedule, so that both sides compile the same code."""
+    with intercepted(lambda request: request.unscheduled(), ""):
+        found = compile_example(example)
+    options = ttsolve.Options()
+    model = model_of(from_compiled(compile_example(example), options, found.text), options)
+    loops = tuple(model.plan(index, values) for index, values in enumerate(model.heuristic))
+    save_plans(file, [KernelPlan(key_of(found), loops)])
+    return True
+
+
+def save_solved(example, file):
+    options = ttsolve.Options(max_stages=5)
+    with ttsolve.session(options, save_plan=file, verbosity=0) as session:
+        compile_example(example)
+    return session.outcomes[0].action == "planned"
+
+
+def side_by_side(example, plan, rounds):
     def replay():
-        with ttsolve.session(plan=plan, strict=True, verbosity=0) as session:
+        with ttsolve.session(options, plan=plan, strict=True, verbosity=0) as session:
             compile_example(example)
         assert [outcome.action for outcome in session.outcomes] == ["replayed"]
 
+    options = ttsolve.Options(smem_limit=2**20)  # some examples overflow on purpose
     pairs = [
         (cpu_seconds(lambda: compile_example(example)), cpu_seconds(replay)) for _ in range(rounds)
     ]
-    return [statistics.median(column) for column in zip(*pairs, strict=True)]
+    return [min(column) for column in zip(*pairs, strict=True)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5, help="0 compares only the PTX")
-    rounds = parser.parse_args().rounds
-    triton.knobs.compilation.always_compile = True
+    parser.add_argument(
+        "--solved", action="store_true", help="replay the solver's plans, which give other code"
+    )
+    arguments = parser.parse_args()
     differing = []
     for name, example in EXAMPLES.items():
         plain = compile_example(example)
-        with intercepted(lambda request: request.edited(RoundTrip(), "round trip"), "round trip"):
+        with intercepted(lambda request: request.edited(RoundTrip(), str(time.time())), ""):
             if instructions(compile_example(example)) != instructions(plain):
                 differing.append(name)
-    print(f"Triton {triton.__version__}: the PTX of {len(differing)} of {len(EXAMPLES)} differs")
+    print(f"Triton {triton.__version__}: {len(EXAMPLES)} kernels, PTX differs: {differing}")
+    triton.knobs.compilation.always_compile = True
     totals = [0.0, 0.0]
-    for name, example in EXAMPLES.items() if rounds else ():
+    for name, example in EXAMPLES.items() if arguments.rounds else ():
         with tempfile.TemporaryDirectory() as folder:
             plan = Path(folder, "plan.json")
-            options = ttsolve.Options(max_stages=5)
-            with ttsolve.session(options, save_plan=plan, verbosity=0) as session:
-                compile_example(example)
-            if session.outcomes[0].action == "planned":
-                plain, replayed = replay_ratio(example, plan, rounds)
+            if (save_solved if arguments.solved else save_tritons_own)(example, plan):
+                plain, replayed = side_by_side(example, plan, arguments.rounds)
                 totals = [totals[0] + plain, totals[1] + replayed]
-                print(f"{name}: {plain:.2f} s plain, {replayed / plain:.3f}x replayed")
+                print(f"{name}: {plain:.2f} s plain, {replayed / plain:.3f}x replayed", flush=True)
     if totals[0]:
         print(f"in all: {totals[1] / totals[0]:.3f}x")
     sys.exit(1 if differing else 0)
