@@ -149,13 +149,13 @@ def _minimise(
 
 def smallest_schedule(problem: ScheduleProblem, limit: Limit | Budget) -> Solution:
     """The schedule with the least shared memory, whether or not that fits."""
-    unlimited = replace(problem, shared_limit=UNLIMITED, tmem_limit=UNLIMITED)
-    if problem.tmem_outside <= problem.tmem_limit:
-        within_tmem = replace(unlimited, tmem_limit=problem.tmem_limit)
-        found = solve_schedule(within_tmem, limit, objective=lambda model: model.shared)
-        if found.status is not Status.INFEASIBLE:
-            return found
-    return solve_schedule(unlimited, limit, objective=lambda model: model.tmem)
+    unlimited = replace(problem, shared_limit=UNLIMITED)
+    found = solve_schedule(unlimited, limit, objective=lambda model: model.shared)
+    if found.status is not Status.INFEASIBLE:
+        return found
+    return solve_schedule(
+        replace(unlimited, tmem_limit=UNLIMITED), limit, objective=lambda model: model.tmem
+    )
 
 
 def trade_off(problem: ScheduleProblem, limit: Limit, most_points: int = 24) -> list[Solution]:

@@ -38,6 +38,7 @@ def main() -> int:
             smem_limit=SMALL_AMPERE if record["sm"] == 80 else None,
             max_stages=arguments.max_stages,
             use_triton=bool(version),
+            deterministic=True,
         )
         metadata = Metadata(record["triton"], num_stages=record["num_stages"])
         (kernel,) = kernels_of(case.module("before"), options, metadata)

@@ -53,33 +53,41 @@ class Footprint:
 
     def totals(self, schedule: Schedule) -> tuple[int, int]:
         """What Triton's allocators make of the buffers: shared bytes and TMEM columns."""
-        shared, tmem = (
-            [need.demand for need in self.present(needs, schedule)]
-            for needs in (self.shared, self.tmem)
-        )
-        least = TMEM_ADDRESS_BYTES if tmem else 0
-        return max(allocate_shared(shared).total, least), allocate_tmem(
-            tmem, self._buffers.tmem_steps
-        ).total
+        shared = [need.demand for need in self.present(self.shared, schedule)]
+        columns = self._columns(schedule)
+        return max(allocate_shared(shared).total, TMEM_ADDRESS_BYTES if columns else 0), columns
+
+    def _columns(self, schedule: Schedule) -> int:
+        tiles = [need.demand for need in self.present(self.tmem, schedule)]
+        return allocate_tmem(tiles, self._buffers.tmem_steps).total
+
+    def columns_by_variant(self, loop: int) -> Sum:
+        """Tensor memory depends only on the variants. Other loops are given their first."""
+        first = [(0,) * len(space.choices) for space in self._spaces]
+        space, terms = self._spaces[loop], []
+        for index, variant in enumerate(space.variants):
+            schedule = (*first[:loop], (index, *first[loop][1:]), *first[loop + 1 :])
+            terms.append(Term(self._columns(schedule), space.under(variant)))
+        return tuple(terms)
 
     @staticmethod
     def present(needs: Sequence[Need], schedule: Schedule) -> list[Need]:
         return [need for need in needs if not need.when or holds(need.when, schedule[need.loop])]
 
-    def outside(self, needs: Sequence[Need]) -> int:
-        """The peak of the buffers that every schedule has."""
-        fixed = [need.demand for need in needs if not need.when]
-        peaks = (sum(_room(b) for b in fixed if a.live.start in b.live) for a in fixed)
-        return max(peaks, default=0)
+    def outside(self) -> tuple[int, int]:
+        """The shared bytes and TMEM columns that no choice can go below."""
+        fixed = [need.demand for need in self.shared if not need.when]
+        peaks = (sum(b.size for b in fixed if a.live.start in b.live) for a in fixed)
+        return max(peaks, default=0), 0 if self._spaces else self._columns(())
 
-    def moments(self, needs: Sequence[Need], loop: int) -> tuple[Sum, ...]:
-        """What is live at each point of a loop at which a buffer is born."""
-        span = self._around(self._spaces[loop].body.loop)
+    def moments(self, loop: int) -> tuple[Sum, ...]:
+        """The shared memory live at each point of a loop at which a buffer is born."""
+        needs, span = self.shared, self._around(self._spaces[loop].body.loop)
         heaviest: dict[Sum, int] = {}
         for point in {max(need.demand.live.start, span.start) for need in needs} & set(span):
             live = [need for need in needs if point in need.demand.live]
-            terms = tuple(Term(_room(n.demand), n.when) for n in live if n.when and n.loop == loop)
-            fixed = sum(_room(need.demand) for need in live if not need.when)
+            terms = tuple(Term(n.demand.size, n.when) for n in live if n.when and n.loop == loop)
+            fixed = sum(need.demand.size for need in live if not need.when)
             heaviest[terms] = max(heaviest.get(terms, 0), fixed)
         return tuple(
             (Term(fixed), *terms)
@@ -230,11 +238,6 @@ def _with_own_barriers(load: Op, latency: int, space: LoopSpace) -> Condition:
 def _plain(buffer: Buffer) -> Demand:
     names = Demand.__dataclass_fields__
     return Demand(**{name: getattr(buffer, name) for name in names})
-
-
-def _room(demand: Demand) -> int:
-    """A tile of 64 rows shares its columns with another."""
-    return demand.size * demand.rows // sizes.TMEM_ROWS
 
 
 def _barriers(count: int, live: range) -> Demand:

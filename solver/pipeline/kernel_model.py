@@ -102,7 +102,7 @@ class KernelModel:
     def problem(self) -> ScheduleProblem:
         gpu, warps, footprint = self.setting.gpu, self.costs.warps, self.footprint
         loops = tuple(map(self._loop_problem, range(len(self.spaces))))
-        least_shared = footprint.outside(footprint.shared)
+        least_shared, least_tmem = footprint.outside()
         needs = [loop.registers for loop in loops] or [()]
         fewest = max(sum(term.amount for term in terms if not term.when) for terms in needs)
         most = max(sum(term.amount for term in terms) for terms in needs)
@@ -115,7 +115,7 @@ class KernelModel:
             shared_limit=self.setting.shared_limit,
             tmem_limit=gpu.tmem_columns,
             shared_outside=least_shared,
-            tmem_outside=footprint.outside(footprint.tmem),
+            tmem_outside=least_tmem,
             register_limit=sharing.registers_for_blocks(gpu, warps, 1),
             spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
             weights=sharing.weights_alone(gpu),
@@ -171,8 +171,8 @@ class KernelModel:
             edges=tuple(timing.edges),
             busy=busy,
             overhead=(Term(self._outside[_TIME]), *timing.overhead),
-            shared=footprint.moments(footprint.shared, index),
-            tmem=footprint.moments(footprint.tmem, index),
+            shared=footprint.moments(index),
+            tmem=(footprint.columns_by_variant(index),),
             registers=registers(space, self.costs),
         )
 
