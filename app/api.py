@@ -23,7 +23,7 @@ from ttsolve.results import Report
 from ttsolve.solver.gpu import find_gpu
 
 _TEXT = "<text>"
-_RANGES = {
+RANGES = {
     "num_stages": range(MAX_STAGES + 1),
     "max_stages": range(1, MAX_STAGES + 1),
     "smem_limit": range(2**40),
@@ -131,7 +131,7 @@ def checked(options: Options | None) -> Options:
     options = options or Options()
     if options.rules not in (None, *RULE_SETS):
         raise InputError(f"rules is one of {RULE_SETS}, not {options.rules!r}")
-    for name, allowed in _RANGES.items():
+    for name, allowed in RANGES.items():
         value = getattr(options, name)
         if value is not None and not (hasattr(value, "__index__") and int(value) in allowed):
             raise InputError(f"{name} is from {allowed[0]} to {allowed[-1]}, not {value!r}")

@@ -10,8 +10,8 @@ import click
 from click.core import ParameterSource
 
 from ttsolve.cli import EXIT_FAILED, EXIT_UNDECIDED
-from ttsolve.commands.common import batch_options, options_from
-from ttsolve.commands.surveying import analyses_of, only_option, output_option
+from ttsolve.commands.common import batch_options, options_from, output_option
+from ttsolve.commands.surveying import analyses_of, only_option
 
 
 def _percentages(

@@ -35,6 +35,11 @@ def _in_a_folder(_context: click.Context, _option: click.Parameter, path: str | 
     return path
 
 
+def output_option(name: str, help_: str) -> Callable[[_Function], _Function]:
+    path = click.Path(dir_okay=False)
+    return click.option(name, type=path, callback=_in_a_folder, metavar="FILE", help=help_)
+
+
 time_limit_option = click.option(
     "--time-limit",
     type=click.FloatRange(0, min_open=True),
@@ -44,13 +49,7 @@ time_limit_option = click.option(
     help="Search allowed for each problem.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-html_option = click.option(
-    "--html",
-    type=click.Path(dir_okay=False),
-    callback=_in_a_folder,
-    metavar="FILE",
-    help="Also write the results as one self-contained page.",
-)
+html_option = output_option("--html", "Also write the results as one self-contained page.")
 
 launch_options = _all_of(
     click.option(

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ttsolve.commands.common import _Function, _in_a_folder
 from ttsolve.options import ANALYSES
 
 if TYPE_CHECKING:
@@ -21,11 +20,6 @@ only_option = click.option(
     multiple=True,
     help="Just this analysis. May be repeated.",
 )
-
-
-def output_option(name: str, help_: str) -> Callable[[_Function], _Function]:
-    path = click.Path(dir_okay=False)
-    return click.option(name, type=path, callback=_in_a_folder, metavar="FILE", help=help_)
 
 
 def analyses_of(arguments: dict[str, Any]) -> list[str]:

@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 from typing import Any
 
+from ttsolve.api import RANGES
 from ttsolve.gate.pairing import stable_path
 from ttsolve.gate.snapshot import GAP_KINDS, Snapshot
 from ttsolve.heuristics.rules import RULE_SETS
@@ -27,13 +28,7 @@ MaxGap = float | Mapping[str, float]
 """Percent: one bound for all of "cycles", "shared" and "tmem", or one for each that is named."""
 
 _TABLE = "[tool.ttsolve.check]"
-_RANGES = {
-    "num-stages": range(33),
-    "max-stages": range(1, 33),
-    "smem-limit": range(2**31),
-    "trip-count": range(1, 2**20 + 1),
-    "grid": range(1, 2**63),
-}
+_RANGES = {name.replace("_", "-"): allowed for name, allowed in RANGES.items()}
 _OPTIONS = ("rules", "gpu", "time-limit", *_RANGES)
 
 
