@@ -171,6 +171,15 @@ def test_a_callee_is_judged_at_each_call():
     assert figures(on_v(first + "tt.call @g(%c4) : (i32) -> ()", helper).strongest) == (1, 4, 16)
 
 
+def test_a_public_function_gets_what_its_callers_pass():
+    caller = """tt.func private @g(%q: !tt.ptr<f32>, %b: i1) {
+        %m = arith.constant 32 : i32
+        tt.call @f(%q, %m, %m, %b) : (!tt.ptr<f32>, i32, i32, i1) -> ()
+        tt.return }"""
+    result = on_v(f"%v = arith.addi %ks, %lanes : {T}", caller)
+    assert (result.verdict, figures(result.claim)) == ("proved", (16, 16, 1))
+
+
 @pytest.mark.parametrize(("rules", "verdict"), [("3.6", "refuted"), ("3.9", "proved")])
 def test_a_masked_load_gives_other(rules, verdict):
     ints = P.replace("f32", "i32")
@@ -220,7 +229,8 @@ def test_an_unknown_op_never_gives_a_refutation():
 
 def test_a_contradiction_proves_nothing():
     negative = "%no = arith.cmpi slt, %n, %c0 : i32\nllvm.intr.assume %no : i1"
-    result = analysed(f"{NONNEGATIVE}\n%d = arith.divsi %n, %k : i32\n{negative}\n" + load("%run"))
+    between = "%d = arith.divsi %n, %k : i32\nscf.if %flag { }"
+    result = analysed("\n".join([load("%run"), between, NONNEGATIVE, negative]))
     assert [claim.verdict for claim in result.claims] == ["unknown"]
     assert [(note.kind, len(note.sources)) for note in result.premises] == [("contradiction", 2)]
 

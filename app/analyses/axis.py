@@ -51,6 +51,10 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
     premises = verifier.check_premises(budget.share(0.2))
     share = _SHARE_OF_ONE_CLAIM if len(targets) > 1 else 1
     results = {value: verifier.check(value, budget.share(share)) for value in targets}
+    if any(result.fault for result in results.values()):
+        # One fault often breaks many claims, and its witness may have come too late for some.
+        for value in [value for value, result in results.items() if result.verdict == "unknown"]:
+            results[value] = verifier.check(value, budget.share(share))
     extra = [] if options.value else [*verifier.check_equal_groups([*results.values()], budget)]
     truth = {}
     for value in targets if options.strongest or options.value else ():
@@ -127,7 +131,7 @@ def _chosen(
             dict.fromkeys(v for access in accesses for v in access[1:] if isinstance(v, Value))
         )
     if any(
-        op.name in ops.DESCRIPTOR_LOADS or op.name.startswith("ttng.")
+        op.name in ops.DESCRIPTOR_LOADS | ops.DESCRIPTOR_STORES or op.name.startswith("ttng.")
         for op in ops_of(kernel.function)
     ):
         return []

@@ -95,11 +95,10 @@ def fault_lines(group: Sequence[ClaimResult], fault: Fault) -> Iterator[tuple[in
     position = witness.index[witness.axis]
     start = max(position - _VALUES_SHOWN // 2, 0) & -4
     values = witness.values[start : start + _VALUES_SHOWN]
+    listed = ", ".join(str(n) if n < 2**32 else hex(n) for n in values)
     window = [str(n) for n in witness.index]
     window[witness.axis] = f"{start}:{start + len(values)}"
-    elements = (
-        f"[{', '.join(window)}] = {list(values)}" if len(witness.values) > 1 else f" = {values[0]}"
-    )
+    elements = f"[{', '.join(window)}] = [{listed}]" if len(witness.values) > 1 else f" = {listed}"
     yield 1, Text(f"{_inputs(witness)} gives {first.value}{elements}")
     uses = dict.fromkeys(f"{u.role} of {u.op} at {u.source}" for claim in group for u in claim.uses)
     if uses:

@@ -50,11 +50,11 @@ def assembled(terms: Terms, op: Op, operands: Sequence[Element], index: Index) -
         choices = [terms.const(int(number), bits) for number in numbers]
         return _pick(number_of(terms, flattened(index)), choices)
     if op.name == "tt.make_range":
-        return number_of(terms, index[0]).resized(bits) + op.attrs["start"]
+        return number_of(terms, index[0]).resized(bits) + int(op.attrs["start"])
     if op.name == "tt.join":
         halves = [operand(index[:-1] or _SCALAR) for operand in operands]
         return _pick(number_of(terms, index[-1]), halves)
-    axis = op.attrs["axis"]
+    axis: int = op.attrs["axis"]
     size = op.operands[0].type.shape[axis]
     if op.name == "tt.gather":
         return operands[0](along(index, axis, bits_of(operands[1](index), size)))

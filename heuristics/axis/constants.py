@@ -30,7 +30,8 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
 
 
 def _signed(number: int, bits: int) -> int:
-    return (number + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
+    half = 1 << (bits - 1)
+    return (number + half) % (2 * half) - half
 
 
 def as_stored(number: int, bits: int, switches: Switches) -> int:

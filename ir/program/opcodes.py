@@ -5,6 +5,7 @@ from __future__ import annotations
 from ttsolve.ir import ops
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op, Value
+from ttsolve.ir.program.statements import is_valid_shape
 from ttsolve.ir.types import is_integer, pointee
 
 
@@ -52,7 +53,7 @@ _ARITY = {
 def is_modelled(op: Op) -> bool:
     """Whether the verifier knows what an op computes; else its results are arbitrary."""
     values = (*op.operands, *op.results)
-    if any(not v.type.bits or any(n.bit_count() != 1 for n in v.type.shape) for v in values):
+    if not all(value.type.bits and is_valid_shape(value.type) for value in values):
         return False
     if op.name == "tt.load":
         return op.operands[0].type.shape == op.result.type.shape

@@ -58,6 +58,11 @@ def extents(type_: Type) -> tuple[int, ...]:
     return type_.shape or (1,)
 
 
+def is_valid_shape(type_: Type) -> bool:
+    """Whether Triton allows a tensor of this shape."""
+    return type_.elements <= 2**20 and all(size.bit_count() == 1 for size in type_.shape)
+
+
 def step_of(type_: Type) -> int:
     """What "plus one" adds to an element: the size of the pointee for a pointer."""
     target = pointee(type_)

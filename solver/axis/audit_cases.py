@@ -30,7 +30,9 @@ class _Type(NamedTuple):
     def facts(self, switches: Switches) -> Iterator[AxisInfo]:
         """Every combination of figures that some tensor of this type has, plainest first."""
         shape, is_integer = self.shape or (1,), self.element[0] == "i"
-        divisors = (1,) if self.element == "i1" else (1, 2, 4, 8) if is_integer else (4, 8, 16)
+        divisors: Sequence[int] = (
+            (1,) if self.element == "i1" else (1, 2, 4, 8) if is_integer else (4, 8, 16)
+        )
         if len(shape) > 1:
             divisors = (1, 4)
         for axes in itertools.product(*(self._axes(size, divisors) for size in shape)):

@@ -23,7 +23,7 @@ from ttsolve.ir.core import Op, Value
 from ttsolve.ir.program import opcodes
 from ttsolve.ir.program.graph import Counter, Node
 from ttsolve.ir.program.slices import Part, Slicer
-from ttsolve.ir.program.statements import GRID_LIMITS, Property, extents, step_of
+from ttsolve.ir.program.statements import GRID_LIMITS, Property, extents, is_valid_shape, step_of
 from ttsolve.ir.types import Type
 from ttsolve.solver.axis.lemmas import Operand, proved_part
 from ttsolve.solver.axis.ranges import Range, bounds
@@ -196,7 +196,7 @@ class Facts:
             return
         self._last_operands[op] = operands
         for result in op.results:
-            if result.type.bits and all(size.bit_count() == 1 for size in result.type.shape):
+            if result.type.bits and is_valid_shape(result.type):
                 self._merge(
                     result, self._result(op, operands) if modelled else _nothing(result.type)
                 )

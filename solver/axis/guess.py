@@ -69,7 +69,7 @@ class Circuit:
             return self._numbers[self._slots[term]]
         if term.op not in MEANINGS:
             return int(term.value) if term.op == "const" else 0
-        return MEANINGS[term.op](term.args[0].bits, *map(self.value, term.args)) % 2**term.bits
+        return MEANINGS[term.op](term.args[0].bits, *map(self.value, term.args)) % (1 << term.bits)
 
     def assignment(self) -> Assignment:
         return {term: self.value(term) for term in self.unknowns}
@@ -84,14 +84,14 @@ class Circuit:
 
 def guess(circuit: Circuit, work: int, earlier: Sequence[Assignment]) -> Assignment | None:
     """`work` counts evaluated terms. Solutions of `earlier` queries are tried and varied."""
-    dice = random.Random(0)
+    dice = random.Random(work)
     menus = {term: _menus(term) for term in circuit.unknowns}
     wild = 1.5 / max(len(menus), 3)
     base: Assignment = {}
     keep = scatter = 0.0
 
     def choose(term: Term) -> int:
-        if dice.random() < keep and term in base:
+        if term in base and dice.random() < (keep / 2 if term.value.kind in _PLACES else keep):
             return base[term]
         roll = dice.random()
         if roll > 1 - scatter and term.value.kind not in _PLACES and not _home(term):
@@ -104,7 +104,7 @@ def guess(circuit: Circuit, work: int, earlier: Sequence[Assignment]) -> Assignm
         scatter = (0.0, 0.0, 0.3, 0.9)[trial % 4] if trial > 20 else 0.0
         if earlier:
             base = earlier[-1 - trial % len(earlier)]
-            keep = 1.0 if trial < len(earlier) else dice.choice((0.0, 0.0, 0.8))
+            keep = 2.0 if trial < len(earlier) else dice.choice((0.0, 0.0, 0.0, 0.8, 1.0))
         if circuit.holds(choose):
             return circuit.assignment()
     return None
@@ -132,7 +132,7 @@ def _home(term: Term) -> int:
     """The plainest value: zero, but for a pointer a page of its own."""
     subject = term.value.subject
     if term.value.kind == "argument" and isinstance(subject, Value) and pointee(subject.type):
-        return max(_PAGE, 1 << term.zeros) * (subject.index + 1) % 2**term.bits
+        return max(_PAGE, 1 << term.zeros) * (subject.index + 1) % (1 << term.bits)
     return 0
 
 

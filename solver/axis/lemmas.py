@@ -14,7 +14,7 @@ from ttsolve.ir.program import opcodes
 from ttsolve.solver.axis.smt import Budget, rules_out
 from ttsolve.solver.status import Limit
 
-_LIMIT = Limit(0.1, deterministic=True)
+_LIMIT = Limit(0.3, deterministic=True)
 _MINDS_CONSTANTS = opcodes.DIVISIONS | opcodes.SHIFTS | {"arith.muli", "arith.andi", "arith.select"}
 _MINDS_SIGNS = opcodes.DIVISIONS | {"arith.extui", "arith.minui", "arith.maxui"}
 _IGNORES_STEADINESS = opcodes.WRAPPING | opcodes.SHIFTS | {"arith.select", "arith.trunci"}
@@ -56,7 +56,11 @@ def follows(
         return True
     span = group if field == "divisibility" else amount
     sides = tuple(_side(operation, operand, field, span, amount) for operand in operands)
-    return _is_true(Lemma(operation._replace(flags=frozenset()), sides, field, amount))
+    cases = [sides]
+    if operation.name == "arith.select" and sides[0].constant is None:
+        cases = [(sides[0]._replace(constant=bit), *sides[1:]) for bit in (0, 1)]
+    plain = operation._replace(flags=frozenset())
+    return all(_is_true(Lemma(plain, case, field, amount)) for case in cases)
 
 
 def _side(operation: Operation, operand: Operand, field: str, group: int, amount: int) -> Side:

@@ -26,10 +26,13 @@ def promised(value: Value, claims: AxisClaims) -> tuple[Property, ...]:
     """A divisibility hint speaks of the start of each run, as Triton sees the runs."""
     claim = claims.of(value)
     hints = hints_of(value.op.attrs if value.op else value.attrs, claim.rank)
+    # What a kernel's callers in the module pass to it is assumed like a hint.
+    passed = () if value.op else claim.properties(value.type)
     if not hints:
-        return ()
+        return passed
     info = replace(AxisInfo.nothing(value.type), **{"contiguity": claim.contiguity, **hints})  # type: ignore[arg-type]
-    return tuple(each for each in info.properties(value.type) if each.name in hints)
+    hinted = (each for each in info.properties(value.type) if each.name in hints)
+    return tuple(dict.fromkeys((*hinted, *passed)))
 
 
 def can_reach(prover: Prover, node: Node, budget: Budget) -> bool | None:
@@ -56,7 +59,8 @@ def contradictions(prover: Prover, budget: Budget) -> Iterator[tuple[Node, list[
         return can_reach(Prover(program, (), ignored=ignored), node, budget.share(0.5))
 
     barred: list[Node] = []
-    for node in dict.fromkeys(program.homes[op] for op in premises if not _on_argument(op)):
+    homes = [program.homes[op] for op in premises if not _on_argument(op)]
+    for node in dict.fromkeys([program.nodes[0], *homes]) if homes else ():
         if any(program.dominates(first, node) for first in barred):
             continue
         if can_reach(prover, node, budget.share(0.5)) is False and reaches(node, ()):

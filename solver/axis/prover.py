@@ -175,6 +175,8 @@ class _Search:
                 execution = self._execute(depth)
             except TooLarge:
                 break
+            if not attempt and execution.summarised and (verdict := self._early_witness()):
+                return verdict
             if verdict := self._at_one_depth(execution):
                 return verdict
             if not execution.depends_on_depth or self._budget.left <= 0:
@@ -183,11 +185,19 @@ class _Search:
                 self._reason = f"induction failed, and {depth} iterations hold no witness"
         return Undecided(self._reason)
 
+    def _early_witness(self) -> Verdict | None:
+        """Guesses at the first iterations, before any time goes into an induction."""
+        try:
+            return self._at_one_depth(self._execute(_DEPTHS[1]), guess_only=True)
+        except TooLarge:
+            return None
+
     def _execute(self, depth: int = 0) -> Execution:
         return self._prover.execute(self._slice, self._no_overflow, depth, self._invariants)
 
-    def _at_one_depth(self, execution: Execution) -> Verdict | None:
-        from ttsolve.solver.axis.interpreter import Excluded, replay
+    def _at_one_depth(self, execution: Execution, guess_only: bool = False) -> Verdict | None:
+        from ttsolve.solver.axis.concrete import Excluded
+        from ttsolve.solver.axis.interpreter import replay
 
         terms, value = self._prover.terms, self._value
         breaches = execution.breaches(execution.sightings[value], value, self._statements)
@@ -203,7 +213,13 @@ class _Search:
                 return None  # the premise that the last witness broke lies in a later iteration
             stated = len(premises)
             circuit = Circuit([certain, *premises])
-            found = self._solve(circuit, certain, possible, premises, execution.depends_on_depth)
+            found = self._guess(circuit, certain, premises)
+            if found is None and guess_only:
+                return None
+            if found is None:
+                found = self._solve(
+                    circuit, certain, possible, premises, execution.depends_on_depth
+                )
             if isinstance(found, NoModel):
                 return Proved() if found is NoModel.IMPOSSIBLE else None
             solution = self._smallest(circuit, found, [certain, *premises])
@@ -226,18 +242,25 @@ class _Search:
             return None
         return None
 
+    def _guess(
+        self, circuit: Circuit, certain: Term, premises: list[Term]
+    ) -> Assignment | NoModel | None:
+        if certain is certain.terms.false:
+            return None
+        hard = smt.has_hard_arithmetic([certain, *premises])
+        return guess(circuit, _MANY_GUESSES if hard else _FEW_GUESSES, self._prover.earlier)
+
     def _solve(
         self, circuit: Circuit, certain: Term, possible: Term, premises: list[Term], more: bool
     ) -> Assignment | NoModel:
         """A solution of `certain`, or `IMPOSSIBLE` if even `possible` has none. Cheapest first."""
-        earlier, can_refute = self._prover.earlier, certain is not certain.terms.false
+        can_refute = certain is not certain.terms.false
         hard = smt.has_hard_arithmetic([possible, *premises])
-        work = _MANY_GUESSES if hard else _FEW_GUESSES
-        if can_refute and (found := guess(circuit, work, earlier)) is not None:
-            return found
         if hard and smt.rules_out([possible, *premises], self._budget.share(0.2)):
             return NoModel.IMPOSSIBLE
         if hard and can_refute and self._no_overflow:
+            if (found := guess(circuit, 5 * _MANY_GUESSES, self._prover.earlier)) is not None:
+                return found
             # Small inputs leave little of a multiplier to search.
             small = [no_larger_than(each, _SMALL_INPUT << each.zeros) for each in circuit.unknowns]
             answer = smt.solve([certain, *premises, *small], self._budget.share(0.3))

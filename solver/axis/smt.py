@@ -50,7 +50,7 @@ def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> As
     import z3
 
     text, unknowns = to_smtlib(conditions)
-    # What a context has seen steers later searches, so only quick queries share one.
+    # A context and a preprocessor take longer to set up than a small query takes to solve.
     context = _shared_context() if small else z3.Context()
     logic = "QF_UFBV" if "(declare-fun" in text else "QF_BV"
     solver = z3.SimpleSolver(context) if small else z3.SolverFor(logic, context)
@@ -85,7 +85,11 @@ def has_hard_arithmetic(conditions: Sequence[Term]) -> bool:
 
 def rules_out(conditions: Sequence[Term], budget: Budget, small: bool = False) -> bool:
     """Whether the conditions are impossible by reasoning that leaves multipliers closed."""
-    return solve(abstracted(conditions), budget, small) is NoModel.IMPOSSIBLE
+    query = abstracted(conditions)
+    answer = solve(query, budget.share(0.1), small=True) if small else NoModel.UNDECIDED
+    if answer is NoModel.UNDECIDED:
+        answer = solve(query, budget)
+    return answer is NoModel.IMPOSSIBLE
 
 
 @cache

@@ -11,7 +11,7 @@ from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.program import opcodes
 from ttsolve.ir.program.flatten import flatten
 from ttsolve.ir.program.graph import Node
-from ttsolve.ir.program.statements import Property
+from ttsolve.ir.program.statements import Property, is_valid_shape
 from ttsolve.solver.axis import premises
 from ttsolve.solver.axis.accesses import Access, dependents, relied_on
 from ttsolve.solver.axis.prover import Proved, Prover, Refuted, Undecided, Verdict
@@ -81,8 +81,10 @@ class Verifier:
         result = unknown(value, claim, self._accesses, "")
         statements, copies = claim.properties(value.type), program.copies.get(value)
         if any(program.dominates(n, program.homes[c]) for n in self._barred for c in copies or ()):
-            return replace(result, reason="the hints and assumptions contradict each other")
-        if statements and (copies is None or any(n.bit_count() != 1 for n in value.type.shape)):
+            return replace(
+                result, reason="hints, assumptions or undefined behaviour rule out every input"
+            )
+        if statements and (copies is None or not is_valid_shape(value.type)):
             return replace(result, reason="its shape, or the op that holds it, is not modelled")
         own = claim is self._claims.of(value)
         uses = (a for a in self._accesses if own and value in (a.pointer, a.mask))
@@ -140,7 +142,7 @@ class Verifier:
 
     def strongest(self, value: Value, budget: Budget) -> tuple[AxisInfo, bool] | None:
         copies = self._program.copies.get(value)
-        if not copies or self._barred or any(n.bit_count() != 1 for n in value.type.shape):
+        if not copies or self._barred or not is_valid_shape(value.type):
             return None
         self._prover.minimise = False
         return strongest(self._prover, copies, budget)
@@ -160,7 +162,8 @@ class Verifier:
         real = [v for v in verdicts if isinstance(v, Refuted) and not v.overflow_only]
         undecided = [v for v in verdicts if isinstance(v, Undecided)]
         undecided.sort(key=lambda each: each.holds_barring_overflow)
-        return next(iter(real or undecided or [v for v in verdicts if v != Proved()]), Proved())
+        worst_first: list[Verdict] = [*real, *undecided, *(v for v in verdicts if v != Proved())]
+        return worst_first[0] if worst_first else Proved()
 
     def _refuted(
         self,
