@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from ttsolve.api import Jit, analyze, schedule_problems
     from ttsolve.gate.api import assert_passes, check
     from ttsolve.heuristics.axis import Axis, AxisInfo
+    from ttsolve.gate.verdict import Verdict
     from ttsolve.ir.errors import InputError
     from ttsolve.ir.packing import Buffer, Gap, Packing, PackingProblem
     from ttsolve.ir.schedule_problem import ScheduleProblem
     from ttsolve.ir.simple_loop import Operation, loop_problem
+    from ttsolve.live.journal import PlanRefused
     from ttsolve.live.pruning import prune
     from ttsolve.live.session import session
     from ttsolve.options import Options
@@ -40,9 +42,11 @@ __all__ = [
     "Options",
     "Packing",
     "PackingProblem",
+    "PlanRefused",
     "Report",
     "ScheduleProblem",
     "Status",
+    "Verdict",
     "analyze",
     "assert_passes",
     "check",
@@ -68,10 +72,12 @@ _NAMES_IN = {
     "api": "Jit analyze schedule_problems",
     "gate.api": "assert_passes check",
     "heuristics.axis": "Axis AxisInfo",
+    "gate.verdict": "Verdict",
     "ir.errors": "InputError",
     "ir.packing": "Buffer Gap Packing PackingProblem",
     "ir.schedule_problem": "ScheduleProblem",
     "ir.simple_loop": "Operation loop_problem",
+    "live.journal": "PlanRefused",
     "live.pruning": "prune",
     "live.session": "session",
     "options": "Options",

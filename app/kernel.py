@@ -73,7 +73,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
             continue
         target = function.op.inherited("ttg.target", metadata.target)
         capability = compute_capability(function.op, metadata.target)
-        gpu = choose_gpu(options, capability)
+        gpu = choose_gpu(options, capability or _capability_needed(function))
         may_ask = may_ask_triton(options, metadata, rules) and bool(capability or not target)
         build = Build(capability or gpu.capability, num_stages, metadata.options)
         kernels.append(
@@ -92,6 +92,12 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
             )
         )
     return kernels
+
+
+def _capability_needed(function: Function) -> int | None:
+    """IR without a target still shows that it is for Blackwell if it uses tensor memory."""
+    uses_tmem = any(op.name.startswith(("ttng.tmem_", "ttng.tc_gen5_")) for op in function.walk())
+    return 100 if uses_tmem else None
 
 
 def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:

@@ -10,6 +10,9 @@ from loop_ir import GEMM, TWO_LOADS, dot, gathered, kernel_of, load, mmav5, stor
 from ttsolve.analyses.schedule import analyze_schedule, model_of, ranked_plans
 from ttsolve.cli import main
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.parser import parse_module
+from ttsolve.kernel import kernels_of
+from ttsolve.options import Options
 from ttsolve.solver.gpu import dump_gpu, find_gpu, known_gpus
 from ttsolve.solver.pipeline.confirm import confirmed_optimum
 from ttsolve.solver.schedule_check import score
@@ -57,6 +60,14 @@ def test_the_optimum_of_real_ir_equals_brute_force_over_tritons_rules(lines, sm,
 def test_a_schedules_cost_does_not_depend_on_the_others_on_offer(sm):
     costs = {analysed(GEMM[sm], sm=sm, num_stages=1, max_stages=n).heuristic for n in (1, 2, 6)}
     assert len(costs) == 1
+
+
+def test_ir_without_a_target_or_an_instruction_shape_is_still_scheduled():
+    bare = text(GEMM[100], 100).replace(', ttg.target = "cuda:100"', "")
+    old = text(GEMM[80]).replace(", instrShape = [16, 8]", "")
+    for source, gpu in ((bare, "B200"), (old, "A100")):
+        (kernel,) = kernels_of(parse_module(source), options := Options(use_triton=False))
+        assert (kernel.gpu.name, analyze_schedule(kernel, options).status) == (gpu, Status.OPTIMAL)
 
 
 def test_an_overflowing_schedule_is_replaced_by_one_that_fits():

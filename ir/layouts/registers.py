@@ -82,7 +82,9 @@ def _instruction_shape(mma: DialectAttr, rank: int) -> Shape:
     version = read.number(mma, "versionMajor")
     if version not in (2, 3):
         raise UnknownLayout(f"version {version} of #{mma.kind} is not one that ttsolve knows")
-    sizes = read.counts(mma, "instrShape")
+    # Version 2 has only one shape, which older IR leaves out.
+    implied = version == 2 and "instrShape" not in mma.params
+    sizes = (16, 8) if implied else read.counts(mma, "instrShape")
     if rank < 2 or len(sizes) < 2:
         raise LayoutError(f"#{mma.kind} needs two dimensions or more")
     return sizes[:2] if version == 3 else sizes[-2:]

@@ -110,6 +110,9 @@ class LoopSpace:
             return {}
         return overwritten_in_use(pipelined.stages, pipelined.lowering, self.copies)
 
+    def misordered(self, pipelined: Pipelined) -> tuple[Op, Op] | None:
+        return None if self.specialised else pipelined.stages.use_before_definition()
+
     def resolve(self, values: Values) -> Pipelined:
         if values not in self._resolved:
             self._resolved[values] = self._resolve(values)
@@ -146,7 +149,7 @@ class LoopSpace:
             return f"it takes {stages.count} stages"
         if values == self.heuristic_values:
             return None
-        if misordered := stages.use_before_definition():
+        if misordered := self.misordered(pipelined):
             return f"{describe(misordered[1])} would run before {describe(misordered[0])}"
         for load, reader in self.races(pipelined).items():
             return f"{describe(load)} would be overwritten while {describe(reader)} reads it"

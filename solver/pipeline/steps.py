@@ -94,7 +94,8 @@ class Steps:
 
     def _recurrences(self, source: Op, active: Condition) -> Iterator[LeadLimit]:
         """Triton moves a carried value's producer up to its user, unless a latency has fixed it."""
-        for producer, user in self._carried:
+        # The partitions of a warp-specialised loop wait for each other instead.
+        for producer, user in () if self.space.specialised else self._carried:
             if producer in self._after[source] and producer is not user:
                 reason = f"{describe(user)} needs the last iteration's {describe(producer)}"
                 yield LeadLimit(self._index[user], 1, reason, self._index[producer], active)

@@ -122,6 +122,6 @@ def _warnings(space: LoopSpace) -> Iterator[str]:
             f"Triton's own schedule may refill the ring of {describe(load)} while "
             f"{describe(reader)} still reads it"
         )
-    if misordered := space.tritons.stages.use_before_definition():
+    if misordered := space.misordered(space.tritons):
         producer, user = map(describe, misordered)
         yield f"Triton's own stages put {user} before {producer}, so it will not expand the loop"
