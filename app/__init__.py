@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ttsolve.api import Jit, analyze, schedule_problems
     from ttsolve.gate.api import assert_passes, check
-    from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.gate.verdict import Verdict
+    from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.ir.errors import InputError
     from ttsolve.ir.packing import Buffer, Gap, Packing, PackingProblem
     from ttsolve.ir.schedule_problem import ScheduleProblem

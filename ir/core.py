@@ -154,7 +154,8 @@ class Op:
             self.spelt_attrs.pop(name, None)
         else:
             self.attrs[name] = value
-            self.spelt_attrs[name] = f"{name} = {value} : i32"
+            spelt = f'"{name}"' if "-" in name else name
+            self.spelt_attrs[name] = f"{spelt} = {value} : i32"
             self.spelt_attrs = dict(sorted(self.spelt_attrs.items()))
 
     def error(self, cause: str) -> InputError:
