@@ -11,6 +11,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks" / "schedules"))
 import table
 from assignments import assignments, function_of, loads_of, loop_of, stage_count, with_latencies
 
+del sys.path[0]  # its `kernels` would hide that of the examples
+
 FOLDERS = [table.FOLDER, table.HELD_OUT_FOLDER]
 
 
