@@ -134,6 +134,18 @@ def test_a_winner_that_really_overflows_gives_way_to_the_next():
     assert second.status is Status.OPTIMAL and second.score.total >= first.score.total
 
 
+def test_a_schedule_that_really_fits_is_found_although_none_is_foreseen_to():
+    model = model_of(*kernel_of(GEMM[90], 90, smem_limit=TILE))
+    only = ((0, 1, 1),)
+    found = confirmed_optimum(model, lambda each: (TILE if each == only else 9 * TILE, 0), Limit())
+    assert (found.schedule, found.score.fits) == (only, True)
+
+
+def test_equal_conversions_of_one_value_share_a_buffer():
+    lines = [*TWO_LOADS, dot("first", "a", "b"), dot("next", "a", "b", "first")]
+    assert analysed(lines, num_stages=1).loops[0].heuristic.shared == 2 * TILE
+
+
 def test_a_warp_specialised_loop_chooses_one_depth_for_all_rings():
     tma = "tt.descriptor_load %desc[%i, %i] : !tt.tensordesc<tensor<64x64xf16, #tile>> -> !T"
     lines = [f"%a = {tma}", f"%b = {tma}", *GEMM[100][2:]]

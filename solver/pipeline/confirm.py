@@ -8,10 +8,11 @@ aside for the next.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
-from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
+from ttsolve.ir.schedule_problem import LoopProblem, Schedule, ScheduleProblem, Values
 from ttsolve.solver.cpsat import Budget
 from ttsolve.solver.pipeline.kernel_model import KernelModel
 from ttsolve.solver.schedule import Solution, smallest_schedule, solve_schedule
@@ -20,6 +21,8 @@ from ttsolve.solver.status import Limit, Status
 
 _EXACT_ROUNDS = 3
 _MOST_ROUNDS = 12
+_NEAR = 1.25
+_MOST_NEIGHBOURS = 12
 _SMALLER = 0.95
 _WORTH_TIMING = 1.4
 
@@ -51,7 +54,7 @@ def shortlist(model: KernelModel, measure: Measure, limit: Limit, count: int) ->
     """
     found, problem, slowest = [model.heuristic], model.problem, math.inf
     while len(found) <= count:
-        best = _Search(model, problem, measure, limit, list(found)).run()
+        best = _Search(model, problem, measure, limit, found).run()
         if best.schedule is not None and best.score and best.score.total <= slowest:
             found.append(best.schedule)
             if problem is not model.problem or len(found) == 2:
@@ -75,7 +78,7 @@ class _Search:
     ) -> None:
         self.model, self.problem, self.measure = model, problem, measure
         self.budget = Budget(limit)
-        self.excluded = excluded
+        self.unwanted, self.excluded = excluded, list(excluded)
         self.best: tuple[Schedule, Score] | None = None
         self.miscompiled = False
         self.margin = 0
@@ -138,14 +141,39 @@ class _Search:
         return real
 
     def _smallest(self) -> tuple[Schedule, Score] | None:
-        """The foresight may be too gloomy, so the most frugal schedule gets its chance."""
-        found = smallest_schedule(self.problem, self.budget)
-        if found.schedule is None or found.score is None or found.schedule in self.excluded:
-            return None
-        real = self._try(found.schedule)
-        if real and real.fits:
-            self.margin = min(real.shared - found.score.shared, 0)
-        return (found.schedule, real) if real else None
+        """The foresight may be too gloomy, so frugal schedules are measured before giving up."""
+        found = smallest_schedule(self.problem, self.budget).schedule
+        uniform = [tuple(_uniform(loop, n) for loop in self.problem.loops) for n in (0, 1)]
+        smallest = self._leanest([found, *uniform] if found else uniform)
+        if smallest and not self.best and smallest[1].shared < _NEAR * self.problem.shared_limit:
+            nearby = islice(_neighbours(self.problem, smallest[0]), _MOST_NEIGHBOURS)
+            smallest = self._leanest([smallest[0], *nearby])
+        if self.best:
+            self.margin = min(self.best[1].shared - score(self.problem, self.best[0]).shared, 0)
+        return smallest
+
+    def _leanest(self, schedules: list[Schedule]) -> tuple[Schedule, Score] | None:
+        wanted = (each for each in schedules if each not in self.unwanted)
+        legal = (each for each in wanted if not score(self.problem, each).broken)
+        measured = [(each, real) for each in legal if not self.best and (real := self._try(each))]
+        limit = self.problem.tmem_limit
+        return min(measured, key=lambda pair: (pair[1].tmem > limit, pair[1].shared), default=None)
+
+
+def _uniform(loop: LoopProblem, latency: int) -> Values:
+    return (
+        0,
+        *(latency if latency in choice.values else choice.values[0] for choice in loop.choices[1:]),
+    )
+
+
+def _neighbours(problem: ScheduleProblem, schedule: Schedule) -> Iterator[Schedule]:
+    """One load changes between no ring and the shortest."""
+    for index, (loop, values) in enumerate(zip(problem.loops, schedule, strict=True)):
+        for at in range(1, len(values)):
+            if (other := int(not values[at])) in loop.choices[at].values:
+                changed = (*values[:at], other, *values[at + 1 :])
+                yield (*schedule[:index], changed, *schedule[index + 1 :])
 
 
 def _rank(scored: Score) -> tuple[int, int]:

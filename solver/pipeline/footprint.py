@@ -106,8 +106,11 @@ class Footprint:
             return
         if op.name == "ttg.convert_layout" and _is_dot_operand(op):
             # It becomes a buffer that is filled at once and read where it is needed.
-            tile = op.result.type.bytes
-            demand = Demand(size=tile, alignment=16, live=self._until_read(op))
+            twins = _twins(op)
+            if op is not twins[0]:
+                return
+            live = range(self._point[op], max(self._until_read(twin).stop for twin in twins))
+            demand = Demand(size=op.result.type.bytes, alignment=16, live=live)
         if demand.kind == "explicit" and source and source.name not in _NOT_WORTH_STORING_EARLY:
             born = min(self._point[source] + 1, demand.live.start)
             demand = replace(demand, live=range(born, demand.live.stop))
@@ -242,6 +245,17 @@ def _plain(buffer: Buffer) -> Demand:
 
 def _barriers(count: int, live: range) -> Demand:
     return Demand(size=count * _BARRIER_BYTES, alignment=16, live=live)
+
+
+def _twins(conversion: Op) -> list[Op]:
+    """The conversions of one value to one type, which Triton merges into the first."""
+    same = [
+        user
+        for user in conversion.operands[0].users
+        if user.name == conversion.name and user.result.type == conversion.result.type
+    ]
+    merged = [twin for twin in same if same[0].block and same[0].block.enclosing(twin)]
+    return merged if conversion in merged else [conversion]
 
 
 def _is_dot_operand(conversion: Op) -> bool:
