@@ -12,7 +12,6 @@ from ttsolve.solver.schedule_check import score
 from ttsolve.solver.status import gap
 
 _FEW_TRIPS = 8
-_HARMLESS = 0.01
 _ERRORS_FOR_A_BLOCK = 4
 
 
@@ -41,7 +40,7 @@ def _other_guesses(model: KernelModel, own: Scored) -> Iterator[tuple[SchedulePr
         alone = replace(model.problem, occupancies=())
         yield (
             alone,
-            -_HARMLESS,
+            0,
             "the gain needs several blocks on each SM; --grid says if there are enough",
         )
     if setting.trip_count is None:
