@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -76,14 +76,6 @@ def solve_schedule(
         status = Status.FEASIBLE if solution.status is Status.TIMEOUT else solution.status
         return replace(known, status=status, bound=solution.bound)
     return solution
-
-
-def ranked_schedules(problem: ScheduleProblem, limit: Limit) -> Iterator[Solution]:
-    """Every allowed schedule, best first. Each gets the whole limit."""
-    found: list[Schedule] = []
-    while (solution := solve_schedule(problem, limit, exclude=found)).schedule is not None:
-        found.append(solution.schedule)
-        yield solution
 
 
 def _rank(solution: Solution) -> tuple[float, ...]:

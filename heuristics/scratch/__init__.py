@@ -13,7 +13,7 @@ from ttsolve.ir.ops import ATOMICS
 from ttsolve.ir.stage import compute_capability
 from ttsolve.ir.types import MemDescType, Type
 
-_DESCRIPTOR_BYTES = 128
+DESCRIPTOR_BYTES = 128
 
 
 def scratch_bytes(op: Op, rules: str) -> int:
@@ -138,7 +138,7 @@ _SIZES: dict[str, Callable[[Op, MemoryRules], int]] = {
     "tt.atomic_poll": _poll,
     **dict.fromkeys(
         ["ttng.tensormap_create", "tt.experimental_tensormap_create"],
-        lambda op, rules: _DESCRIPTOR_BYTES,
+        lambda op, rules: DESCRIPTOR_BYTES,
     ),
 }
 SCRATCH_OPS = frozenset(_SIZES)

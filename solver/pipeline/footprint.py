@@ -15,6 +15,7 @@ from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, Buffer, FunctionBuffe
 from ttsolve.heuristics.pipeline import mmav5
 from ttsolve.heuristics.pipeline.copies import Copies
 from ttsolve.heuristics.pipeline.rings import holders
+from ttsolve.heuristics.scratch import DESCRIPTOR_BYTES
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.schedule_problem import Condition, Schedule, Sum, Term
@@ -24,7 +25,6 @@ from ttsolve.solver.schedule_check import holds
 # Triton stores any other value to shared memory as soon as it is made.
 _NOT_WORTH_STORING_EARLY = ("arith.constant", "tt.splat")
 _BARRIER_BYTES = 8
-_DESCRIPTOR_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ class Footprint:
             yield from self._mma_barriers(op)
         elif op.name == "tt.make_tensor_descriptor":
             live = range(point, point + 1)
-            yield Need(op, Demand(size=_DESCRIPTOR_BYTES, alignment=128, live=live, kind="scratch"))
+            yield Need(op, Demand(size=DESCRIPTOR_BYTES, alignment=128, live=live, kind="scratch"))
 
     def _slots(self, load: Op, count: int, live: range) -> Demand:
         slot = self._copies.slot_type(load)
