@@ -10,23 +10,23 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ttsolve.analyses.results import KernelReport, Report
     from ttsolve.api import Jit, analyze, schedule_problems
     from ttsolve.gate.api import assert_passes, check
     from ttsolve.gate.verdict import Verdict
     from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.ir.errors import InputError
-    from ttsolve.ir.packing import Buffer, Gap, Packing, PackingProblem
-    from ttsolve.ir.schedule_problem import ScheduleProblem
-    from ttsolve.ir.simple_loop import Operation, loop_problem
+    from ttsolve.ir.problems.packing import Buffer, Gap, Packing, PackingProblem
+    from ttsolve.ir.problems.schedule import ScheduleProblem
+    from ttsolve.ir.problems.simple_loop import Operation, loop_problem
     from ttsolve.live.journal import PlanRefused
     from ttsolve.live.pruning import prune
     from ttsolve.live.session import session
     from ttsolve.options import Options
     from ttsolve.problems import export_model, load_problem, save_problem
-    from ttsolve.results import KernelReport, Report
-    from ttsolve.solver.packing import compare_packing, pack
-    from ttsolve.solver.schedule import solve_schedule
-    from ttsolve.solver.schedule_compare import compare_schedule
+    from ttsolve.solver.memory.packing import compare_packing, pack
+    from ttsolve.solver.schedule.compare import compare_schedule
+    from ttsolve.solver.schedule.search import solve_schedule
     from ttsolve.solver.status import Limit, Status
 
 __all__ = [
@@ -74,18 +74,18 @@ _NAMES_IN = {
     "heuristics.axis": "Axis AxisInfo",
     "gate.verdict": "Verdict",
     "ir.errors": "InputError",
-    "ir.packing": "Buffer Gap Packing PackingProblem",
-    "ir.schedule_problem": "ScheduleProblem",
-    "ir.simple_loop": "Operation loop_problem",
+    "ir.problems.packing": "Buffer Gap Packing PackingProblem",
+    "ir.problems.schedule": "ScheduleProblem",
+    "ir.problems.simple_loop": "Operation loop_problem",
     "live.journal": "PlanRefused",
     "live.pruning": "prune",
     "live.session": "session",
     "options": "Options",
     "problems": "export_model load_problem save_problem",
-    "results": "KernelReport Report",
-    "solver.packing": "compare_packing pack",
-    "solver.schedule": "solve_schedule",
-    "solver.schedule_compare": "compare_schedule",
+    "analyses.results": "KernelReport Report",
+    "solver.memory.packing": "compare_packing pack",
+    "solver.schedule.search": "solve_schedule",
+    "solver.schedule.compare": "compare_schedule",
     "solver.status": "Limit Status",
 }
 

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from ttsolve import analysis, in_memory
-from ttsolve.compilation import Compilation, kernels_from
+from ttsolve.analyses import run as analysis
+from ttsolve.analyses.results import Report
 from ttsolve.heuristics.rules import RULE_SETS
-from ttsolve.inputs import find_inputs, load_kernels
+from ttsolve.inputs import in_memory
+from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.inputs.paths import find_inputs, load_kernels
+from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import parse_splits
-from ttsolve.ir.schedule_problem import Schedule, ScheduleProblem
-from ttsolve.ir.stage import Stage, stage_of
-from ttsolve.kernel import Kernel
+from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
 from ttsolve.options import ANALYSES, MAX_STAGES, Options
-from ttsolve.results import Report
-from ttsolve.solver.gpu import find_gpu
+from ttsolve.solver.machine.gpu import find_gpu
 
 _TEXT = "<text>"
 RANGES = {
@@ -61,7 +62,7 @@ class KernelProblem(NamedTuple):
     file: str
     name: str
     problem: ScheduleProblem
-    heuristic: Schedule
+    heuristic: Assignment
     """Triton's own schedule."""
 
 
@@ -107,7 +108,7 @@ def schedule_problems(
     Memory figures are estimates, whereas `analyze` has Triton confirm them where it can.
     """
     from ttsolve.analyses.schedule import model_of
-    from ttsolve.ir.loop_plan import loops_of
+    from ttsolve.ir.rewrite.loop_plan import loops_of
 
     options = checked(options)
     errors, found = [], False
@@ -189,7 +190,7 @@ def _in_text(text: str, options: Options, replay: bool) -> list[Kernel | InputEr
     for part in parse_splits(text.removeprefix("\ufeff").replace("\r\n", "\n"), _TEXT):
         if isinstance(part, InputError):
             found.append(part)
-        elif all(stage_of(function) is Stage.TTIR for function in part.functions):
+        elif all(form_of(function) is Form.TTIR for function in part.functions):
             found += kernels_from(Compilation(_TEXT, ttir=part), options, replay)
         else:
             found += kernels_from(Compilation(_TEXT, final=part), options, replay)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from ttsolve.ir import packing_files, schedule_json
+from ttsolve.inputs.metadata import read_json
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.ir.packing import PackingProblem
-from ttsolve.ir.schedule_problem import ScheduleProblem
-from ttsolve.metadata import read_json
+from ttsolve.ir.problems import packing_files, schedule_json
+from ttsolve.ir.problems.packing import PackingProblem
+from ttsolve.ir.problems.schedule import ScheduleProblem
 
 Problem = ScheduleProblem | PackingProblem
 
@@ -41,7 +41,7 @@ def export_model(problem: Problem, form: Literal["cpsat", "smtlib"] = "cpsat") -
     from ttsolve.encodings.linear_smtlib import to_smtlib
     from ttsolve.encodings.schedule import ScheduleModel
     from ttsolve.solver.cpsat import model_text
-    from ttsolve.solver.packing import packing_model
+    from ttsolve.solver.memory.packing import packing_model
 
     if form not in ("cpsat", "smtlib"):
         raise InputError(f"'{form}' is neither 'cpsat' nor 'smtlib'")

@@ -19,11 +19,11 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from ttsolve.gate.survey import survey
+from ttsolve.inputs.kernel import kernels_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import ir_files_under, read_text
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.printer import print_module
-from ttsolve.kernel import kernels_of
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import ANALYSES, Options
 from ttsolve.reports.terminal import print_kernel
 

@@ -15,9 +15,9 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from ttsolve.ir.packing import Buffer, Packing, PackingProblem
-from ttsolve.ir.packing_files import load_problem, save_problem
-from ttsolve.solver.packing_check import packing_faults
+from ttsolve.ir.problems.packing import Buffer, Packing, PackingProblem
+from ttsolve.ir.problems.packing_files import load_problem, save_problem
+from ttsolve.solver.memory.packing_check import packing_faults
 
 SECONDS_FOR_ALL, SECONDS_FOR_MOST, MOST = 20, 4, 7
 LARGE_SECONDS, LARGE_SLACK, LARGE_BYTES = 5, 2, 2 * 2**30

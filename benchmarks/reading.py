@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ttsolve.ir.files import ir_files_under, read_text
-from ttsolve.ir.parser import parse_module
+from ttsolve.ir.text.parser import parse_module
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples" / "ir"
 FACTOR, WORST_RATIO, REPEATS = 10, 15, 3

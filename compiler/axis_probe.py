@@ -14,9 +14,9 @@ from dataclasses import replace
 from ttsolve.compiler import child
 from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import AttrSlot, Block, Module, Op, Region, Value
-from ttsolve.ir.printer import print_module
-from ttsolve.ir.program.statements import extents
+from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import MemDescType, PointerType, ScalarType, TensorType, Type, is_integer
 
 _LOG_SWITCH = "TRITON_LLVM_DEBUG_ONLY"

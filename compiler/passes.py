@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as nvidia_backend
 
 from ttsolve.compiler.patching import replaced
-from ttsolve.ir.parser import parse_modules
+from ttsolve.ir.text.parser import parse_modules
 
 TritonModule = Any
 

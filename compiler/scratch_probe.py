@@ -19,13 +19,13 @@ from pathlib import Path
 
 from ttsolve.compiler import child, installed
 from ttsolve.compiler.trial import Build, trial_allocate
+from ttsolve.ir.analysis.placements import Placement, Placements, read_placements
 from ttsolve.ir.core import Module, Op
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.ir.ops import nested_operands
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.placements import Place, Placements, read_placements
-from ttsolve.ir.printer import print_op
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_op
 
 FORMAT = 1
 _SIZED_BY_RULE = ("ttg.local_alloc", "tt.call", "tt.func", "ttg.warp_specialize")
@@ -65,7 +65,7 @@ def _identity() -> list[object]:
 def _from_json(text: str) -> Placements:
     stored = json.loads(text)
     places = {
-        function: {name: [Place(*place) for place in each] for name, each in named.items()}
+        function: {name: [Placement(*place) for place in each] for name, each in named.items()}
         for function, named in stored["places"].items()
     }
     return Placements(stored["shared"], stored["tmem"], places)

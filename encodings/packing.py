@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from ttsolve.encodings.cpsat_model import Expression, Interval, IntVar, Model
-from ttsolve.ir.packing import Packing, PackingProblem
+from ttsolve.ir.problems.packing import Packing, PackingProblem
 
 
 class PackingModel:

@@ -12,8 +12,8 @@ from ttsolve.encodings.packing import (
     groups_share_a_half,
     sets_lie_apart,
 )
-from ttsolve.ir.packing import Packing
-from ttsolve.ir.reorder_problem import Choice, ReorderProblem
+from ttsolve.ir.problems.packing import Packing
+from ttsolve.ir.problems.reorder import Positions, ReorderProblem
 
 
 class ReorderModel:
@@ -28,7 +28,7 @@ class ReorderModel:
             [cost for mover in problem.movers for cost in mover.costs],
         )
 
-    def hint(self, choice: Choice, packing: Packing) -> None:
+    def hint(self, choice: Positions, packing: Packing) -> None:
         self.model.clear_hints()
         for options, option in zip(self.takes, choice, strict=True):
             for at, taken in enumerate(options):
@@ -39,7 +39,7 @@ class ReorderModel:
         for index, half in self.packing.halves.items():
             self.model.add_hint(half, packing.half_of(index))
 
-    def read(self, value: Callable[[Expression], int]) -> tuple[Choice, Packing]:
+    def read(self, value: Callable[[Expression], int]) -> tuple[Positions, Packing]:
         choice = tuple([*map(value, options)].index(1) for options in self.takes)
         return choice, self.packing.read(value)
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from ttsolve.encodings.cpsat_model import Expression, IntVar, Literal, Model
-from ttsolve.ir.schedule_problem import (
+from ttsolve.ir.problems.schedule import (
     WEIGHT_SCALE,
+    Assignment,
     Condition,
     Is,
     LoopProblem,
-    Schedule,
     ScheduleProblem,
     Sum,
 )
@@ -177,22 +177,22 @@ class ScheduleModel:
                     model.add(WEIGHT_SCALE * cost >= blend).only_enforce_if(chosen)
         return cycles
 
-    def exclude(self, schedule: Schedule) -> None:
+    def exclude(self, schedule: Assignment) -> None:
         self.model.add_bool_or([~picked for picked in self._picks(schedule)])
 
-    def hint(self, schedule: Schedule) -> None:
+    def hint(self, schedule: Assignment) -> None:
         self.model.clear_hints()
         for picked in self._picks(schedule):
             self.model.add_hint(picked, 1)
 
-    def _picks(self, schedule: Schedule) -> list[IntVar]:
+    def _picks(self, schedule: Assignment) -> list[IntVar]:
         return [
             picks[value]
             for loop, values in zip(self.loops, schedule, strict=True)
             for picks, value in zip(loop.picks, values, strict=True)
         ]
 
-    def schedule(self, value: Callable[[Expression], int]) -> Schedule:
+    def schedule(self, value: Callable[[Expression], int]) -> Assignment:
         return tuple(
             tuple(value(loop.value_of(choice)) for choice in range(len(loop.picks)))
             for loop in self.loops

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from ttsolve.ir.analysis.liveness import Liveness
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts import LayoutError, elements_per_thread
-from ttsolve.ir.timeline import Timeline
 from ttsolve.ir.types import TensorType
 
 _REGISTER_BITS = 32
@@ -26,11 +26,11 @@ def registers_of(value: Value) -> int:
     return -(-elements * tensor.bits // _REGISTER_BITS)
 
 
-def registers_at_ops(timeline: Timeline, values: Iterable[Value]) -> Counter[Op]:
+def registers_at_ops(liveness: Liveness, values: Iterable[Value]) -> Counter[Op]:
     """The registers that the values hold at each op."""
     held: Counter[Op] = Counter()
     for value in values:
         if registers := registers_of(value):
-            points = {point for span in timeline.live_ranges(value) for point in span}
-            held.update(dict.fromkeys({timeline.ops[point] for point in points}, registers))
+            points = {point for span in liveness.live_ranges(value) for point in span}
+            held.update(dict.fromkeys({liveness.ops[point] for point in points}, registers))
     return held

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 
 from ttsolve.ir.core import Module
-from ttsolve.ir.printer import print_module
+from ttsolve.ir.text.printer import print_module
 
 RULE_SETS = ("2022", "2025-05", "3.4", "3.6", "3.9")
 NEWEST = RULE_SETS[-1]

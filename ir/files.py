@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.parser import parse_modules
+from ttsolve.ir.text.parser import parse_modules
 
 MAX_CHARACTERS = 64 * 2**20
 SUFFIXES = (".ttir", ".ttgir", ".mlir")

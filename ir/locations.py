@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ttsolve.ir.lexer import MAX_NESTING
-from ttsolve.ir.type_parser import unquote
+from ttsolve.ir.text.lexer import MAX_NESTING
+from ttsolve.ir.text.type_parser import unquote
 
 _PART = re.compile(r'("(?:[^"\\]|\\.)*")(?::(\d{1,9})(?::(\d{1,9}))?)?|(#[\w$]+)')
 _TRITON_LIBRARY = re.compile(r"(^|[/\\])triton[/\\](language|experimental)[/\\]")

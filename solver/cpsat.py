@@ -29,7 +29,7 @@ class HasProto(Protocol):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SearchResult:
     status: Status
     """Without an objective, any solution is `OPTIMAL`."""
     bound: int
@@ -71,7 +71,7 @@ class Budget:
 
     def solve(
         self, model: HasProto, fraction: float = 1.0, pace: float = 1.0, **parameters: Any
-    ) -> Outcome:
+    ) -> SearchResult:
         """`pace` is the seconds that a unit of the solver's work takes on such a model."""
         limit = self.share(fraction / pace if self.deterministic else fraction)
         outcome = solve(model, limit, **parameters)
@@ -79,7 +79,7 @@ class Budget:
         return outcome
 
 
-def solve(model: HasProto, limit: Limit, **parameters: Any) -> Outcome:
+def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
     """Search on one core, so that the same work gives the same answer.
 
     `parameters` are fields of `SatParameters`. Ctrl-C stops the search and is raised as usual.
@@ -109,7 +109,7 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> Outcome:
     if response.status.name not in _STATUSES:
         cause = CpSatHelper.validate_model(model.proto) or response.solution_info
         raise ValueError(f"invalid CP-SAT model: {cause}")
-    return Outcome(
+    return SearchResult(
         _STATUSES[response.status.name],
         math.ceil(response.best_objective_bound - 1e-6),
         response.deterministic_time,

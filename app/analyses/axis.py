@@ -11,15 +11,15 @@ from pathlib import Path
 from ttsolve.compiler import installed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
 from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Unsupported
+from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import Function, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Unsupported
-from ttsolve.ir.program.statements import extents
 from ttsolve.ir.types import MemDescType, is_integer, pointee
-from ttsolve.kernel import Kernel
 from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of, widening
 from ttsolve.solver.axis.remedies import python_name

@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from ttsolve.heuristics.buffers import Buffer, FunctionBuffers, packing_problem
-from ttsolve.heuristics.in_flight import with_held_lives
-from ttsolve.heuristics.movable import Movable, allocated
+from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer, packing_problem
+from ttsolve.heuristics.memory.in_flight import with_held_lives
+from ttsolve.heuristics.memory.movable import Movable, allocated
 from ttsolve.heuristics.registers import registers_at_ops
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.asynchrony import TMA_LOADS
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.locations import Source
-from ttsolve.ir.moves import Move, moved
-from ttsolve.ir.packing import Packing, PackingProblem
-from ttsolve.ir.printer import print_module
-from ttsolve.ir.reorder_problem import Choice
-from ttsolve.ir.stage import Stage
-from ttsolve.kernel import Kernel
+from ttsolve.ir.problems.packing import Packing, PackingProblem
+from ttsolve.ir.problems.reorder import Positions
+from ttsolve.ir.rewrite.moves import Move, moved
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.solver.cpsat import Budget
-from ttsolve.solver.packing import PackingResult, pack
-from ttsolve.solver.packing_check import check_packing, clashes
-from ttsolve.solver.reorder import reorder, reorder_bound, shortest_lives, suit_allocator
+from ttsolve.solver.memory.packing import PackingResult, pack
+from ttsolve.solver.memory.packing_check import check_packing, clashes
+from ttsolve.solver.memory.reorder import reorder, reorder_bound, shortest_lives, suit_allocator
 from ttsolve.solver.status import CheckFailed, Status
 
 SMALLEST_GAIN = 1 / 256
@@ -129,7 +129,7 @@ def analyze_reorder(
     # Triton may already overlap buffers that are in use; the moves must add no such pair.
     known = set(clashes(problem.packing, movable.allocate(problem.unmoved)))
 
-    def total_of(choice: Choice) -> int | None:
+    def total_of(choice: Positions) -> int | None:
         packing = movable.allocate(choice)
         is_safe = known.issuperset(clashes(problem.fixed(choice), packing))
         return problem.packing.total(packing) if is_safe else None
@@ -154,7 +154,7 @@ def _tried(
     kernel: Kernel,
     options: Options,
     movable: Movable,
-    choice: Choice,
+    choice: Positions,
     best: PackingResult,
     known_clashes: set[tuple[int, int]],
 ) -> Reordered | None:
@@ -163,12 +163,12 @@ def _tried(
     moves = _described(movable, choice)
     ops = {op for op, _, _ in movable.moves(choice)}
     carried = {value for op in ops for value in op.operands + op.results}
-    registers = registers_at_ops(function.timeline, carried)
+    registers = registers_at_ops(function.liveness, carried)
     try:
         with moved(kernel.function, [one.move for one in moves]):
             after = FunctionBuffers(kernel.function, function.rules, function.scratch)
             problem, packing = _reallocated(after, movable.buffers, tmem)
-            added = registers_at_ops(after.timeline, carried) - registers
+            added = registers_at_ops(after.liveness, carried) - registers
             asked = _ask_triton(kernel, options, tmem)
     except InputError as error:
         raise CheckFailed(f"the search chose an illegal move: {error}") from None
@@ -188,7 +188,7 @@ def _tried(
     )
 
 
-def _described(movable: Movable, choice: Choice) -> tuple[MovedOp, ...]:
+def _described(movable: Movable, choice: Positions) -> tuple[MovedOp, ...]:
     number = {op: at for at, op in enumerate(movable.function.function.walk())}
     sizes = {one.op: movable.buffers[one.buffer].size for one in movable.ranges}
     return tuple(
@@ -206,7 +206,7 @@ def _described(movable: Movable, choice: Choice) -> tuple[MovedOp, ...]:
 
 
 def _reallocated(
-    after: FunctionBuffers, original: Sequence[Buffer], tmem: bool
+    after: FunctionBuffers, original: Sequence[OpBuffer], tmem: bool
 ) -> tuple[PackingProblem, Packing]:
     """The lives and Triton's offsets, read afresh from the moved IR, in the original order."""
     buffers = after.tmem if tmem else after.shared
@@ -220,7 +220,7 @@ def _reallocated(
 def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
     """The real allocator's total, where it would describe this kernel alone, as analysed."""
     is_alone = sum(function.is_public for function in kernel.module.functions) == 1
-    if not kernel.build or not is_alone or options.scratch_size or kernel.stage == Stage.ALLOCATED:
+    if not kernel.build or not is_alone or options.scratch_size or kernel.form == Form.ALLOCATED:
         return None
     from ttsolve.compiler.scratch_probe import ask_placements
 
@@ -231,7 +231,7 @@ def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
 
 
 def _hazard(
-    rules: str, buffers: Sequence[Buffer], before: Packing, after: Packing, tmem: bool
+    rules: str, buffers: Sequence[OpBuffer], before: Packing, after: Packing, tmem: bool
 ) -> str | None:
     """Older Tritons do not order every reuse of memory, so moves must not make a new such reuse."""
     if rules not in (_WITHOUT_TMEM_BARRIERS if tmem else _WITHOUT_PROXY_FENCES):

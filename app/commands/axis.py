@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ttsolve.analyses.results import SCHEMA
 from ttsolve.commands.batch import print_json, run_batch
 from ttsolve.commands.common import batch_options, html_option
 from ttsolve.heuristics.rules import NEWEST
 from ttsolve.ir.errors import InputError
-from ttsolve.results import SCHEMA
 from ttsolve.solver.status import Limit
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ next(parameter for parameter in command.params if parameter.name == "paths").req
 
 def _audit(rule_file: str | None, arguments: dict[str, Any]) -> None:
     from ttsolve.reports.terminal import console
-    from ttsolve.reports.terminal_axis import render_audit
+    from ttsolve.reports.terminal.axis import render_audit
     from ttsolve.solver.axis.audit import audit_rules
 
     rules, audits = arguments["rules"] or NEWEST, []

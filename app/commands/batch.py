@@ -11,14 +11,14 @@ from typing import Any
 
 import click
 
-from ttsolve.analysis import analyze_files
+from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.run import analyze_files
 from ttsolve.cli import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.commands.common import options_from
-from ttsolve.inputs import find_inputs
+from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
 from ttsolve.options import Options
-from ttsolve.results import KernelReport, Report
-from ttsolve.solver.gpu import find_gpu
+from ttsolve.solver.machine.gpu import find_gpu
 
 
 def run_batch(only: Collection[str], arguments: dict[str, Any]) -> Report:

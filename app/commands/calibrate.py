@@ -10,11 +10,11 @@ from typing import Any
 import click
 
 from ttsolve.compiler import child, installed
+from ttsolve.inputs.kernel import choose_gpu
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.kernel import choose_gpu
 from ttsolve.options import Options
-from ttsolve.solver.gpu import Gpu, dump_gpu
+from ttsolve.solver.machine.gpu import Gpu, dump_gpu
 
 OLDEST_CAPABILITY = 80
 

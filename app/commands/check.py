@@ -58,9 +58,10 @@ def command(**arguments: Any) -> None:
     from ttsolve.gate.judge import conclude
     from ttsolve.gate.running import Surveyor
     from ttsolve.gate.settings import find_settings, read_settings
-    from ttsolve.inputs import find_inputs
+    from ttsolve.inputs.paths import find_inputs
     from ttsolve.ir.files import write_whole
-    from ttsolve.reports import junit, markdown, terminal_check
+    from ttsolve.reports import junit, markdown
+    from ttsolve.reports.terminal import check as terminal_check
 
     paths, config, target = arguments["paths"], arguments["config"], arguments["write_baseline"]
     settings = read_settings(config) if config else find_settings(paths)

@@ -25,12 +25,13 @@ def command(old: str, new: str, **arguments: Any) -> None:
     A and B are IR files, dump logs, or folders such as the caches of two Triton versions. Neither
     of those versions has to be installed. The exit status is 0 whatever changed.
     """
+    from ttsolve.analyses.results import Report
     from ttsolve.commands.batch import exit_on_trouble, print_json
     from ttsolve.commands.surveying import collect
     from ttsolve.gate.comparison import compare, inputs_of, load_build
     from ttsolve.gate.running import Surveyor
-    from ttsolve.reports import terminal_check, terminal_diff
-    from ttsolve.results import Report
+    from ttsolve.reports.terminal import check as terminal_check
+    from ttsolve.reports.terminal import diff as terminal_diff
 
     options = replace(options_from(arguments), deterministic=True, reorder=False)
     surveyor = Surveyor(options, analyses_of(arguments), with_estimates=True, load=load_build)

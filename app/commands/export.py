@@ -18,7 +18,7 @@ from ttsolve.ir.files import write_whole
 from ttsolve.options import Options
 
 if TYPE_CHECKING:
-    from ttsolve.kernel import Kernel
+    from ttsolve.inputs.kernel import Kernel
     from ttsolve.problems import Problem
 
 _SUFFIXES = {"json": ".json", "cpsat": ".pb.txt", "smtlib": ".smt2"}
@@ -49,8 +49,8 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
 
     The queries about axis info come from `ttsolve axis --smtlib FOLDER`.
     """
-    from ttsolve.analysis import as_input_error
-    from ttsolve.inputs import find_inputs, load_kernels
+    from ttsolve.analyses.run import as_input_error
+    from ttsolve.inputs.paths import find_inputs, load_kernels
 
     options = replace(options_from(arguments), reorder=False)
     try:

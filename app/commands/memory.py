@@ -14,8 +14,8 @@ from ttsolve.commands.common import batch_options, html_option
 from ttsolve.ir.errors import InputError
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.memory.result import MemoryResult, Snapshot
-    from ttsolve.results import Report
+    from ttsolve.analyses.memory.result import LiveSet, MemoryResult
+    from ttsolve.analyses.results import Report
 
 
 @click.command("memory")
@@ -66,7 +66,7 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
         raise InputError(f"no kernel has an op at {place}")
 
 
-def _snapshots(result: MemoryResult | None, place: str | None) -> dict[str, Snapshot]:
+def _snapshots(result: MemoryResult | None, place: str | None) -> dict[str, LiveSet]:
     """Where a line has several ops, the one with the most memory live."""
     from ttsolve.analyses.memory.snapshots import find_points, fullest
 
@@ -79,9 +79,9 @@ def _snapshots(result: MemoryResult | None, place: str | None) -> dict[str, Snap
     }
 
 
-def _show_snapshots(report: Report, found: list[dict[str, Snapshot]]) -> None:
+def _show_snapshots(report: Report, found: list[dict[str, LiveSet]]) -> None:
     from ttsolve.reports.terminal import console
-    from ttsolve.reports.terminal_memory import render_snapshot
+    from ttsolve.reports.terminal.memory import render_snapshot
 
     output = console()
     for kernel, snapshots in zip(report.kernels, found, strict=True):
@@ -94,7 +94,7 @@ def _show_snapshots(report: Report, found: list[dict[str, Snapshot]]) -> None:
 
 def _export(report: Report, target: Path) -> None:
     from ttsolve.ir.files import write_whole
-    from ttsolve.ir.packing_csv import dump_csv
+    from ttsolve.ir.problems.packing_csv import dump_csv
 
     for stem, result in _stems(report, target):
         for label, space in result.spaces.items():

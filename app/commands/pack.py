@@ -13,11 +13,11 @@ from ttsolve.cli import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
 from ttsolve.commands.common import json_option
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.ir.packing import MAX_SIZE, PackingProblem
-from ttsolve.ir.packing_csv import dump_csv
-from ttsolve.ir.packing_files import read_problem, save_problem
+from ttsolve.ir.problems.packing import MAX_SIZE, PackingProblem
+from ttsolve.ir.problems.packing_csv import dump_csv
+from ttsolve.ir.problems.packing_files import read_problem, save_problem
 from ttsolve.solver.cpsat import model_text
-from ttsolve.solver.packing import PackingResult, Search, packing_model, pinned_clash
+from ttsolve.solver.memory.packing import PackingResult, Search, packing_model, pinned_clash
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit, Status, gap
 
 SCHEMA = 1

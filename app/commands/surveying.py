@@ -10,9 +10,9 @@ import click
 from ttsolve.options import ANALYSES
 
 if TYPE_CHECKING:
+    from ttsolve.analyses.results import Report
     from ttsolve.gate.running import Surveyor
     from ttsolve.ir.errors import InputError
-    from ttsolve.results import Report
 
 only_option = click.option(
     "--only",
@@ -28,9 +28,9 @@ def analyses_of(arguments: dict[str, Any]) -> list[str]:
 
 def collect(surveyor: Surveyor, inputs: Sequence[str | InputError], jobs: int) -> Report:
     """Errors go to stderr as they come. Ctrl-C gives the results so far."""
+    from ttsolve.analyses.results import Report
     from ttsolve.commands.batch import progress
-    from ttsolve.results import Report
-    from ttsolve.solver.gpu import find_gpu
+    from ttsolve.solver.machine.gpu import find_gpu
 
     if surveyor.options.gpu:
         find_gpu(surveyor.options.gpu)  # a misspelt name is one error, not one for each file

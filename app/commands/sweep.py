@@ -16,8 +16,8 @@ from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.options import ANALYSES, MAX_STAGES
 
 if TYPE_CHECKING:
-    from ttsolve.sweep.points import Point
-    from ttsolve.sweep.table import Table
+    from ttsolve.sweep.points import SweepPoint
+    from ttsolve.sweep.table import SweepTable
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -59,7 +59,7 @@ def command(
     stopped, and one with more values or files adds only the new rows. The time limit counts the
     solvers' work, so that every machine gives the same rows.
     """
-    from ttsolve.inputs import find_inputs
+    from ttsolve.inputs.paths import find_inputs
     from ttsolve.sweep.points import SETTINGS, points
     from ttsolve.sweep.table import open_table
 
@@ -96,7 +96,7 @@ def command(
         sys.exit(EXIT_BAD_INPUT)
 
 
-def _run(points: list[Point], table: Table, jobs: int, dask: str | None) -> None:
+def _run(points: list[SweepPoint], table: SweepTable, jobs: int, dask: str | None) -> None:
     from ttsolve.commands.batch import progress
     from ttsolve.pool import in_processes
     from ttsolve.sweep.cluster import on_dask

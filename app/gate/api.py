@@ -7,17 +7,17 @@ from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
 
 from ttsolve import api
+from ttsolve.analyses.results import Report
 from ttsolve.api import Source
 from ttsolve.gate import judge
 from ttsolve.gate.baseline import read_baseline
 from ttsolve.gate.running import Surveyor
 from ttsolve.gate.settings import MaxGap, find_settings
 from ttsolve.gate.verdict import Verdict
-from ttsolve.inputs import find_inputs
+from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
 from ttsolve.options import ANALYSES, Options
-from ttsolve.reports.terminal_check import plain_text
-from ttsolve.results import Report
+from ttsolve.reports.terminal.check import plain_text
 
 
 def check(

@@ -15,9 +15,9 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from ttsolve.gate.pairing import HASHED, Pairing, pair_kernels, stable_path
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
+from ttsolve.inputs.metadata import read_json
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.metadata import read_json
 
 FORMAT = 1
 _FORMAT_KEY = "ttsolve_baseline"

@@ -7,7 +7,15 @@ from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
 from ttsolve.gate.pairing import Pairing
-from ttsolve.gate.snapshot import Access, Buffer, Figure, Finding, Load, Placed, Snapshot
+from ttsolve.gate.snapshot import (
+    AccessRecord,
+    BufferRecord,
+    Figure,
+    Finding,
+    Load,
+    Placed,
+    Snapshot,
+)
 
 _Part = TypeVar("_Part", bound=Placed)
 
@@ -77,21 +85,21 @@ def buffer_changes(old: Snapshot, new: Snapshot) -> list[Change]:
     _by_place(pairing, "space", "tile")
     pairing.by(lambda one: not one.where and (one.space, one.cause))
     pairing.by(lambda one: not one.where and (one.space, one.tile))
-    pairs: list[tuple[Buffer | None, Buffer | None]] = [*pairing.pairs]
+    pairs: list[tuple[BufferRecord | None, BufferRecord | None]] = [*pairing.pairs]
     pairs += [(one, None) for one in pairing.removed] + [(None, one) for one in pairing.added]
     pairs.sort(key=lambda pair: _size(pair[0]) - _size(pair[1]))
     return [_buffer_change(*pair) for pair in pairs if _size(pair[0]) != _size(pair[1])]
 
 
-def _size(buffer: Buffer | None) -> int:
+def _size(buffer: BufferRecord | None) -> int:
     return buffer.size if buffer else 0
 
 
-def _holds(buffer: Buffer) -> str:
+def _holds(buffer: BufferRecord) -> str:
     return f"{buffer.slots} slots of {buffer.tile}" if buffer.slots > 1 else buffer.tile
 
 
-def _buffer_change(old: Buffer | None, new: Buffer | None) -> Change:
+def _buffer_change(old: BufferRecord | None, new: BufferRecord | None) -> Change:
     one = new or old
     assert one
     grew = _size(new) > _size(old)
@@ -142,7 +150,7 @@ def _depth(load: Load) -> str:
 
 
 def access_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    pairing: Pairing[Access] = _by_place(Pairing(old.accesses, new.accesses), "role", "bytes")
+    pairing: Pairing[AccessRecord] = _by_place(Pairing(old.accesses, new.accesses), "role", "bytes")
     pairing.by(lambda one: not one.name and (one.role, one.bytes), evenly=True)
     _by_place(pairing, "role").by(lambda one: (one.role, one.name), evenly=True)
     for first, second in pairing.pairs:

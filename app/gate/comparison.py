@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from ttsolve.compilation import Compilation, kernels_from
+from ttsolve.analyses.results import SCHEMA, Report
 from ttsolve.gate import changes
 from ttsolve.gate.changes import Change
 from ttsolve.gate.pairing import Pairing, is_cached, pair_kernels, stable_path
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
-from ttsolve.inputs import find_inputs, load_kernels
+from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.inputs.paths import find_inputs, load_kernels
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import read_modules
-from ttsolve.kernel import Kernel
 from ttsolve.options import Options
-from ttsolve.results import SCHEMA, Report
 
 _STAGE_FILES = ("before.ttgir", "scheduled.ttgir", "final.ttgir", "allocated.ttgir")
 
@@ -56,7 +56,7 @@ class KernelDiff:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BuildComparison:
     kernels: tuple[KernelDiff, ...]
     removed: tuple[Surveyed, ...]
     added: tuple[Surveyed, ...]
@@ -108,7 +108,7 @@ def _stage_file(beside: str, name: str) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def compare(old: Report, new: Report, old_root: str, new_root: str) -> Comparison:
+def compare(old: Report, new: Report, old_root: str, new_root: str) -> BuildComparison:
     olds, news = surveyed(old), surveyed(new)
     pairing = Pairing(_relative(olds, old_root), _relative(news, new_root))
     _pair(pairing)
@@ -120,7 +120,7 @@ def compare(old: Report, new: Report, old_root: str, new_root: str) -> Compariso
     if whole.interrupted:
         removed, added = [], []
     kernels = tuple(_kernel_diff(olds[first], news[second]) for second, first in paired)
-    return Comparison(kernels, tuple(removed), tuple(added), whole)
+    return BuildComparison(kernels, tuple(removed), tuple(added), whole)
 
 
 def _relative(kernels: Sequence[Surveyed], root: str) -> list[Snapshot]:

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
+from ttsolve.analyses.results import KernelReport
 from ttsolve.gate.changes import amount
-from ttsolve.gate.snapshot import Gap
+from ttsolve.gate.snapshot import GapRecord
 from ttsolve.gate.verdict import Check, Outcome
-from ttsolve.results import KernelReport
 from ttsolve.solver.status import Status, gap
 
 
@@ -49,7 +49,7 @@ def unavailable(report: KernelReport) -> Iterator[tuple[str, str]]:
 
 
 def gap_checks(
-    report: KernelReport, bounds: Mapping[str, float], accepted: Mapping[str, Gap]
+    report: KernelReport, bounds: Mapping[str, float], accepted: Mapping[str, GapRecord]
 ) -> Iterator[Check]:
     for standing in standings(report):
         outcome, message = judge_gap(
@@ -63,7 +63,9 @@ def gap_checks(
         )
 
 
-def judge_gap(standing: Standing, limit: float | None, accepted: Gap | None) -> tuple[Outcome, str]:
+def judge_gap(
+    standing: Standing, limit: float | None, accepted: GapRecord | None
+) -> tuple[Outcome, str]:
     message = _described(standing)
     if limit is None or standing.status is Status.INFEASIBLE:
         return Outcome.REPORTED, message
@@ -88,7 +90,7 @@ def _against(standing: Standing, ratio: Fraction) -> Outcome:
     return Outcome.PASSED if within else Outcome.UNDECIDED
 
 
-def _against_accepted(standing: Standing, accepted: Gap, unaided: Outcome) -> Outcome:
+def _against_accepted(standing: Standing, accepted: GapRecord, unaided: Outcome) -> Outcome:
     assert accepted.best
     if standing.fits and (standing.heuristic, standing.best) == (accepted.heuristic, accepted.best):
         return Outcome.ACCEPTED

@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ttsolve.analyses.results import Report
 from ttsolve.gate import baseline
 from ttsolve.gate.changes import pair_findings
 from ttsolve.gate.gaps import gap_checks
 from ttsolve.gate.pairing import is_cached
 from ttsolve.gate.regressions import regression_checks
 from ttsolve.gate.settings import Settings
-from ttsolve.gate.snapshot import Gap, Snapshot
+from ttsolve.gate.snapshot import GapRecord, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
 from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
-from ttsolve.results import Report
 
 _UPDATE = "--write-baseline updates it"
 
@@ -56,7 +56,7 @@ def _record(file: str, report: Report, settings: Settings, searched: Sequence[st
     for kernel in surveyed(report):
         checks = gap_checks(kernel, settings.bounds_of(kernel.snapshot), {})
         failed = (check for check in checks if check.outcome is Outcome.FAILED)
-        gaps = {check.kind: Gap(check.value or 0, check.reference) for check in failed}
+        gaps = {check.kind: GapRecord(check.value or 0, check.reference) for check in failed}
         entries.append(replace(kernel.snapshot, accepted_gaps=gaps))
     baseline.write_baseline(file, entries, _fully_read(report, searched))
 

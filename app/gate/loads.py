@@ -9,18 +9,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from ttsolve.analyses.results import KernelReport
 from ttsolve.gate.snapshot import Load
+from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
-from ttsolve.ir.aliases import Aliases
+from ttsolve.ir.analysis.aliases import Aliases
+from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Function, Op, Value
-from ttsolve.ir.dependences import LoopBody
 from ttsolve.ir.files import is_ir_name
 from ttsolve.ir.locations import Source
-from ttsolve.ir.loop_plan import loops_of
-from ttsolve.ir.stage import Stage
+from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.types import MemDescType, Type
-from ttsolve.kernel import Kernel
-from ttsolve.results import KernelReport
 
 _COPIES = {
     "ttg.async_copy_global_to_local",
@@ -38,10 +38,10 @@ def place_of(source: Source) -> dict[str, str]:
 
 def is_final(kernel: Kernel) -> bool:
     """Final IR in which nothing was pipelined looks unscheduled, unless something tells."""
-    if kernel.stage is Stage.BEFORE:
+    if kernel.form is Form.BEFORE:
         from_cache = kernel.metadata.triton_version and not _is_named(kernel, "before")
         return bool(kernel.before or from_cache or _is_named(kernel, "final"))
-    return kernel.stage in (Stage.FINAL, Stage.ALLOCATED)
+    return kernel.form in (Form.FINAL, Form.ALLOCATED)
 
 
 def _is_named(kernel: Kernel, stage: str) -> bool:
@@ -49,9 +49,7 @@ def _is_named(kernel: Kernel, stage: str) -> bool:
 
 
 def loads_if_final(kernel: Kernel) -> tuple[Load, ...]:
-    in_doubt = kernel.stage is Stage.BEFORE and not (
-        is_final(kernel) or _is_named(kernel, "before")
-    )
+    in_doubt = kernel.form is Form.BEFORE and not (is_final(kernel) or _is_named(kernel, "before"))
     return tuple(_observed(kernel.function, {})) if in_doubt else ()
 
 

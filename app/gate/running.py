@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ttsolve.analysis import as_input_error
+from ttsolve.analyses.results import Report
+from ttsolve.analyses.run import as_input_error
 from ttsolve.gate.survey import survey
-from ttsolve.inputs import load_kernels
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.inputs.paths import load_kernels
 from ttsolve.ir.errors import InputError
-from ttsolve.kernel import Kernel
 from ttsolve.options import Options
-from ttsolve.results import Report
 
 Loader = Callable[[str, Options, bool], Iterable[Kernel | InputError]]
 

@@ -43,7 +43,7 @@ class Placed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Buffer(Placed):
+class BufferRecord(Placed):
     space: str
     cause: str
     tile: str
@@ -70,7 +70,7 @@ class Load(Placed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Access(Placed):
+class AccessRecord(Placed):
     role: str
     bytes: int
     """What one thread moves in one instruction."""
@@ -88,7 +88,7 @@ class Finding(Placed):
 
 
 @dataclass(frozen=True)
-class Gap:
+class GapRecord:
     heuristic: int
     best: int | None
     """`None` if Triton's schedule does not fit."""
@@ -110,9 +110,9 @@ class Snapshot:
     figures: dict[str, Figure] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     """In a baseline, these are accepted."""
-    accepted_gaps: dict[str, Gap] = field(default_factory=dict)
+    accepted_gaps: dict[str, GapRecord] = field(default_factory=dict)
     loads: tuple[Load, ...] = ()
     loads_if_final: tuple[Load, ...] = ()
     """For IR that may be unscheduled, or final with nothing pipelined: it looks the same."""
-    buffers: tuple[Buffer, ...] = ()
-    accesses: tuple[Access, ...] = ()
+    buffers: tuple[BufferRecord, ...] = ()
+    accesses: tuple[AccessRecord, ...] = ()

@@ -10,20 +10,20 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
-from ttsolve.analysis import analyze_kernel
+from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.run import analyze_kernel
 from ttsolve.gate.loads import is_final, loads_if_final, loads_of, place_of
-from ttsolve.gate.snapshot import Access, Buffer, Figure, Finding, Snapshot
+from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.layouts import LayoutError
-from ttsolve.ir.stage import Stage
 from ttsolve.ir.types import TensorDescType
-from ttsolve.kernel import Kernel
 from ttsolve.options import Options
-from ttsolve.results import KernelReport, Report
 
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.memory import MemoryResult
-    from ttsolve.solver.axis.results import Fault
+    from ttsolve.solver.axis.results import AxisFault
 
 NO_SEARCH = 1e-6
 """A time limit for when only Triton's own figures are wanted."""
@@ -132,10 +132,10 @@ def _variant(kernel: Kernel) -> str:
     return ", ".join(fact for fact in facts if isinstance(fact, str))
 
 
-def _buffers(memory: MemoryResult | None) -> Iterator[Buffer]:
+def _buffers(memory: MemoryResult | None) -> Iterator[BufferRecord]:
     for name, space in memory.spaces.items() if memory else ():
         for one in space.buffers:
-            yield Buffer(
+            yield BufferRecord(
                 **place_of(one.source),
                 space=name,
                 cause=one.cause,
@@ -178,19 +178,19 @@ def _false_claims(axis: AxisResult | None) -> Iterator[Finding]:
         )
 
 
-def _why_false(fault: Fault) -> str:
+def _why_false(fault: AxisFault) -> str:
     cause = f" ({fault.cause.kind}, at {fault.cause.source})" if fault.cause else ""
     return f"{cause}; `ttsolve axis` gives a witness"
 
 
-def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[Access, ...]:
+def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[AccessRecord, ...]:
     """One for each load or store of the Python source, however often the pipeliner copied it."""
     from ttsolve.heuristics.axis import infer_axis_info
-    from ttsolve.ir.program.statements import step_of
+    from ttsolve.ir.analysis.program.statements import step_of
     from ttsolve.solver.axis.accesses import accesses_of, width_of
 
     accesses = [one for one in accesses_of(kernel.function) if place_of(one.op.source)["where"]]
-    if kernel.stage is Stage.TTIR or not accesses:
+    if kernel.form is Form.TTIR or not accesses:
         return ()
     # The claims that were judged may be those of a development build.
     restated = infer_axis_info(kernel.module, kernel.rules)
@@ -199,7 +199,7 @@ def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[Access, ...]:
     keys = {value: (value.name, (value.op or value.home.region.op).line) for value in values}
     known = {value: judged[key] for value, key in keys.items() if key in judged}
     claims = replace(restated, known={**restated.known, **known})
-    narrowest: dict[object, Access] = {}
+    narrowest: dict[object, AccessRecord] = {}
     for one in accesses:
         role = "store" if one.op.name == "tt.store" else "load"
         role = "atomic" if "atomic" in one.op.name else role
@@ -209,5 +209,5 @@ def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[Access, ...]:
             continue  # such as another vendor's
         key = role, one.op.source
         if key not in narrowest or size < narrowest[key].bytes:
-            narrowest[key] = Access(**place_of(one.op.source), role=role, bytes=size)
+            narrowest[key] = AccessRecord(**place_of(one.op.source), role=role, bytes=size)
     return tuple(narrowest.values())

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any
 
-from ttsolve.results import Report
+from ttsolve.analyses.results import Report
 
 
 class Outcome(str, Enum):

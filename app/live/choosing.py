@@ -10,13 +10,14 @@ from pathlib import PurePath
 from ttsolve.analyses.memory import MemoryResult, analyze_memory
 from ttsolve.analyses.memory.survey import Survey
 from ttsolve.analyses.reorder import analyze_reorder, safe_moves
+from ttsolve.analyses.results import KernelReport
 from ttsolve.analyses.schedule import ranked_plans
-from ttsolve.compilation import Compilation, kernels_from
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
-from ttsolve.ir.loop_plan import LoopPlan, loops_of
-from ttsolve.ir.moves import Move
-from ttsolve.kernel import Kernel
+from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.rewrite.moves import Move
 from ttsolve.live import overflow
 from ttsolve.live.plans import KernelPlan
 from ttsolve.live.replay import (
@@ -30,13 +31,12 @@ from ttsolve.live.replay import (
     try_plan,
 )
 from ttsolve.options import Options
-from ttsolve.results import KernelReport
 
 _RESCUE_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
-class Variant:
+class Candidate:
     plan: KernelPlan
     compiled: CompiledKernel
 
@@ -62,10 +62,10 @@ class Chooser:
         return Room.taken_by(self.plain).excess_over(self.limit) is None
 
     @property
-    def tritons_own(self) -> Variant:
-        return Variant(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
+    def tritons_own(self) -> Candidate:
+        return Candidate(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
 
-    def baseline(self) -> Variant | None:
+    def baseline(self) -> Candidate | None:
         """The build whose results the others must give: Triton's own, or else the plainest."""
         if self.plain_fits:
             return self.tritons_own
@@ -75,7 +75,7 @@ class Chooser:
             return self._compile(plan)
         return None
 
-    def recommended(self) -> Variant:
+    def recommended(self) -> Candidate:
         """The first schedule that passes, with the moves that help it; else Triton's own."""
         for loops, why in self._preferences():
             try:
@@ -85,7 +85,7 @@ class Chooser:
                     self.refusals.append(str(rejection))
         return self.tritons_own
 
-    def contenders(self, count: int) -> list[Variant]:
+    def contenders(self, count: int) -> list[Candidate]:
         """The baseline, and the best distinct schedules that pass."""
         baseline = self.baseline()
         variants = [baseline] if baseline else []
@@ -133,7 +133,7 @@ class Chooser:
     def _leanest(self) -> KernelPlan:
         return self._plan(overflow.unpipelined(self._before.function), "the least pipelining")
 
-    def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Variant:
+    def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Candidate:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
         plan = self._plan(loops, why)
         kernel, memory, room = self.kernel, self.report.memory, Room.taken_by(self.plain)
@@ -157,8 +157,8 @@ class Chooser:
         return unmoved
 
     def _moved(
-        self, plan: KernelPlan, moves: tuple[Move, ...], room: Room, unmoved: Variant | None
-    ) -> Variant:
+        self, plan: KernelPlan, moves: tuple[Move, ...], room: Room, unmoved: Candidate | None
+    ) -> Candidate:
         """Only if Triton's allocator bears the saving out, and ptxas spills no more."""
         plan = replace(plan, moves=moves, why=f"{plan.why}, with ops moved to save memory")
         trial = try_plan(self.found.text, build_of(self.found), plan)
@@ -170,13 +170,13 @@ class Chooser:
             _refuse_more_spills(variant, unmoved, "that")
         return variant
 
-    def _compile(self, plan: KernelPlan) -> Variant:
+    def _compile(self, plan: KernelPlan) -> Candidate:
         compiled, key = compile_planned(self.request, {plan.key: plan}, salt_of([plan]))
         if key != plan.key:
             raise Rejected("Triton made other TTIR of the kernel the second time")
         if excess := Room.taken_by(compiled).excess_over(self.limit):
             raise Rejected(f"{plan.why} needs {excess}")
-        return Variant(plan, compiled)
+        return Candidate(plan, compiled)
 
     def _plan(self, loops: Sequence[LoopPlan], why: str) -> KernelPlan:
         bodies = [loop.body.ops for loop in loops_of(self._before.function)]
@@ -194,13 +194,13 @@ class Chooser:
         return kernels_from(compilation, self.options)[0]
 
 
-def _code(variant: Variant) -> list[str]:
+def _code(variant: Candidate) -> list[str]:
     lines = (line.strip() for line in variant.compiled.asm.get("ptx", "").splitlines())
     code = [line for line in lines if line.endswith(";")]
     return code or [variant.compiled.hash]
 
 
-def _refuse_more_spills(variant: Variant, other: Variant, what: str) -> None:
+def _refuse_more_spills(variant: Candidate, other: Candidate, what: str) -> None:
     spilled, before = spilled_bytes(variant.compiled), spilled_bytes(other.compiled)
     if spilled > before:
         raise Rejected(f"{what} spills registers: {spilled} bytes a thread, up from {before}")

@@ -7,11 +7,11 @@ import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ttsolve.analyses.results import Report
 from ttsolve.live.plans import KernelPlan, Key, stale_because
 from ttsolve.live.replay import Rejected, Room, compile_planned, salt_of
 from ttsolve.options import Options
-from ttsolve.results import Report
-from ttsolve.solver.gpu import find_gpu, gpu_for_capability
+from ttsolve.solver.machine.gpu import find_gpu, gpu_for_capability
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request
@@ -24,7 +24,7 @@ class PlanRefused(Exception):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class KernelOutcome:
     """What became of one compiled kernel."""
 
     name: str
@@ -41,7 +41,7 @@ class Outcome:
 class Session:
     """The results so far."""
 
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[KernelOutcome] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     """The analysis of each kernel as Triton alone compiles it."""
 
@@ -86,7 +86,7 @@ class Journal:
         if (kernel.hash, action) in self._told:
             return
         self._told.add((kernel.hash, action))
-        outcome = Outcome(kernel.name, action, message, kernel.metadata.shared, milliseconds)
+        outcome = KernelOutcome(kernel.name, action, message, kernel.metadata.shared, milliseconds)
         self.results.outcomes.append(outcome)
         if self.verbosity or action in _FALL_BACKS:
             print(f"ttsolve: {kernel.name}: {message}", file=sys.stderr)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from ttsolve.analyses.memory import analyze_memory
 from ttsolve.analyses.memory.result import Space
+from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function
-from ttsolve.ir.loop_plan import LoopPlan, loops_of
-from ttsolve.kernel import Kernel
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.options import Options
 
 _LISTED_BUFFERS = 8

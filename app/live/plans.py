@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ttsolve.inputs.metadata import read_json
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.ir.loop_plan import LoopPlan
-from ttsolve.metadata import read_json
+from ttsolve.ir.rewrite.loop_plan import LoopPlan
 
 FORMAT = 1
 _MOST_STAGES = 64

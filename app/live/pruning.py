@@ -11,14 +11,14 @@ from ttsolve.analyses.schedule import analyze_schedule, model_of
 from ttsolve.compiler import installed
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import trial_compile
-from ttsolve.in_memory import from_texts
+from ttsolve.inputs.in_memory import from_texts
+from ttsolve.ir.analysis.scalars import trip_counts
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.scalars import trip_counts
 from ttsolve.live.journal import ACTIVE
 from ttsolve.live.replay import build_of, key_of
 from ttsolve.options import Options
-from ttsolve.solver.schedule_check import score
+from ttsolve.solver.schedule.check import score
 
 if TYPE_CHECKING:
     from ttsolve.compiler.autotuning import Launch

@@ -6,17 +6,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ttsolve.compiler import installed, plan_check
+from ttsolve.compiler import installed
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import Build, Trial, trial_allocate, trial_compile, trial_lower
+from ttsolve.inputs.metadata import metadata_from
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.loop_plan import annotate
-from ttsolve.ir.moves import apply_moves
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.printer import print_module
+from ttsolve.ir.rewrite.loop_plan import annotate
+from ttsolve.ir.rewrite.moves import apply_moves
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_module
 from ttsolve.live.plans import KernelPlan, Key
-from ttsolve.metadata import metadata_from
+from ttsolve.solver.schedule import plan_check
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled

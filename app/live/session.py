@@ -13,7 +13,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import ACTIVE, Journal, Session
 from ttsolve.live.plans import load_plans, save_plans
 from ttsolve.options import ANALYSES, Options
-from ttsolve.solver.gpu import find_gpu
+from ttsolve.solver.machine.gpu import find_gpu
 
 _OLDEST_RULES = "3.4"
 

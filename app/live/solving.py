@@ -8,24 +8,25 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 
-from ttsolve.analysis import analyze_kernel
-from ttsolve.compiler import child, plan_check
+from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.run import analyze_kernel
+from ttsolve.compiler import child
 from ttsolve.compiler.first_launch import Findings, try_at_first_launch
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
-from ttsolve.compiler.rings import rings_of
-from ttsolve.in_memory import from_compiled
+from ttsolve.inputs.in_memory import from_compiled
+from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.rings import rings_of
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.loop_plan import loops_of
-from ttsolve.ir.printer import print_op
+from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.ir.text.printer import print_op
 from ttsolve.ir.types import pointee
-from ttsolve.kernel import Kernel
-from ttsolve.live.choosing import Chooser, Variant
+from ttsolve.live.choosing import Candidate, Chooser
 from ttsolve.live.journal import Journal, PlanRefused
 from ttsolve.live.plans import stale_because
 from ttsolve.live.replay import Room, compile_planned, key_of, salt_of
 from ttsolve.reports import terminal
-from ttsolve.results import KernelReport, Report
+from ttsolve.solver.schedule import plan_check
 
 _FOREIGN_CODE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 _WRONG = "gives other results than the build it was compared with"
@@ -122,7 +123,7 @@ class Solver:
             self._compare(chooser, variant, baseline)
         return variant.compiled
 
-    def _compare(self, chooser: Chooser, variant: Variant, baseline: Variant) -> None:
+    def _compare(self, chooser: Chooser, variant: Candidate, baseline: Candidate) -> None:
         """No check of the IR can see a fault in what comes after it, such as in ptxas."""
 
         def choose(findings: Findings) -> int:
@@ -134,7 +135,7 @@ class Solver:
 
         try_at_first_launch([baseline.compiled, variant.compiled], 1, False, choose)
 
-    def _race(self, chooser: Chooser, contenders: list[Variant]) -> CompiledKernel:
+    def _race(self, chooser: Chooser, contenders: list[Candidate]) -> CompiledKernel:
         def choose(findings: Findings) -> int:
             chooser.refusals = [f"{contenders[at].plan.why} {_WRONG}" for at in findings.wrong]
             times = findings.milliseconds
@@ -157,7 +158,7 @@ class Solver:
     def _settle(
         self,
         chooser: Chooser,
-        variant: Variant,
+        variant: Candidate,
         remark: str,
         milliseconds: tuple[tuple[str, float], ...] = (),
     ) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ttsolve.gate.verdict import Check, Outcome, Verdict
-from ttsolve.reports.terminal_check import labels
+from ttsolve.reports.terminal.check import labels
 
 # JUnit has no word for undecided. It must not look like a pass, nor like a proved failure.
 _TAGS = {Outcome.FAILED: "failure", Outcome.UNDECIDED: "error", Outcome.SKIPPED: "skipped"}

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ttsolve.ir.errors import InputError
-from ttsolve.solver.gpu import dump_gpu, find_gpu
-from ttsolve.sweep.points import Point, files_of
+from ttsolve.solver.machine.gpu import dump_gpu, find_gpu
+from ttsolve.sweep.points import SweepPoint, files_of
 from ttsolve.sweep.rows import Row, analysed
 
 LOCAL = "local"
@@ -25,14 +25,14 @@ _turn = threading.Lock()
 
 
 def on_dask(
-    points: Iterable[Point], address: str, jobs: int
-) -> Generator[tuple[Point, list[Row] | None]]:
+    points: Iterable[SweepPoint], address: str, jobs: int
+) -> Generator[tuple[SweepPoint, list[Row] | None]]:
     """Each point with its rows, as soon as they are ready; `None` if it kills every worker."""
     with _client(address, jobs) as client:
         from distributed import as_completed
 
         waiting, finished = deque(points), as_completed(loop=client.loop)
-        running: dict[Any, Point] = {}
+        running: dict[Any, SweepPoint] = {}
         while waiting or running:
             # Asked anew each time, since workers may come and go.
             room = _QUEUED_FOR_EACH_THREAD * max(sum(client.nthreads().values()), 1)
@@ -95,7 +95,7 @@ def _contents(path: str) -> dict[str, bytes]:
         return {}
 
 
-def _analysed_elsewhere(point: Point, files: dict[str, bytes], gpu: str | None) -> list[Row]:
+def _analysed_elsewhere(point: SweepPoint, files: dict[str, bytes], gpu: str | None) -> list[Row]:
     with _turn, tempfile.TemporaryDirectory() as folder:
         inputs, model = Path(folder, "inputs"), Path(folder, "gpu.toml")
         inputs.mkdir()

@@ -16,7 +16,7 @@ from typing import Any
 
 from ttsolve.compiler import installed
 from ttsolve.options import Options
-from ttsolve.solver.gpu import find_gpu
+from ttsolve.solver.machine.gpu import find_gpu
 
 SETTINGS = ("num_stages", "max_stages", "smem_limit", "gpu", "rules")
 """The fields of `Options` that take several values."""
@@ -26,7 +26,7 @@ _PART = re.compile(rf"({'|'.join(map(re.escape, _PARTS))})(\.gz)?$", re.IGNORECA
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     key: str
     """Changes with whatever the results depend on, and not with how a path was spelt."""
     path: str
@@ -40,7 +40,7 @@ def points(
     options: Options,
     only: Sequence[str],
     root: Path,
-) -> Iterator[Point]:
+) -> Iterator[SweepPoint]:
     """Paths count as relative to `root`, so that a sweep can move together with its inputs."""
     choices = [dict.fromkeys(settings[name]) or [None] for name in SETTINGS]
     variants = {}
@@ -52,7 +52,7 @@ def points(
     for place, path in places.items():
         contents = [_digest_of_file(file) for file in files_of(path)]
         for meaning, variant in variants.items():
-            yield Point(_digest(place, contents, meaning), path, variant, tuple(only))
+            yield SweepPoint(_digest(place, contents, meaning), path, variant, tuple(only))
 
 
 def files_of(path: str) -> list[Path]:

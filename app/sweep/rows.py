@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ttsolve.analysis import analyze_file
+from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.run import analyze_file
 from ttsolve.ir.errors import InputError
-from ttsolve.results import KernelReport, Report
-from ttsolve.solver.gpu import find_gpu
-from ttsolve.sweep.points import Point, versions
+from ttsolve.solver.machine.gpu import find_gpu
+from ttsolve.sweep.points import SweepPoint, versions
 
 FORMAT = 1
 COLUMNS = tuple(
@@ -34,18 +34,18 @@ COLUMNS = tuple(
 Row = dict[str, Any]
 
 
-def analysed(point: Point) -> list[Row]:
+def analysed(point: SweepPoint) -> list[Row]:
     started = time.monotonic()
     report = analyze_file(point.path, point.options, point.only)
     return _rows(point, report, round(time.monotonic() - started, 3))
 
 
-def died(point: Point) -> list[Row]:
+def died(point: SweepPoint) -> list[Row]:
     error = InputError("the process analysing it died", point.path)
     return _rows(point, Report(errors=(error,)), None)
 
 
-def _rows(point: Point, report: Report, seconds: float | None) -> list[Row]:
+def _rows(point: SweepPoint, report: Report, seconds: float | None) -> list[Row]:
     of_kernels = {str(error) for kernel in report.kernels for error in kernel.errors}
     rows = [dict(_figures(kernel)) for kernel in report.kernels]
     rows += [{"error": str(error)} for error in report.errors if str(error) not in of_kernels]

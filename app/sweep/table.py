@@ -25,7 +25,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _LONGEST_CELL = 2000
 
 
-class Table:
+class SweepTable:
     def __init__(self, path: str, stream: BinaryIO) -> None:
         self._path, self._stream = path, stream
         self._is_csv = path.lower().endswith(".csv")
@@ -107,7 +107,7 @@ class Table:
 
 
 @contextmanager
-def open_table(path: str) -> Iterator[Table]:
+def open_table(path: str) -> Iterator[SweepTable]:
     if not path.lower().endswith(SUFFIXES):
         raise InputError("the output's name must end in .csv or .jsonl", path)
     try:
@@ -121,7 +121,7 @@ def open_table(path: str) -> Iterator[Table]:
             raise InputError("another sweep is writing this file", path) from None
         except OSError:
             pass  # some clusters' file systems have no locks
-        yield Table(path, stream)
+        yield SweepTable(path, stream)
 
 
 def _csv_line(values: Iterable[Any]) -> str:

@@ -20,9 +20,9 @@ import triton
 import ttsolve
 from ttsolve.analyses.schedule import model_of
 from ttsolve.compiler.hooks import intercepted
-from ttsolve.in_memory import from_compiled
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.printer import print_module
+from ttsolve.inputs.in_memory import from_compiled
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_module
 from ttsolve.live.plans import KernelPlan, save_plans
 from ttsolve.live.replay import key_of
 

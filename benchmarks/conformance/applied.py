@@ -13,8 +13,8 @@ from corpus import Case, argument_parser, cases
 
 from ttsolve.analyses.schedule import analyze_schedule
 from ttsolve.compiler import installed
+from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.files import read_text
-from ttsolve.kernel import Metadata, kernels_of
 from ttsolve.live.plans import KernelPlan, Key
 from ttsolve.live.replay import Rejected, Room, try_plan
 from ttsolve.options import Options

@@ -15,8 +15,8 @@ from typing import Any
 from ttsolve.analyses.axis import analyze_axis
 from ttsolve.compiler.installed import triton_version
 from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.files import read_modules
-from ttsolve.kernel import Metadata, kernels_of
 from ttsolve.options import Options
 
 RECORDED = {"2022": "2022 rules", "3.4": "3.4.0", "3.6": "3.6.0", "3.9": "3.9.0"}

@@ -10,7 +10,7 @@ from collections import Counter
 from corpus import argument_parser, cases
 
 from ttsolve.analyses.axis import analyze_axis
-from ttsolve.kernel import kernels_of
+from ttsolve.inputs.kernel import kernels_of
 from ttsolve.options import Options
 
 LEAST_DECIDED = 0.98

@@ -18,11 +18,11 @@ from corpus import Case, argument_parser, cases
 
 from ttsolve.analyses.memory import MemoryResult, analyze_memory
 from ttsolve.compiler.installed import triton_version
-from ttsolve.heuristics.buffers import FunctionBuffers
+from ttsolve.heuristics.memory.buffers import FunctionBuffers
+from ttsolve.inputs.kernel import kernels_of
 from ttsolve.ir.core import Module
-from ttsolve.kernel import kernels_of
 from ttsolve.options import Options
-from ttsolve.solver.packing import pack
+from ttsolve.solver.memory.packing import pack
 from ttsolve.solver.status import Limit, Status
 
 WRITTEN = (

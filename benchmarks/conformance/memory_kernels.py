@@ -17,8 +17,8 @@ from triton.compiler import ASTSource
 
 from ttsolve.analyses.memory import analyze_memory
 from ttsolve.compiler.installed import triton_version
-from ttsolve.ir.parser import parse_modules
-from ttsolve.kernel import Metadata, kernels_of
+from ttsolve.inputs.kernel import Metadata, kernels_of
+from ttsolve.ir.text.parser import parse_modules
 from ttsolve.options import Options
 
 

@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from ttsolve.heuristics.allocators import allocate_shared, allocate_tmem
-from ttsolve.heuristics.buffers import FunctionBuffers
+from ttsolve.heuristics.memory.allocators import allocate_shared, allocate_tmem
+from ttsolve.heuristics.memory.buffers import FunctionBuffers
 from ttsolve.ir.core import Function, Module, Op, Region, Value
 from ttsolve.ir.files import read_modules, read_text
 

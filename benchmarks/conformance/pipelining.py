@@ -7,14 +7,14 @@ from collections import Counter
 
 from corpus import Case, argument_parser, cases
 
-from ttsolve.heuristics.pipeline.copies import Copies
-from ttsolve.heuristics.pipeline.latencies import assign_latencies, num_stages_of
-from ttsolve.heuristics.pipeline.mmav5 import is_warp_specialised
-from ttsolve.heuristics.pipeline.rings import lower
-from ttsolve.heuristics.pipeline.stages import Stages, schedule_loop, written_stages
+from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.heuristics.schedule.latencies import assign_latencies, num_stages_of
+from ttsolve.heuristics.schedule.mmav5 import is_warp_specialised
+from ttsolve.heuristics.schedule.rings import lower
+from ttsolve.heuristics.schedule.stages import Stages, schedule_loop, written_stages
+from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Module
-from ttsolve.ir.dependences import LoopBody
-from ttsolve.ir.loop_plan import loops_of
+from ttsolve.ir.rewrite.loop_plan import loops_of
 
 COPIES = ("ttg.async_copy_global_to_local", "ttng.async_tma_copy_global_to_local")
 

@@ -13,13 +13,13 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from ttsolve.heuristics.pipeline.copies import Copies
-from ttsolve.heuristics.pipeline.latencies import assign_latencies, given_latencies, num_stages_of
-from ttsolve.heuristics.pipeline.stages import schedule_loop, write_stages
-from ttsolve.ir.dependences import LoopBody
-from ttsolve.ir.loop_plan import loops_of
-from ttsolve.ir.parser import parse_module
-from ttsolve.ir.printer import print_op
+from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.heuristics.schedule.latencies import assign_latencies, given_latencies, num_stages_of
+from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
+from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.ir.text.parser import parse_module
+from ttsolve.ir.text.printer import print_op
 
 FILECHECK = Path(find_spec("triton").origin).with_name("FileCheck")
 KNOWN_MISSES = {

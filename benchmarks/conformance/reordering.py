@@ -14,9 +14,9 @@ from corpus import argument_parser, cases
 from ttsolve.analyses.memory import analyze_memory
 from ttsolve.compiler.installed import triton_version
 from ttsolve.compiler.trial import Build, trial_allocate, trial_lower
-from ttsolve.ir.moves import apply_moves
-from ttsolve.ir.printer import print_module
-from ttsolve.kernel import Metadata, kernels_of
+from ttsolve.inputs.kernel import Metadata, kernels_of
+from ttsolve.ir.rewrite.moves import apply_moves
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 
 LARGE_SAVING = 0.05

@@ -9,8 +9,8 @@ from corpus import argument_parser, cases
 
 from ttsolve.compiler.passes import Backend
 from ttsolve.ir.files import read_text
-from ttsolve.ir.parser import parse_module
-from ttsolve.ir.printer import print_module
+from ttsolve.ir.text.parser import parse_module
+from ttsolve.ir.text.printer import print_module
 
 STAGES = ("before", "scheduled", "final", "allocated")
 

@@ -15,7 +15,7 @@ from corpus import argument_parser, cases
 
 from ttsolve.analyses.schedule import analyze_schedule
 from ttsolve.compiler.installed import triton_version
-from ttsolve.kernel import Metadata, kernels_of
+from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.options import Options
 from ttsolve.solver.status import Status
 

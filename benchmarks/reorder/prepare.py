@@ -13,10 +13,10 @@ from triton.compiler import ASTSource
 
 from ttsolve.analyses.memory import analyze_memory
 from ttsolve.analyses.reorder import safe_moves
+from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.files import read_modules, write_whole
-from ttsolve.ir.moves import apply_moves
-from ttsolve.ir.printer import print_module
-from ttsolve.kernel import Metadata, kernels_of
+from ttsolve.ir.rewrite.moves import apply_moves
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 
 

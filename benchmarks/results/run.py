@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from ttsolve.analysis import analyze_kernel
+from ttsolve.analyses.run import analyze_kernel
 from ttsolve.compiler import installed
 from ttsolve.heuristics.rules import rules_for_version
-from ttsolve.inputs import load_kernels
+from ttsolve.inputs.paths import load_kernels
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.options import ANALYSES, Options

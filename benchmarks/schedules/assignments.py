@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import product
 
 from ttsolve.ir.core import Function, Op
-from ttsolve.ir.loop_plan import LoopPlan, annotate, loops_of
 from ttsolve.ir.ops import LOADS, nested_operands
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.printer import print_module
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, annotate, loops_of
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_module
 
 
 def function_of(text: str) -> Function:

@@ -17,12 +17,12 @@ import table
 from judge import FIT_FAMILIES, MAX_STAGES
 from scipy.optimize import least_squares
 
-from ttsolve.heuristics.pipeline.copies import Copies
 from ttsolve.heuristics.rules import rules_for_version
+from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.ir.files import read_modules
-from ttsolve.solver.gpu import Gpu, find_gpu
-from ttsolve.solver.pipeline.kernel_model import KernelModel, Setting
-from ttsolve.solver.schedule_check import score
+from ttsolve.solver.machine.gpu import Gpu, find_gpu
+from ttsolve.solver.schedule.check import score
+from ttsolve.solver.schedule.kernel_model import KernelModel, ModelInputs
 
 # Each with the range in which it is physically plausible.
 FITTED = {
@@ -54,7 +54,7 @@ PICK_SOFTNESS = 0.01
 
 def model_of(kernel: table.Measured, gpu: Gpu) -> KernelModel:
     module = read_modules(kernel.ir)[0]
-    setting = Setting(
+    setting = ModelInputs(
         gpu=gpu,
         shared_limit=gpu.shared_per_block,
         num_stages=kernel.num_stages,

@@ -15,10 +15,10 @@ import table
 
 from ttsolve.analyses.schedule import analyze_schedule, ranked_plans
 from ttsolve.heuristics.rules import rules_for_version
-from ttsolve.ir.dependences import LoopBody
+from ttsolve.inputs.kernel import kernels_of
+from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.files import read_modules
-from ttsolve.ir.loop_plan import loops_of
-from ttsolve.kernel import kernels_of
+from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.options import Options
 
 FIT_FAMILIES = ("gemm", "attention", "no_dot", "tma", "quantised")

@@ -28,7 +28,7 @@ from table import Measured, Variant
 from ttsolve.compiler import child
 from ttsolve.compiler.installed import gpu_present
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
-from ttsolve.solver.gpu import gpu_for_capability
+from ttsolve.solver.machine.gpu import gpu_for_capability
 
 MAX_STAGES = 6
 TOLERANCE = 0.01

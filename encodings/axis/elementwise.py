@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ttsolve.encodings.axis.terms import Term, signed
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.statements import step_of
 from ttsolve.ir.core import Op
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.statements import step_of
 
 _DIRECT = {
     "addi": "add",
@@ -25,7 +25,7 @@ _DIRECT = {
 }
 
 
-class Operation(NamedTuple):
+class ElementOp(NamedTuple):
     """An elementwise op, apart from its shape."""
 
     name: str
@@ -35,13 +35,13 @@ class Operation(NamedTuple):
     flags: frozenset[str] = frozenset()
 
     @staticmethod
-    def of(op: Op, no_overflow: bool = False) -> Operation:
+    def of(op: Op, no_overflow: bool = False) -> ElementOp:
         """With `no_overflow`, a signed add, subtract or multiply that wraps is undefined."""
         flags = frozenset(op.attrs.get("overflowFlags", ()))
         if no_overflow and op.name in opcodes.WRAPPING:
             flags |= {"nsw"}
         type_ = op.result.type
-        return Operation(op.name, type_.bits, step_of(type_), op.attrs.get("predicate", ""), flags)
+        return ElementOp(op.name, type_.bits, step_of(type_), op.attrs.get("predicate", ""), flags)
 
     def result(self, operands: Sequence[Term]) -> Term:
         name, first, last = self.name.partition(".")[2], operands[0], operands[-1]

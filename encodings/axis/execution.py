@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 from ttsolve.encodings.axis.tensors import Element, Index, any_index, holds, index_at
 from ttsolve.encodings.axis.terms import Term, Terms
-from ttsolve.encodings.axis.values import Place, Values
+from ttsolve.encodings.axis.values import RunPoint, Values
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Loop, Node
+from ttsolve.ir.analysis.program.slices import Slice
+from ttsolve.ir.analysis.program.statements import Property, Table, extents
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Loop, Node
-from ttsolve.ir.program.slices import Slice
-from ttsolve.ir.program.statements import Property, Table, extents
 
 MAX_STEPS = 20_000
 _SCALAR: Index = ((),)
@@ -32,12 +32,12 @@ class TooLarge(Exception):
 
 
 class Sighting(NamedTuple):
-    place: Place
+    place: RunPoint
     tensor: Element
 
 
 class _Arrival(NamedTuple):
-    place: Place
+    place: RunPoint
     passed: dict[Value, Element]
 
 
@@ -65,14 +65,14 @@ class Execution:
         self.sightings: dict[Value, list[Sighting]] = defaultdict(list)
         self.arrivals: dict[Value, list[Sighting]] = defaultdict(list)
         """What each edge into a loop's header passes to an argument."""
-        self.visits: dict[Node, list[Place]] = defaultdict(list)
+        self.visits: dict[Node, list[RunPoint]] = defaultdict(list)
         self.summarised: dict[Value, None] = {}
         """The carried values that were replaced by their invariants."""
         self.depends_on_depth = False
         self._slice, self._invariants, self._given, self._depth = part, invariants, given, depth
         self._now: dict[Value, Element] = {}
         self._steps, self._tentative = 0, tentative
-        entry, start = part.program.nodes[0], Place(terms.true, terms.true)
+        entry, start = part.program.nodes[0], RunPoint(terms.true, terms.true)
         arguments = {each: self._argument(each, start) for each in entry.args if each in part.parts}
         self._run(part.program.nodes, {entry: [_Arrival(start, arguments)]})
         for op in [op for op in self.values.guarded if op in part.premises]:
@@ -87,7 +87,7 @@ class Execution:
 
     def breaches(
         self, seen: Sequence[Sighting], value: Value, statements: Sequence[Property]
-    ) -> list[tuple[Place, Term]]:
+    ) -> list[tuple[RunPoint, Term]]:
         """For each sighting, that it is reached and breaks one of the statements."""
         index = any_index(self.terms, value.type)
         found = []
@@ -97,14 +97,14 @@ class Execution:
             found.append((place, place.reached & broken))
         return found
 
-    def _argument(self, argument: Value, place: Place) -> Element:
+    def _argument(self, argument: Value, place: RunPoint) -> Element:
         hints = (op for op in self._slice.premises if op.name == opcodes.HINT)
         promised = [p for op in hints if argument in op.operands for p in op.attrs["properties"]]
         divisors = (p.amount for p in promised if p.name == "divisibility" and p.group == 1)
         table = Table("argument", argument)
         return self.values.unknown(table, argument, place, max(divisors, default=1))
 
-    def _bind(self, value: Value, tensor: Element, place: Place) -> None:
+    def _bind(self, value: Value, tensor: Element, place: RunPoint) -> None:
         self._now[value] = tensor
         self.sightings[value].append(Sighting(place, tensor))
         for statement in () if value.type.shape else self._given.get(value, ()):
@@ -131,7 +131,7 @@ class Execution:
             exact = other.reached.choose(other.exact, exact)
         reached = self.terms.any(arrival.place.reached for arrival in arrivals)
         merged = {value: self._either(arrivals, value) for value in passed}
-        return _Arrival(Place(reached, exact, place.iterations), merged)
+        return _Arrival(RunPoint(reached, exact, place.iterations), merged)
 
     def _either(self, arrivals: list[_Arrival], value: Value) -> Element:
         def element(index: Index) -> Term:
@@ -142,7 +142,9 @@ class Execution:
 
         return self.values.tensor(element)
 
-    def _node(self, node: Node, place: Place, pending: _Pending, test: Term | None = None) -> None:
+    def _node(
+        self, node: Node, place: RunPoint, pending: _Pending, test: Term | None = None
+    ) -> None:
         parts, program = self._slice.parts, self._slice.program
         self.visits[node].append(place)
         chosen = [op for op in node.ops if op in parts]
@@ -233,7 +235,7 @@ class _LoopRun:
         table = Table(kind, self._loop.header)
         return self._terms.unknown(table, self._bits, self._entry.place.numbers)
 
-    def finish(self, place: Place) -> None:
+    def finish(self, place: RunPoint) -> None:
         """The pass through the header, and perhaps more, with which the loop ends."""
         if self._trips:
             self.iterate(self._trips, place, leaves=True)
@@ -241,7 +243,12 @@ class _LoopRun:
             self._values.assume(again.place, self._terms.false)
 
     def iterate(
-        self, count: Term, place: Place, passed: dict[Value, Element] | None = None, *, leaves: bool
+        self,
+        count: Term,
+        place: RunPoint,
+        passed: dict[Value, Element] | None = None,
+        *,
+        leaves: bool,
     ) -> _Arrival | None:
         """Run one iteration and give the start of the next. Without `passed`, it is a late one."""
         execution, loop, outer = self._execution, self._loop, self._entry.place.iterations
@@ -271,7 +278,7 @@ class _LoopRun:
             self.escapes.append(_Arrival(left, self._escaping()))
         return execution._merged(again) if again else None
 
-    def _late(self, count: Term, place: Place) -> dict[Value, Element]:
+    def _late(self, count: Term, place: RunPoint) -> dict[Value, Element]:
         execution, carried = self._execution, {}
         for argument, start in self._entry.passed.items():
             if stride := self._loop.strides.get(argument) if self._loop.counter else None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.terms import Term, Terms
 
 
@@ -26,7 +26,7 @@ class Side(NamedTuple):
 class Lemma(NamedTuple):
     """Lemmas name no value or shape, so one proof serves many ops."""
 
-    operation: Operation
+    operation: ElementOp
     sides: tuple[Side, ...]
     field: str
     amount: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.tensors import (
     Element,
     Index,
@@ -16,10 +16,10 @@ from ttsolve.encodings.axis.tensors import (
     number_of,
 )
 from ttsolve.encodings.axis.terms import Term, Terms
+from ttsolve.ir.analysis.program.opcodes import combiner
+from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
-from ttsolve.ir.program.opcodes import combiner
-from ttsolve.ir.program.statements import extents
 
 _SCALAR: Index = ((),)
 
@@ -61,7 +61,7 @@ def assembled(terms: Terms, op: Op, operands: Sequence[Element], index: Index) -
     if op.name == "tt.reduce":
         index = (*index[:axis], (), *index[axis:]) if op.result.type.shape else _SCALAR
     line = [operands[0](along(index, axis, bits_of(n, size))) for n in range(size)]
-    combine = Operation(combiner(op) or "", bits).result
+    combine = ElementOp(combiner(op) or "", bits).result
     if op.name == "tt.reduce":
         return reduce(lambda total, element: combine((total, element)), line)
     order = slice(None, None, -1 if op.attrs.get("reverse") else 1)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ttsolve.encodings.axis.terms import Term, Terms
-from ttsolve.ir.program.statements import Property, Table, extents, step_of
+from ttsolve.ir.analysis.program.statements import Property, Table, extents, step_of
 from ttsolve.ir.types import Type
 
 Bit = int | tuple[Term, int]

@@ -8,17 +8,17 @@ from functools import partial
 from typing import NamedTuple
 
 from ttsolve.encodings.axis import moves
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.tensors import Element, Evaluator, Index, holds, number_of, rebuilt
 from ttsolve.encodings.axis.terms import Term, Terms
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Node, Stride
+from ttsolve.ir.analysis.program.slices import Slice
+from ttsolve.ir.analysis.program.statements import GRID_LIMITS, Property, Table
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Node, Stride
-from ttsolve.ir.program.slices import Slice
-from ttsolve.ir.program.statements import GRID_LIMITS, Property, Table
 
 
-class Place(NamedTuple):
+class RunPoint(NamedTuple):
     """A point of a run."""
 
     reached: Term
@@ -27,7 +27,7 @@ class Place(NamedTuple):
     iterations: tuple[tuple[Node, Term], ...] = ()
     """Of the loops around it, by header, outermost first."""
 
-    def given(self, condition: Term) -> Place:
+    def given(self, condition: Term) -> RunPoint:
         return self._replace(reached=self.reached & condition)
 
     @property
@@ -47,12 +47,12 @@ class Values:
         self._no_overflow = no_overflow
         self.tensor = Evaluator().tensor
 
-    def assume(self, place: Place, condition: Term) -> None:
+    def assume(self, place: RunPoint, condition: Term) -> None:
         premise = place.reached.implies(condition)
         if premise.op != "poison" and premise is not self.terms.true:
             self.premises[premise] = None
 
-    def of_op(self, op: Op, operands: Sequence[Element], place: Place) -> list[Element]:
+    def of_op(self, op: Op, operands: Sequence[Element], place: RunPoint) -> list[Element]:
         """`operands` is empty for an op that is not modelled."""
         if op not in self._slice.program.modelled:
             kind = "arbitrary" if opcodes.reads_memory(op) else "unmodelled"
@@ -64,14 +64,14 @@ class Values:
             self.guarded[op].append(tensor)
         return [tensor] * len(op.results)
 
-    def unknown(self, table: Table, value: Value, place: Place, divisor: int = 1) -> Element:
+    def unknown(self, table: Table, value: Value, place: RunPoint, divisor: int = 1) -> Element:
         def element(index: Index) -> Term:
             lanes = [number_of(self.terms, bits) for bits in index] if value.type.shape else []
             return self.terms.unknown(table, value.type.bits, [*place.numbers, *lanes], divisor)
 
         return self.tensor(element)
 
-    def some(self, value: Value, known: Sequence[Property], place: Place) -> Element:
+    def some(self, value: Value, known: Sequence[Property], place: RunPoint) -> Element:
         """Any value with these properties."""
         free = self.unknown(Table("carried", value), value, place)
         shaped = self.tensor(lambda index: rebuilt(known, free, index, value.type))
@@ -85,10 +85,10 @@ class Values:
         return self.tensor(element)
 
     def strided(
-        self, stride: Stride, start: Element, increment: Element, count: Term, place: Place
+        self, stride: Stride, start: Element, increment: Element, count: Term, place: RunPoint
     ) -> Element:
         """A carried value after `count` iterations."""
-        operation = Operation.of(stride.update, self._checks_overflow(stride.update))
+        operation = ElementOp.of(stride.update, self._checks_overflow(stride.update))
 
         def total(index: Index, bits: int, keep_sign: bool) -> Term:
             step = increment(index).resized(bits, keep_sign) * operation.step
@@ -115,11 +115,11 @@ class Values:
     def _moved(self, op: Op, which: int, source: Element) -> Element:
         return self.tensor(lambda index: source(moves.source_index(op, which, index)))
 
-    def _computed(self, op: Op, operands: Sequence[Element], place: Place) -> Element:
+    def _computed(self, op: Op, operands: Sequence[Element], place: RunPoint) -> Element:
         terms, is_premise = self.terms, op in self._slice.premises
         assume = partial(self.assume, place)
         if op.name in opcodes.ELEMENTWISE:
-            operation = Operation.of(op, self._checks_overflow(op))
+            operation = ElementOp.of(op, self._checks_overflow(op))
 
             def elementwise(index: Index) -> Term:
                 # A scalar condition selects between whole tensors.
@@ -157,7 +157,7 @@ class Values:
 
         return other
 
-    def _loaded(self, op: Op, inputs: list[Term], place: Place) -> Term:
+    def _loaded(self, op: Op, inputs: list[Term], place: RunPoint) -> Term:
         address, *masking = inputs
         bits, own_cell = op.result.type.bits, [*place.numbers, address]
         if op.attrs.get("settled"):
@@ -169,7 +169,7 @@ class Values:
         return masking[0].choose(content, masking[1]) if masking else content
 
     def _grid(self, op: Op) -> Term:
-        axis, always = op.attrs["axis"], Place(self.terms.true, self.terms.true)
+        axis, always = op.attrs["axis"], RunPoint(self.terms.true, self.terms.true)
         position = self.terms.unknown(Table("program_id", axis), 32)
         self.assume(always, position.apply("ult", GRID_LIMITS[axis]))
         if op.name == "tt.get_program_id":

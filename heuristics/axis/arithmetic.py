@@ -8,9 +8,9 @@ from math import gcd
 
 from ttsolve.heuristics.axis.constants import fold
 from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
-from ttsolve.heuristics.axis.versions import Switches
+from ttsolve.heuristics.axis.versions import AxisSwitches
+from ttsolve.ir.analysis.program.statements import extents, step_of
 from ttsolve.ir.core import Op
-from ttsolve.ir.program.statements import extents, step_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class _Pair:
     """The two operands of an op along one axis."""
 
     op: Op
-    switches: Switches
+    switches: AxisSwitches
     size: int
     left: Axis
     right: Axis
@@ -150,7 +150,7 @@ _RULES: dict[str, Callable[[_Pair], Axis]] = {
 BINARY_OPS = tuple(_RULES)
 
 
-def binary(op: Op, switches: Switches, left: AxisInfo, right: AxisInfo) -> AxisInfo | None:
+def binary(op: Op, switches: AxisSwitches, left: AxisInfo, right: AxisInfo) -> AxisInfo | None:
     rule, shape = _RULES[op.name], extents(op.result.type)
     if rule is _compare and not (op.result.type.shape or switches.exact_constants):
         return None

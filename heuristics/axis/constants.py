@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from ttsolve.heuristics.axis.versions import Switches
+from ttsolve.heuristics.axis.versions import AxisSwitches
 from ttsolve.ir.core import Op
 
 
@@ -34,14 +34,14 @@ def _signed(number: int, bits: int) -> int:
     return (number + half) % (2 * half) - half
 
 
-def as_stored(number: int, bits: int, switches: Switches) -> int:
+def as_stored(number: int, bits: int, switches: AxisSwitches) -> int:
     """The number that the analysis holds for a bit pattern."""
     if switches.exact_constants and bits > 1:
         return _signed(number, bits)
     return _signed(number % 2**bits, 64)
 
 
-def fold(op: Op, left: int | None, right: int | None, switches: Switches) -> int | None:
+def fold(op: Op, left: int | None, right: int | None, switches: AxisSwitches) -> int | None:
     """The constant that a binary op gives, if the analysis sees that it gives one."""
     kind = op.name.partition(".")[2][:3]
     if kind == "mul" and switches.constants_fill_shape and 0 in (left, right):

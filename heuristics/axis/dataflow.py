@@ -12,7 +12,7 @@ from collections.abc import Callable
 from math import gcd
 from typing import Any
 
-from ttsolve.heuristics.axis.flow import STRUCTURED, Edge, edges_from
+from ttsolve.heuristics.axis.flow import STRUCTURED, FlowEdge, edges_from
 from ttsolve.heuristics.axis.info import FIELDS, Axis, AxisInfo, hints_of
 from ttsolve.heuristics.axis.rules import apply_rule, fits, unbounded
 from ttsolve.heuristics.axis.versions import SWITCHES
@@ -54,7 +54,7 @@ class _Analysis:
         self._waiting: dict[Value, list[Op]] = defaultdict(list)
         self._early: set[Op] = set()
         self._live: set[Block | None] = set()
-        self._edges: dict[Block | Op, list[Edge]] = defaultdict(list)
+        self._edges: dict[Block | Op, list[FlowEdge]] = defaultdict(list)
         self._watchers: dict[Value, list[Block | Op]] = defaultdict(list)
 
     def run(self, function: Function) -> None:

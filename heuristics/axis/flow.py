@@ -15,7 +15,7 @@ _EXITS = frozenset({"scf.yield", "scf.condition", "ttg.warp_yield"})
 
 
 @dataclass(frozen=True, slots=True)
-class Edge:
+class FlowEdge:
     """Control passes to a block, or on past an op, and `targets` become `sources`."""
 
     to: Block | Op
@@ -23,34 +23,34 @@ class Edge:
     sources: Sequence[Value] = ()
 
 
-def edges_from(op: Op) -> list[Edge]:
+def edges_from(op: Op) -> list[FlowEdge]:
     """The ways into an op's regions, or out of the block that it ends."""
     entries = [region.blocks[0] for region in op.regions if region.blocks]
     if op.name == "scf.for":
         return _loop_edges(op, op.operands[3:])
     if op.name in ("scf.if", "cf.cond_br"):
         taken = constant_int(op.operands[0])
-        ways = _branches(op) or [Edge(block) for block in entries]
+        ways = _branches(op) or [FlowEdge(block) for block in entries]
         return ways if taken is None else ways[:1] if taken else ways[1:]
     if op.name in ("scf.while", "ttg.warp_specialize"):
         entered = entries[:1] if op.name == "scf.while" else entries
-        return [Edge(block, block.args, op.operands) for block in entered]
+        return [FlowEdge(block, block.args, op.operands) for block in entered]
     parent = op.parent
     if op.name in _EXITS and parent and parent.name in STRUCTURED:
         if parent.name == "scf.for":
             return _loop_edges(parent, op.operands)
         if op.name == "scf.condition":
             body, passed = parent.regions[1].blocks[0], op.operands[1:]
-            return [Edge(body, body.args, passed), Edge(parent, parent.results, passed)]
+            return [FlowEdge(body, body.args, passed), FlowEdge(parent, parent.results, passed)]
         if parent.name == "scf.while":
-            return [Edge(parent.body, parent.body.args, op.operands)]
-        return [Edge(parent, parent.results, op.operands)]
-    return _branches(op) or [Edge(block) for block in entries]
+            return [FlowEdge(parent.body, parent.body.args, op.operands)]
+        return [FlowEdge(parent, parent.results, op.operands)]
+    return _branches(op) or [FlowEdge(block) for block in entries]
 
 
-def _branches(op: Op) -> list[Edge]:
-    return [Edge(way.block, way.block.args, way.args) for way in op.successors]
+def _branches(op: Op) -> list[FlowEdge]:
+    return [FlowEdge(way.block, way.block.args, way.args) for way in op.successors]
 
 
-def _loop_edges(loop: Op, carried: list[Value]) -> list[Edge]:
-    return [Edge(loop.body, loop.body.args[1:], carried), Edge(loop, loop.results, carried)]
+def _loop_edges(loop: Op, carried: list[Value]) -> list[FlowEdge]:
+    return [FlowEdge(loop.body, loop.body.args[1:], carried), FlowEdge(loop, loop.results, carried)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from math import gcd
 from typing import NamedTuple
 
+from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.attributes import Attribute, Dense
-from ttsolve.ir.program.statements import Property, extents
 from ttsolve.ir.types import Type
 
 FIELDS = ("contiguity", "divisibility", "constancy")

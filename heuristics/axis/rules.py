@@ -10,10 +10,10 @@ from math import gcd, prod
 from ttsolve.heuristics.axis.arithmetic import BINARY_OPS, binary
 from ttsolve.heuristics.axis.constants import as_stored
 from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
-from ttsolve.heuristics.axis.versions import SWITCHES, Switches
+from ttsolve.heuristics.axis.versions import SWITCHES, AxisSwitches
+from ttsolve.ir.analysis.program.statements import extents, step_of
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
-from ttsolve.ir.program.statements import extents, step_of
 from ttsolve.ir.types import OpaqueType, Type, is_integer
 
 _Rule = Callable[..., AxisInfo | None]
@@ -24,7 +24,7 @@ def _filled(op: Op, divisibility: int, constant: int | None) -> AxisInfo:
     return AxisInfo.from_axes(axes, constant)
 
 
-def _constant(op: Op, switches: Switches) -> AxisInfo | None:
+def _constant(op: Op, switches: AxisSwitches) -> AxisInfo | None:
     literal, type_ = op.attrs["value"], op.result.type
     if isinstance(literal, Dense) and literal.is_splat and (switches.mature or type_.bits == 32):
         literal = literal.values[0]
@@ -34,7 +34,7 @@ def _constant(op: Op, switches: Switches) -> AxisInfo | None:
     return _filled(op, switches.divisor_of(number), number if switches.mature else None)
 
 
-def _range(op: Op, switches: Switches) -> AxisInfo:
+def _range(op: Op, switches: AxisSwitches) -> AxisInfo:
     start = op.attrs["start"]
     divisibility = min(switches.divisor_of(start), 2**30)  # the start is a 32-bit number
     return AxisInfo.from_axes([Axis(op.result.type.elements, divisibility)])
@@ -44,22 +44,22 @@ def unbounded(rank: int) -> AxisInfo:
     return AxisInfo.from_axes([Axis(UNBOUNDED, UNBOUNDED, UNBOUNDED)] * rank)
 
 
-def _poison(op: Op, switches: Switches) -> AxisInfo:
+def _poison(op: Op, switches: AxisSwitches) -> AxisInfo:
     return unbounded(len(extents(op.result.type)))
 
 
-def _unchanged(op: Op, switches: Switches, source: AxisInfo, *_: AxisInfo) -> AxisInfo:
+def _unchanged(op: Op, switches: AxisSwitches, source: AxisInfo, *_: AxisInfo) -> AxisInfo:
     return source
 
 
-def _bitcast(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _bitcast(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     step = step_of(op.operands[0].type)
     if not switches.minds_unknown_operands or step == step_of(op.result.type):
         return source
     return AxisInfo.from_axes(Axis(1, a.divisor_at(1, step), a.constancy) for a in source.axes)
 
 
-def _resize(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _resize(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     if source.constant is None or not switches.exact_constants:
         return source
     bits = op.operands[0].type.bits
@@ -70,11 +70,11 @@ def _resize(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
     return _filled(op, switches.divisor_of(number), number)
 
 
-def _splat(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _splat(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     return _filled(op, source.divisibility[0], source.constant)
 
 
-def _expand_dims(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _expand_dims(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     axes = source.axes
     if source.constant is not None:
         divisibility = switches.divisor_of(source.constant)
@@ -84,17 +84,17 @@ def _expand_dims(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
     return AxisInfo.from_axes(axes, source.constant)
 
 
-def _broadcast(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _broadcast(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     sizes = zip(source.axes, extents(op.operands[0].type), extents(op.result.type), strict=False)
     axes = (Axis(1, axis.divisibility, new) if old == 1 else axis for axis, old, new in sizes)
     return AxisInfo.from_axes(axes, source.constant)
 
 
-def _transpose(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _transpose(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     return AxisInfo.from_axes((source.axes[old] for old in op.attrs["order"]), source.constant)
 
 
-def _reshape(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
+def _reshape(op: Op, switches: AxisSwitches, source: AxisInfo) -> AxisInfo:
     if source.constant is not None:
         return _filled(op, switches.divisor_of(source.constant), source.constant)
     old_shape, new_shape = extents(op.operands[0].type), extents(op.result.type)
@@ -121,13 +121,15 @@ def _reshape(op: Op, switches: Switches, source: AxisInfo) -> AxisInfo:
     return AxisInfo.from_axes(axes)
 
 
-def _load(op: Op, switches: Switches, *operands: AxisInfo) -> AxisInfo:
+def _load(op: Op, switches: AxisSwitches, *operands: AxisInfo) -> AxisInfo:
     deciding = operands[: 3 if switches.minds_unknown_operands else 2]
     per_axis = zip(*(info.constancy for info in deciding), strict=False)
     return AxisInfo.from_axes(Axis(constancy=gcd(*figures)) for figures in per_axis)
 
 
-def _select(op: Op, switches: Switches, test: AxisInfo, yes: AxisInfo, no: AxisInfo) -> AxisInfo:
+def _select(
+    op: Op, switches: AxisSwitches, test: AxisInfo, yes: AxisInfo, no: AxisInfo
+) -> AxisInfo:
     if test.constant is not None:
         return yes if test.constant else no
     constant = yes.constant if yes.constant == no.constant else None

@@ -9,7 +9,7 @@ from ttsolve.heuristics.axis.info import UNBOUNDED, Axis, AxisInfo
 
 
 @dataclass(frozen=True)
-class Switches:
+class AxisSwitches:
     """Each switch is off in the oldest rule set."""
 
     mature: bool = False
@@ -56,8 +56,8 @@ class Switches:
         return replace(info, divisibility=tuple(max(own, shared) for own in info.divisibility))
 
 
-_2025 = Switches(mature=True, optimistic_regions=True)
-_3_6 = Switches(
+_2025 = AxisSwitches(mature=True, optimistic_regions=True)
+_3_6 = AxisSwitches(
     mature=True,
     optimistic_regions=True,
     constants_fill_shape=True,
@@ -66,7 +66,7 @@ _3_6 = Switches(
     transposes=True,
 )
 SWITCHES = {
-    "2022": Switches(),
+    "2022": AxisSwitches(),
     "2025-05": _2025,
     "3.4": _2025,
     "3.6": _3_6,

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from ttsolve.heuristics.axis.info import AxisInfo
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.ir import layouts
+from ttsolve.ir.analysis.program.statements import step_of
 from ttsolve.ir.core import Value
-from ttsolve.ir.program.statements import step_of
 
 
 @dataclass(frozen=True)

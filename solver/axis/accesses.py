@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.program.graph import Program
+from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.locations import Source
-from ttsolve.ir.program.graph import Program
-from ttsolve.ir.program.statements import Property, step_of
 from ttsolve.ir.types import pointee
 
 WIDEST_BYTES = 16

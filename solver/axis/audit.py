@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.heuristics.axis.info import FIELDS
 from ttsolve.heuristics.axis.rules import apply_rule, rules_of
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.heuristics.rules import NEWEST
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.flatten import flatten
+from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.parser import parse_modules
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.flatten import flatten
-from ttsolve.ir.program.statements import Property, step_of
+from ttsolve.ir.text.parser import parse_modules
 from ttsolve.solver.axis.audit_cases import FORMS, MERGE, Form
 from ttsolve.solver.axis.lemmas import Operand, follows
 from ttsolve.solver.axis.premises import promised
@@ -141,7 +141,7 @@ def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property, steady
         )
         for value, info in zip(op.operands, operands, strict=True)
     ]
-    return follows(Operation.of(op), sides, statement.name, statement.amount, statement.group)
+    return follows(ElementOp.of(op), sides, statement.name, statement.amount, statement.group)
 
 
 def _result(text: str) -> Value:

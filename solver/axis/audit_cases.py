@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ttsolve.heuristics.axis import Axis, AxisInfo
 from ttsolve.heuristics.axis.constants import as_stored
 from ttsolve.heuristics.axis.info import FIELDS
-from ttsolve.heuristics.axis.versions import Switches
-from ttsolve.ir.inherent import PREDICATES
-from ttsolve.ir.program import opcodes
+from ttsolve.heuristics.axis.versions import AxisSwitches
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.text.inherent import PREDICATES
 
 MERGE = "scf.if"
 """Stands for every place where control flow joins."""
@@ -27,7 +27,7 @@ class _Type(NamedTuple):
         sizes = "".join(f"{size}x" for size in self.shape)
         return f"tensor<{sizes}{self.element}>" if sizes else self.element
 
-    def facts(self, switches: Switches) -> Iterator[AxisInfo]:
+    def facts(self, switches: AxisSwitches) -> Iterator[AxisInfo]:
         """Every combination of figures that some tensor of this type has, plainest first."""
         shape, is_integer = self.shape or (1,), self.element[0] == "i"
         divisors: Sequence[int] = (
@@ -59,7 +59,7 @@ class Form(NamedTuple):
     spelling: str
     operands: tuple[_Type, ...]
 
-    def facts(self, switches: Switches) -> Iterator[tuple[AxisInfo, ...]]:
+    def facts(self, switches: AxisSwitches) -> Iterator[tuple[AxisInfo, ...]]:
         return itertools.product(*(dict.fromkeys(each.facts(switches)) for each in self.operands))
 
     def text(self, facts: Sequence[AxisInfo] = ()) -> str:

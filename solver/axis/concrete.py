@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ttsolve.ir.analysis.program.opcodes import combiner
+from ttsolve.ir.analysis.program.statements import Property, extents, step_of
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
-from ttsolve.ir.program.opcodes import combiner
-from ttsolve.ir.program.statements import Property, extents, step_of
 from ttsolve.ir.types import Type
 
 Array = Any

@@ -12,21 +12,27 @@ from dataclasses import replace
 from math import gcd
 from typing import NamedTuple
 
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.terms import Terms, signed
 from ttsolve.heuristics.axis import Axis, AxisInfo
 from ttsolve.heuristics.axis.rules import rules_of
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.heuristics.rules import NEWEST
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Counter, Node
+from ttsolve.ir.analysis.program.slices import Part, Slicer
+from ttsolve.ir.analysis.program.statements import (
+    GRID_LIMITS,
+    Property,
+    extents,
+    is_valid_shape,
+    step_of,
+)
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Counter, Node
-from ttsolve.ir.program.slices import Part, Slicer
-from ttsolve.ir.program.statements import GRID_LIMITS, Property, extents, is_valid_shape, step_of
 from ttsolve.ir.types import Type
 from ttsolve.solver.axis.lemmas import Operand, proved_part
-from ttsolve.solver.axis.ranges import Range, bounds
+from ttsolve.solver.axis.ranges import SignedRange, bounds
 
 # These only move elements about. The audit and the tests prove their rules.
 _TRUSTED = frozenset(f"tt.{name}" for name in "splat broadcast expand_dims trans reshape".split())
@@ -35,7 +41,7 @@ _CASTS = opcodes.SIGNED_CASTS | opcodes.UNSIGNED_CASTS
 
 class Fact(NamedTuple):
     axes: tuple[Axis, ...]
-    range: Range
+    range: SignedRange
     steady: bool = False
     """No run passes from the largest signed number to the smallest."""
 
@@ -64,15 +70,17 @@ class Fact(NamedTuple):
         found = list(self.info.properties(type_))
         if self.steady:
             found += [p._replace(name="steady") for p in found if p.name == "contiguity"]
-        ends = zip(("at_least", "at_most"), self.range, Range.of_width(type_.bits), strict=True)
+        ends = zip(
+            ("at_least", "at_most"), self.range, SignedRange.of_width(type_.bits), strict=True
+        )
         return found + [Property(name, 0, end) for name, end, widest in ends if end != widest]
 
 
 def _fact(
-    type_: Type, axes: Sequence[Axis], range_: Range | None = None, steady: bool = False
+    type_: Type, axes: Sequence[Axis], range_: SignedRange | None = None, steady: bool = False
 ) -> Fact:
     """Cut to the type, with what its parts say about each other filled in."""
-    whole, step, shape = Range.of_width(type_.bits), step_of(type_), extents(type_)
+    whole, step, shape = SignedRange.of_width(type_.bits), step_of(type_), extents(type_)
     low, high = range_ or whole
     axes = [
         Axis(gcd(run, size), axis.divisor_at(gcd(run, size), step), gcd(axis.constancy, size))
@@ -92,10 +100,10 @@ def _fact(
         a.contiguity == 1 or a.contiguity * step <= min(a.divisibility, -whole.low) for a in axes
     )
     steady = steady or aligned or high <= whole.high - step or low >= whole.low + step
-    return Fact(tuple(axes), Range(low, high), steady)
+    return Fact(tuple(axes), SignedRange(low, high), steady)
 
 
-def _nothing(type_: Type, range_: Range | None = None) -> Fact:
+def _nothing(type_: Type, range_: SignedRange | None = None) -> Fact:
     return _fact(type_, [Axis()] * len(extents(type_)), range_)
 
 
@@ -105,7 +113,9 @@ def _join(one: Fact, other: Fact, type_: Type) -> Fact:
         run = gcd(left.contiguity, right.contiguity)
         divisor = gcd(*(side.divisor_at(run, step_of(type_)) for side in (left, right)))
         axes.append(Axis(run, divisor, gcd(left.constancy, right.constancy)))
-    return Fact(tuple(axes), Range.around(*one.range, *other.range), one.steady and other.steady)
+    return Fact(
+        tuple(axes), SignedRange.around(*one.range, *other.range), one.steady and other.steady
+    )
 
 
 def _assuming(fact: Fact, statements: Sequence[Property], type_: Type) -> Fact:
@@ -113,9 +123,9 @@ def _assuming(fact: Fact, statements: Sequence[Property], type_: Type) -> Fact:
     for name, position, amount, group in statements:
         axis = axes[position]
         if name == "at_least":
-            range_ = range_.cut_to(Range(amount, max(amount, range_.high)))
+            range_ = range_.cut_to(SignedRange(amount, max(amount, range_.high)))
         elif name == "at_most":
-            range_ = range_.cut_to(Range(min(amount, range_.low), amount))
+            range_ = range_.cut_to(SignedRange(min(amount, range_.low), amount))
         elif name == "steady":
             steady = steady or (len(axes) == 1 and amount >= axis.contiguity)
         elif amount > getattr(axis, name) and group <= axis.contiguity:
@@ -163,9 +173,9 @@ class Facts:
         if old:
             fact = _join(old, fact, value.type)
         if old and widen and fact.range != old.range:
-            (low, high), whole = fact.range, Range.of_width(value.type.bits)
+            (low, high), whole = fact.range, SignedRange.of_width(value.type.bits)
             low = low if low == old.range.low else 0 if low >= 0 else whole.low
-            wide = Range(low, high if high == old.range.high else whole.high)
+            wide = SignedRange(low, high if high == old.range.high else whole.high)
             fact = _fact(value.type, fact.axes, wide, fact.steady)
         if fact != old:
             self._known[value], self._changed = fact, True
@@ -186,7 +196,7 @@ class Facts:
         if not (start and stop and step):
             return None
         divisor = gcd(start.axes[0].divisibility, step.axes[0].divisibility)
-        span = Range(start.range.low, max(stop.range.high - 1, start.range.low))
+        span = SignedRange(start.range.low, max(stop.range.high - 1, start.range.low))
         return _fact(counter.value.type, [Axis(1, divisor)], span)
 
     def _visit(self, op: Op) -> None:
@@ -233,15 +243,15 @@ def _source(op: Op) -> Fact:
         literal = op.attrs["value"]
         listed = literal.values if isinstance(literal, Dense) else (literal,)
         return _nothing(
-            type_, Range.around(*(signed(n % 2**type_.bits, type_.bits) for n in listed))
+            type_, SignedRange.around(*(signed(n % 2**type_.bits, type_.bits) for n in listed))
         )
     if op.name == "tt.make_range":
-        span = Range(op.attrs["start"], op.attrs["end"] - 1)
-        if Range.of_width(type_.bits).covers(span):
+        span = SignedRange(op.attrs["start"], op.attrs["end"] - 1)
+        if SignedRange.of_width(type_.bits).covers(span):
             return _fact(type_, [Axis(type_.elements, gcd(span.low, 2**type_.bits))], span)
     if op.name in opcodes.GRID and type_.bits >= 32:
         least = int(op.name == "tt.get_num_programs")
-        return _nothing(type_, Range(least, GRID_LIMITS[op.attrs["axis"]] - 1 + least))
+        return _nothing(type_, SignedRange(least, GRID_LIMITS[op.attrs["axis"]] - 1 + least))
     return _nothing(type_)
 
 
@@ -255,12 +265,12 @@ def _proposal(op: Op, operands: Sequence[Fact]) -> AxisInfo:
 
 
 def _elementwise(op: Op, operands: Sequence[Fact], no_overflow: bool) -> Fact:
-    type_, operation = op.result.type, Operation.of(op, no_overflow)
+    type_, operation = op.result.type, ElementOp.of(op, no_overflow)
     pairs = list(zip(op.operands, operands, strict=True))
     if all(fact.constant is not None for fact in operands):
         terms = Terms()
         number = operation.result([terms.const(f.range.low, v.type.bits) for v, f in pairs]).value
-        return _nothing(type_, Range.around(signed(number, type_.bits)))
+        return _nothing(type_, SignedRange.around(signed(number, type_.bits)))
     axes = []
     for position, (wish, size) in enumerate(
         zip(_proposal(op, operands).axes, extents(type_), strict=True)

@@ -10,8 +10,8 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 
 from ttsolve.encodings.axis.terms import MEANINGS, Term, in_order, signed
+from ttsolve.ir.analysis.program.statements import Inputs, Table
 from ttsolve.ir.core import Value
-from ttsolve.ir.program.statements import Inputs, Table
 from ttsolve.ir.types import pointee
 from ttsolve.solver.axis.smt import Assignment
 

@@ -8,11 +8,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Loop, Node, Stride
+from ttsolve.ir.analysis.program.slices import Part, Slice
+from ttsolve.ir.analysis.program.statements import (
+    GRID_LIMITS,
+    Inputs,
+    Property,
+    Table,
+    extents,
+    step_of,
+)
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Loop, Node, Stride
-from ttsolve.ir.program.slices import Part, Slice
-from ttsolve.ir.program.statements import GRID_LIMITS, Inputs, Property, Table, extents, step_of
 from ttsolve.solver.axis import concrete
 from ttsolve.solver.axis.concrete import Array, Excluded
 

@@ -7,10 +7,10 @@ from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
-from ttsolve.encodings.axis.elementwise import Operation
+from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.lemmas import Lemma, Side, counterexample_to
 from ttsolve.heuristics.axis import Axis
-from ttsolve.ir.program import opcodes
+from ttsolve.ir.analysis.program import opcodes
 from ttsolve.solver.axis.smt import Budget, rules_out
 from ttsolve.solver.status import Limit
 
@@ -32,7 +32,7 @@ class Operand(NamedTuple):
 
 
 @lru_cache(maxsize=65536)
-def proved_part(operation: Operation, operands: tuple[Operand, ...], wish: Axis) -> Axis:
+def proved_part(operation: ElementOp, operands: tuple[Operand, ...], wish: Axis) -> Axis:
     """As much of `wish` as can be proved."""
     # Runs most often fail where they are longer than their alignment.
     aligned = gcd(
@@ -49,7 +49,7 @@ def proved_part(operation: Operation, operands: tuple[Operand, ...], wish: Axis)
 
 
 def follows(
-    operation: Operation, operands: Sequence[Operand], field: str, amount: int, group: int = 1
+    operation: ElementOp, operands: Sequence[Operand], field: str, amount: int, group: int = 1
 ) -> bool:
     """`False` means only that no proof was found."""
     if amount == 1:
@@ -63,7 +63,7 @@ def follows(
     return all(_is_true(Lemma(plain, case, field, amount)) for case in cases)
 
 
-def _side(operation: Operation, operand: Operand, field: str, group: int, amount: int) -> Side:
+def _side(operation: ElementOp, operand: Operand, field: str, group: int, amount: int) -> Side:
     """Leaves out what cannot help, so that more ops share a lemma."""
     axis, name = operand.axis, operation.name
     divisor = axis.divisor_at(group, operand.step)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from ttsolve.encodings.axis.execution import TooLarge
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.heuristics.axis.info import hints_of
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Node
+from ttsolve.ir.analysis.program.slices import Slice
+from ttsolve.ir.analysis.program.statements import Property
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Node
-from ttsolve.ir.program.slices import Slice
-from ttsolve.ir.program.statements import Property
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.guess import Circuit, guess
 from ttsolve.solver.axis.prover import Prover, Refuted

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from ttsolve.encodings.axis.execution import Execution, TooLarge
 from ttsolve.encodings.axis.terms import Term, Terms, in_order
+from ttsolve.ir.analysis.program.graph import Program
+from ttsolve.ir.analysis.program.slices import Slice, Slicer
+from ttsolve.ir.analysis.program.statements import Inputs, Property, Table, extents
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.program.graph import Program
-from ttsolve.ir.program.slices import Slice, Slicer
-from ttsolve.ir.program.statements import Inputs, Property, Table, extents
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.facts import Facts
 from ttsolve.solver.axis.guess import Circuit, guess, magnitude, no_larger_than, shrink

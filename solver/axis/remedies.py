@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.statements import Property
 from ttsolve.ir.core import Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.statements import Property
 from ttsolve.ir.types import is_integer
 from ttsolve.solver.axis.premises import can_reach
 from ttsolve.solver.axis.prover import Prover

@@ -26,7 +26,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Fault:
+class AxisFault:
     witness: Witness
     false_fields: tuple[str, ...]
     """Those that this witness breaks."""
@@ -57,7 +57,7 @@ class ClaimResult:
     reason: str = ""
     holds_barring_overflow: bool = False
     """For an unknown verdict: the claim is proved for all inputs that overflow nothing."""
-    fault: Fault | None = None
+    fault: AxisFault | None = None
     strongest: AxisInfo | None = None
     strongest_is_exact: bool = False
     """Else its figures are proved, but larger ones could not be refuted."""

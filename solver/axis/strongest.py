@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ttsolve.encodings.axis.tensors import log2
 from ttsolve.heuristics.axis import Axis, AxisInfo
+from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.core import Value
-from ttsolve.ir.program.statements import Property, extents
 from ttsolve.solver.axis.prover import Proved, Prover, Undecided
 from ttsolve.solver.axis.smt import Budget
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 
 from ttsolve.encodings.axis.smtlib import to_smtlib
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.flatten import flatten
+from ttsolve.ir.analysis.program.graph import Node
+from ttsolve.ir.analysis.program.statements import Property, is_valid_shape
 from ttsolve.ir.core import Function, Op, Value
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.flatten import flatten
-from ttsolve.ir.program.graph import Node
-from ttsolve.ir.program.statements import Property, is_valid_shape
 from ttsolve.solver.axis import premises
 from ttsolve.solver.axis.accesses import Access, dependents, relied_on
 from ttsolve.solver.axis.prover import Proved, Prover, Refuted, Undecided, Verdict
 from ttsolve.solver.axis.remedies import Remedies, Remedy, python_name
-from ttsolve.solver.axis.results import ClaimResult, Fault, PremiseNote, Use
+from ttsolve.solver.axis.results import AxisFault, ClaimResult, PremiseNote, Use
 from ttsolve.solver.axis.smt import Budget
 from ttsolve.solver.axis.strongest import strongest
 from ttsolve.solver.axis.witness import cause_of, false_statements, fields_of, place_of, witness_of
@@ -181,7 +181,7 @@ class Verifier:
         merges = bool(
             cause and "constancy" in cause.false_fields and cause.op in opcodes.ELEMENTWISE
         )
-        fault = Fault(
+        fault = AxisFault(
             witness=witness_of(refuted, self._program),
             false_fields=fields_of(false_statements(cell, replace(result.claim, constant=None))),
             cause=cause,

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from ttsolve.encodings.axis.terms import signed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.heuristics.axis.info import FIELDS, hints_of
+from ttsolve.ir.analysis.program import opcodes
+from ttsolve.ir.analysis.program.graph import Program
+from ttsolve.ir.analysis.program.statements import Inputs, Property, Table
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.locations import Source
-from ttsolve.ir.program import opcodes
-from ttsolve.ir.program.graph import Program
-from ttsolve.ir.program.statements import Inputs, Property, Table
 from ttsolve.ir.types import Type, pointee
 from ttsolve.solver.axis.prover import Refuted
 from ttsolve.solver.axis.remedies import python_name

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ttsolve.analyses.memory import causes, faults, snapshots
-from ttsolve.analyses.memory.result import BufferReport, MemoryResult, Point, Space
+from ttsolve.analyses.memory.result import BufferReport, MemoryResult, ProgramPoint, Space
 from ttsolve.analyses.memory.survey import Survey
-from ttsolve.heuristics.buffers import (
+from ttsolve.heuristics.memory.buffers import (
     TMEM_ADDRESS_BYTES,
-    Buffer,
+    OpBuffer,
     packing_problem,
     partition_warps,
 )
-from ttsolve.ir.packing import Packing
-from ttsolve.ir.stage import Stage
-from ttsolve.kernel import Kernel
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.problems.packing import Packing
 from ttsolve.options import Options
-from ttsolve.solver.gpu import known_gpus
-from ttsolve.solver.memory_audit import overlaps, with_true_lives
-from ttsolve.solver.occupancy import occupancy
-from ttsolve.solver.packing import pack
-from ttsolve.solver.packing_check import clashes
+from ttsolve.solver.machine.gpu import known_gpus
+from ttsolve.solver.machine.occupancy import occupancy
+from ttsolve.solver.memory.audit import overlaps, with_true_lives
+from ttsolve.solver.memory.packing import pack
+from ttsolve.solver.memory.packing_check import clashes
 
 __all__ = ["MemoryResult", "analyze_memory"]
 
@@ -32,11 +32,11 @@ _NOT_PIPELINED = (
 
 
 def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
-    if kernel.stage == Stage.TTIR:
+    if kernel.form == Form.TTIR:
         return MemoryResult(skipped="TTIR has no layouts or buffers yet; give the kernel's .ttgir")
     survey = Survey(kernel, options)
     function = survey.buffers
-    points = tuple(map(faults.point_of, function.timeline.ops))
+    points = tuple(map(faults.point_of, function.liveness.ops))
     shared = _space(kernel, options, survey, points, tmem=False)
     tmem = _space(kernel, options, survey, points, tmem=True) if function.tmem else None
     if tmem:
@@ -78,14 +78,12 @@ def _with_moves(
 
 def _may_lack_rings(kernel: Kernel) -> bool:
     is_known_final = kernel.before is not None or kernel.metadata.triton_version is not None
-    is_early = kernel.stage == Stage.SCHEDULED or (
-        kernel.stage == Stage.BEFORE and not is_known_final
-    )
+    is_early = kernel.form == Form.SCHEDULED or (kernel.form == Form.BEFORE and not is_known_final)
     return is_early and any(op.name == "scf.for" for op in kernel.function.walk())
 
 
 def _space(
-    kernel: Kernel, options: Options, survey: Survey, points: Sequence[Point], *, tmem: bool
+    kernel: Kernel, options: Options, survey: Survey, points: Sequence[ProgramPoint], *, tmem: bool
 ) -> Space:
     function = survey.buffers
     seen_by_triton = function.tmem if tmem else function.shared
@@ -126,7 +124,7 @@ def _space(
 
 
 def _report(
-    survey: Survey, buffer: Buffer, at: int, tritons: Packing, best: Packing, tmem: bool
+    survey: Survey, buffer: OpBuffer, at: int, tritons: Packing, best: Packing, tmem: bool
 ) -> BufferReport:
     cause, slots, tile = causes.describe(buffer, survey.buffers, tmem=tmem)
     return BufferReport(

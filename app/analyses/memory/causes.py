@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ttsolve.heuristics.buffers import Buffer, FunctionBuffers
+from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts.tmem import SCALES
 from ttsolve.ir.ops import ATOMICS, DOTS
@@ -42,7 +42,7 @@ class Description(NamedTuple):
     tile: str = ""
 
 
-def describe(buffer: Buffer, function: FunctionBuffers, *, tmem: bool) -> Description:
+def describe(buffer: OpBuffer, function: FunctionBuffers, *, tmem: bool) -> Description:
     op = buffer.op
     if buffer.kind == "call":
         return Description(f"call of {op.attrs['callee']}")

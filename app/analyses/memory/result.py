@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttsolve.ir.locations import Source
-from ttsolve.ir.packing import PackingProblem
-from ttsolve.solver.occupancy import Occupancy
+from ttsolve.ir.problems.packing import PackingProblem
+from ttsolve.solver.machine.occupancy import Occupancy
 from ttsolve.solver.status import Status, gap
 
 if TYPE_CHECKING:
     from ttsolve.analyses.reorder import Reordered
 
 
-class Point(NamedTuple):
+class ProgramPoint(NamedTuple):
     """The op at a program point."""
 
     op: str
@@ -48,7 +48,7 @@ class BufferReport:
     tile: str
     """What one slot holds, such as `128x64xf16`; empty if that has no type."""
     cause: str
-    owner: Point
+    owner: ProgramPoint
     size_from: str
     """"type", "read" (from the file), "asked" (of Triton), "estimated" or "user"."""
 
@@ -73,13 +73,13 @@ class BufferReport:
 
 
 @dataclass(frozen=True)
-class Fault:
+class MemoryFault:
     """Something in the IR, or in Triton's offsets for it, that cannot work."""
 
     kind: str
     """"overlap", "alignment", "total" or "layout"."""
     message: str
-    where: Point
+    where: ProgramPoint
     buffers: tuple[int, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -88,11 +88,11 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class LiveSet:
     """The buffers that are live at one point, largest first."""
 
     point: int
-    where: Point
+    where: ProgramPoint
     total: int
     buffers: tuple[int, ...]
 
@@ -113,8 +113,8 @@ class Space:
     status: Status
     limit: int
     buffers: tuple[BufferReport, ...]
-    peak: Snapshot | None
-    faults: tuple[Fault, ...]
+    peak: LiveSet | None
+    faults: tuple[MemoryFault, ...]
     problem: PackingProblem
     """What `best` solves."""
     reordered: Reordered | None = None
@@ -151,7 +151,7 @@ class MemoryResult:
     """`None` only if the analysis was skipped."""
     tmem: Space | None = None
     skipped: str | None = None
-    points: tuple[Point, ...] = ()
+    points: tuple[ProgramPoint, ...] = ()
     """What the buffers' `live` ranges count."""
     gpu: str = ""
     occupancy: Occupancy | None = None

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import PurePath
 
-from ttsolve.analyses.memory.result import BufferReport, Point, Snapshot
+from ttsolve.analyses.memory.result import BufferReport, LiveSet, ProgramPoint
 from ttsolve.ir.errors import InputError
 
 Buffers = Sequence[BufferReport]
 
 
-def fullest(buffers: Buffers, points: Sequence[Point], among: Iterable[int]) -> Snapshot:
+def fullest(buffers: Buffers, points: Sequence[ProgramPoint], among: Iterable[int]) -> LiveSet:
     """Of some points, the first that has the most memory live."""
     changes: Counter[int] = Counter()
     for buffer in buffers:
@@ -27,8 +27,8 @@ def fullest(buffers: Buffers, points: Sequence[Point], among: Iterable[int]) -> 
 
 
 def peak(
-    buffers: Buffers, points: Sequence[Point], concurrent: Sequence[tuple[int, int]]
-) -> Snapshot | None:
+    buffers: Buffers, points: Sequence[ProgramPoint], concurrent: Sequence[tuple[int, int]]
+) -> LiveSet | None:
     """The fullest point. Other regions of a `ttg.warp_specialize` may be anywhere meanwhile."""
     if not buffers:
         return None
@@ -54,7 +54,9 @@ def _heaviest_together(buffers: Buffers, among: set[int]) -> list[int]:
     return max(groups, key=lambda group: sum(buffers[at].weight for at in group))
 
 
-def _snapshot(buffers: Buffers, points: Sequence[Point], point: int, live: list[int]) -> Snapshot:
+def _snapshot(
+    buffers: Buffers, points: Sequence[ProgramPoint], point: int, live: list[int]
+) -> LiveSet:
     whole = sum(buffers[at].size for at in live if buffers[at].rows != 64)
     halves: Counter[int] = Counter()
     for at in (at for at in live if buffers[at].rows == 64):
@@ -62,10 +64,10 @@ def _snapshot(buffers: Buffers, points: Sequence[Point], point: int, live: list[
         halves[at if group is None else group] += buffers[at].size
     total = whole + max([math.ceil(halves.total() / 2), *halves.values()])
     largest_first = sorted(live, key=lambda at: (-buffers[at].size, at))
-    return Snapshot(point, points[point], total, tuple(largest_first))
+    return LiveSet(point, points[point], total, tuple(largest_first))
 
 
-def find_points(points: Sequence[Point], place: str) -> list[int]:
+def find_points(points: Sequence[ProgramPoint], place: str) -> list[int]:
     """The points that `%value`, `LINE`, `FILE:LINE` or `ir:LINE` names."""
     if place.startswith("%"):
         group = place.partition("#")[0]

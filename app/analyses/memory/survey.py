@@ -9,16 +9,21 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from ttsolve.heuristics.allocators import Allocation, allocate_shared, allocate_tmem
-from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, Buffer, FunctionBuffers, packing_problem
-from ttsolve.heuristics.memory_rules import MEMORY_RULES, memory_rules
-from ttsolve.heuristics.scratch import SCRATCH_OPS, scratch_bytes
+from ttsolve.heuristics.memory.allocators import Allocation, allocate_shared, allocate_tmem
+from ttsolve.heuristics.memory.buffers import (
+    TMEM_ADDRESS_BYTES,
+    FunctionBuffers,
+    OpBuffer,
+    packing_problem,
+)
+from ttsolve.heuristics.memory.scratch import SCRATCH_OPS, scratch_bytes
+from ttsolve.heuristics.memory.versions import MEMORY_RULES, memory_rules
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.placements import Placement, Placements, ops_by_name, read_placements
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.ops import ALLOCS, is_known
-from ttsolve.ir.packing import Packing
-from ttsolve.ir.placements import Place, Placements, ops_by_name, read_placements
-from ttsolve.ir.printer import print_module
-from ttsolve.kernel import Kernel
+from ttsolve.ir.problems.packing import Packing
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 
 _USING_MEMORY = ALLOCS | SCRATCH_OPS | {"tt.call", "ttg.warp_specialize"}
@@ -70,7 +75,7 @@ class Survey:
                 )
         return Answer(restated, "estimated")
 
-    def origin_of_size(self, buffer: Buffer) -> str:
+    def origin_of_size(self, buffer: OpBuffer) -> str:
         """A call's size is always an estimate: the restated allocator packs the callee."""
         if buffer.kind == "scratch":
             return self._size_from.get(buffer.op, "type")
@@ -115,7 +120,7 @@ class Survey:
         return answer
 
     @cached_property
-    def _asked_places(self) -> dict[Op, Place]:
+    def _asked_places(self) -> dict[Op, Placement]:
         asked, functions = self._asked, self._kernel.module.functions
         return dict(pair for one in functions for pair in _paired(asked, one)) if asked else {}
 
@@ -137,7 +142,7 @@ class Survey:
         return scratch_bytes(op, self._rules), "estimated"
 
     def _packing(
-        self, placements: Placements, buffers: Sequence[Buffer], tmem: bool
+        self, placements: Placements, buffers: Sequence[OpBuffer], tmem: bool
     ) -> Packing | None:
         """`None` unless every buffer has an offset there."""
         function = self._kernel.function
@@ -152,7 +157,7 @@ class Survey:
         places = [
             next(remaining)
             if buffer.kind == "explicit"
-            else by_op.get(buffer.op, Place(0) if tmem else Place())
+            else by_op.get(buffer.op, Placement(0) if tmem else Placement())
             for buffer in buffers
         ]
         offsets = tuple(place.offset for place in places if place.offset is not None)
@@ -170,6 +175,6 @@ def _is_unsized_scratch(op: Op) -> bool:
     return is_placed and "allocation.size" not in op.attrs
 
 
-def _paired(placements: Placements, function: Function) -> Iterator[tuple[Op, Place]]:
+def _paired(placements: Placements, function: Function) -> Iterator[tuple[Op, Placement]]:
     for name, ops in ops_by_name(function).items():
         yield from zip(ops, placements.of(function, name, len(ops)) or (), strict=False)

@@ -6,22 +6,22 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.advice import doubt_about
 from ttsolve.analyses.schedule.describing import Scored, loop_reports
 from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, ScheduleResult
 from ttsolve.analyses.schedule.totals import Totals
-from ttsolve.heuristics.pipeline.copies import Copies
-from ttsolve.heuristics.pipeline.switches import SWITCHES
-from ttsolve.ir.loop_plan import LoopPlan, loops_of
-from ttsolve.ir.schedule_problem import Schedule
-from ttsolve.ir.stage import Stage
-from ttsolve.kernel import Kernel
+from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.heuristics.schedule.versions import SWITCHES
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.problems.schedule import Assignment
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.options import Options
-from ttsolve.solver.pipeline.confirm import confirmed_optimum, shortlist
-from ttsolve.solver.pipeline.explain import conflict
-from ttsolve.solver.pipeline.kernel_model import KernelModel, Setting
-from ttsolve.solver.schedule import trade_off
-from ttsolve.solver.schedule_check import score
+from ttsolve.solver.schedule.advice import doubt_about
+from ttsolve.solver.schedule.check import score
+from ttsolve.solver.schedule.confirm import confirmed_optimum, shortlist
+from ttsolve.solver.schedule.explain import conflict
+from ttsolve.solver.schedule.kernel_model import KernelModel, ModelInputs
+from ttsolve.solver.schedule.search import trade_off
 from ttsolve.solver.status import Status
 
 __all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
@@ -32,9 +32,9 @@ _PIPELINED = (
     "or an MLIR_ENABLE_DUMP log"
 )
 _NOT_SCHEDULABLE = {
-    Stage.TTIR: "TTIR has no layouts yet; with Triton installed, it is compiled first",
-    Stage.FINAL: _PIPELINED,
-    Stage.ALLOCATED: _PIPELINED,
+    Form.TTIR: "TTIR has no layouts yet; with Triton installed, it is compiled first",
+    Form.FINAL: _PIPELINED,
+    Form.ALLOCATED: _PIPELINED,
 }
 
 
@@ -43,7 +43,7 @@ def why_no_schedule(kernel: Kernel) -> str | None:
         return f"the rule set {kernel.rules} covers only axis info"
     if kernel.target and not str(kernel.target).startswith("cuda"):
         return f"only NVIDIA's pipeliner is modelled, and the target is {kernel.target}"
-    return _NOT_SCHEDULABLE.get((kernel.before or kernel).stage)
+    return _NOT_SCHEDULABLE.get((kernel.before or kernel).form)
 
 
 def model_of(kernel: Kernel, options: Options) -> KernelModel:
@@ -51,7 +51,7 @@ def model_of(kernel: Kernel, options: Options) -> KernelModel:
     if reason := why_no_schedule(kernel):
         raise before.function.op.error(f"{kernel.name} cannot be scheduled: {reason}")
     several_mmas = os.environ.get("ENABLE_MMA_V5_ATT_PIPELINE", "").lower() in ("1", "on", "true")
-    setting = Setting(
+    setting = ModelInputs(
         gpu=kernel.gpu,
         shared_limit=kernel.smem_limit,
         num_stages=kernel.num_stages,
@@ -134,5 +134,5 @@ def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:
         yield CurvePoint(scored.shared, scored.total, latencies, scored.fits, num_stages)
 
 
-def _latencies(schedule: Schedule) -> tuple[tuple[int, ...], ...]:
+def _latencies(schedule: Assignment) -> tuple[tuple[int, ...], ...]:
     return tuple(values[1:] for values in schedule)

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from ttsolve.analyses.schedule.result import Bar, LoadReport, LoopReport, LoopSchedule
-from ttsolve.heuristics.pipeline.latencies import Latencies
-from ttsolve.heuristics.pipeline.stages import single_stage, why_no_stages, written_stages
+from ttsolve.heuristics.schedule.latencies import Latencies
+from ttsolve.heuristics.schedule.stages import single_stage, why_no_stages, written_stages
+from ttsolve.ir.analysis.dependences import LoopBody, trip_count
 from ttsolve.ir.core import Op
-from ttsolve.ir.dependences import LoopBody, trip_count
-from ttsolve.ir.schedule_problem import Schedule
-from ttsolve.solver.pipeline.explain import bottleneck
-from ttsolve.solver.pipeline.kernel_model import KernelModel
-from ttsolve.solver.pipeline.space import VARIANT, LoopSpace, describe
-from ttsolve.solver.schedule_check import Score, holds, total
+from ttsolve.ir.problems.schedule import Assignment
+from ttsolve.solver.schedule.check import Score, holds, total
+from ttsolve.solver.schedule.explain import bottleneck
+from ttsolve.solver.schedule.kernel_model import KernelModel
+from ttsolve.solver.schedule.space import VARIANT, LoopSpace, describe
 from ttsolve.solver.status import Status
 
 
 @dataclass(frozen=True)
 class Scored:
-    schedule: Schedule
+    schedule: Assignment
     score: Score
     estimated: bool
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ttsolve.ir.locations import Source
-from ttsolve.ir.loop_plan import LoopPlan
+from ttsolve.ir.rewrite.loop_plan import LoopPlan
 from ttsolve.solver.status import Status, gap
 
 

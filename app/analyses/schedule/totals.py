@@ -2,43 +2,44 @@
 
 from __future__ import annotations
 
-from ttsolve.compiler import child, plan_check
+from ttsolve.compiler import child
 from ttsolve.compiler.trial import trial_compile
-from ttsolve.heuristics.buffers import TMEM_ADDRESS_BYTES, FunctionBuffers
+from ttsolve.heuristics.memory.buffers import TMEM_ADDRESS_BYTES, FunctionBuffers
 from ttsolve.heuristics.rules import rules_for_version
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Function
-from ttsolve.ir.loop_plan import LoopPlan, annotated_text
-from ttsolve.ir.parser import parse_module
-from ttsolve.ir.schedule_problem import Schedule
-from ttsolve.ir.stage import Stage
-from ttsolve.kernel import Kernel
-from ttsolve.solver.pipeline.kernel_model import KernelModel
+from ttsolve.ir.problems.schedule import Assignment
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, annotated_text
+from ttsolve.ir.text.parser import parse_module
+from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule.kernel_model import KernelModel
 
 
 class Totals:
     def __init__(self, kernel: Kernel, model: KernelModel) -> None:
         self._kernel, self._model = kernel, model
         self._before = kernel.before or kernel
-        self._known: dict[Schedule, tuple[int, int] | None] = {}
+        self._known: dict[Assignment, tuple[int, int] | None] = {}
         self.notes: list[str] = []
         self.build = kernel.build
         self._has_final = kernel.before is not None and _is_as_compiled(kernel)
         if self.build and not self._has_final:
             child.start()
 
-    def is_estimate(self, schedule: Schedule) -> bool:
+    def is_estimate(self, schedule: Assignment) -> bool:
         return not (self.build or (self._has_final and schedule == self._model.heuristic))
 
     def of_heuristic(self) -> tuple[int, int]:
         own = self._model.heuristic
         return self(own) or self._model.footprint.totals(own)
 
-    def __call__(self, schedule: Schedule) -> tuple[int, int] | None:
+    def __call__(self, schedule: Assignment) -> tuple[int, int] | None:
         if schedule not in self._known:
             self._known[schedule] = self._measure(schedule)
         return self._known[schedule]
 
-    def _measure(self, schedule: Schedule) -> tuple[int, int] | None:
+    def _measure(self, schedule: Assignment) -> tuple[int, int] | None:
         is_own = schedule == self._model.heuristic
         if is_own and self._has_final:
             return _allocated(self._kernel)
@@ -60,7 +61,7 @@ class Totals:
             return False
         return True
 
-    def _compiled(self, schedule: Schedule) -> tuple[int, int] | None:
+    def _compiled(self, schedule: Assignment) -> tuple[int, int] | None:
         assert self.build
         before, plans = self._before, self._plans(schedule)
         trial = trial_compile(annotated_text(before.module, before.function, plans), self.build)
@@ -72,8 +73,8 @@ class Totals:
                 return None
         return trial.shared, trial.tmem
 
-    def _plans(self, schedule: Schedule) -> list[LoopPlan]:
-        if self._before.stage is Stage.SCHEDULED:
+    def _plans(self, schedule: Assignment) -> list[LoopPlan]:
+        if self._before.form is Form.SCHEDULED:
             # The file's stages are overwritten, so they too must be given as latencies.
             return [self._model.plan(index, values) for index, values in enumerate(schedule)]
         return self._model.plans(schedule)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ttsolve.analyses.results import Report
 from ttsolve.analyses.schedule import ScheduleResult, model_of
-from ttsolve.heuristics.pipeline.stages import schedule_loop, write_stages
-from ttsolve.inputs import find_inputs, load_kernels
+from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.inputs.paths import find_inputs, load_kernels
+from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.loop_plan import annotate
-from ttsolve.ir.printer import print_module
-from ttsolve.ir.stage import Stage
-from ttsolve.kernel import Kernel
+from ttsolve.ir.rewrite.loop_plan import annotate
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
-from ttsolve.results import Report
 
 _STAGE_ATTRS = ("loop.stage", "loop.cluster", "tt.scheduled_max_stage")
 
@@ -45,7 +45,7 @@ def write_schedule(
             f"IR cannot hold the depth of a warp-specialised loop: compile {kernel.name} with "
             f"num_stages={depths.pop()} instead"
         )
-    as_stages = form == "stages" or (form is None and before.stage is Stage.SCHEDULED)
+    as_stages = form == "stages" or (form is None and before.form is Form.SCHEDULED)
     own = (model.plan(index, values) for index, values in enumerate(model.heuristic))
     plans = {plan.loop: plan for plan in (*own, *result.plans("best"))}
     annotate(before.function, plans.values())

@@ -13,10 +13,10 @@ from itertools import takewhile
 
 import jinja2
 
-from ttsolve.reports import terminal_schedule
+from ttsolve.analyses.results import KernelReport, Report
 from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
-from ttsolve.reports.terminal_memory import UNITS, in_bytes
-from ttsolve.results import KernelReport, Report
+from ttsolve.reports.terminal import schedule as terminal_schedule
+from ttsolve.reports.terminal.memory import UNITS, in_bytes
 
 _COLUMNS = {
     "schedule": "Schedule gap (modelled)",
@@ -30,7 +30,7 @@ _MOST_UNFOLDED = 12
 @dataclass(frozen=True)
 class _Entry:
     kernel: KernelReport
-    cells: dict[str, overview.Cell]
+    cells: dict[str, overview.TableCell]
     anchor: str
     file: str
 
@@ -103,7 +103,7 @@ def _templates() -> jinja2.Environment:
         asset=_asset,
         version=metadata.version("ttsolve"),
         units=UNITS,
-        no_cell=overview.Cell(),
+        no_cell=overview.TableCell(),
         line_of=sources.line_of,
         schedule_verdict=terminal_schedule.verdict,
         timeline=timeline,

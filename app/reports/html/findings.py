@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from ttsolve.ir.locations import Source
-from ttsolve.reports import terminal_axis
+from ttsolve.reports.terminal import axis as terminal_axis
 
 if TYPE_CHECKING:
     from ttsolve.solver.axis.results import AxisResult, ClaimResult
 
 
 @dataclass(frozen=True)
-class Finding:
+class LineFinding:
     tone: str
     headline: str
     details: tuple[str, ...] = ()
 
 
-Lines = dict[Source, list[Finding]]
+Lines = dict[Source, list[LineFinding]]
 
 
 def to_read(result: AxisResult) -> Lines:
@@ -31,7 +31,7 @@ def to_read(result: AxisResult) -> Lines:
     found = list(_faults(result.faults))
     for note in result.premises:
         tone = "bad" if note.kind == "contradiction" else "quiet"
-        found.append((note.sources[0], Finding(tone, note.message)))
+        found.append((note.sources[0], LineFinding(tone, note.message)))
     found += [(claim.source, _verdict(claim, "warn")) for claim in result.undecided]
     for each in result.widenings:
         found.append((each.source, _told("good", each.source, terminal_axis.widening_lines(each))))
@@ -47,12 +47,12 @@ def proved(result: AxisResult) -> Lines:
     return _by_line((claim.source, _verdict(claim, "quiet")) for claim in claims)
 
 
-def _verdict(claim: ClaimResult, tone: str) -> Finding:
+def _verdict(claim: ClaimResult, tone: str) -> LineFinding:
     said = terminal_axis.claim_line(claim).plain.replace(f" at {claim.source}", "", 1)
-    return Finding(tone, said, (claim.reason,) if claim.reason else ())
+    return LineFinding(tone, said, (claim.reason,) if claim.reason else ())
 
 
-def _faults(claims: Iterable[ClaimResult]) -> Iterator[tuple[Source, Finding]]:
+def _faults(claims: Iterable[ClaimResult]) -> Iterator[tuple[Source, LineFinding]]:
     """One finding for all the claims that one op makes false."""
     by_cause: dict[tuple[Source, str], list[ClaimResult]] = defaultdict(list)
     for claim in claims:
@@ -64,12 +64,12 @@ def _faults(claims: Iterable[ClaimResult]) -> Iterator[tuple[Source, Finding]]:
             yield source, _told(tone, source, terminal_axis.fault_lines(group, fault))
 
 
-def _told(tone: str, source: Source, lines: Iterable[tuple[int, Text]]) -> Finding:
+def _told(tone: str, source: Source, lines: Iterable[tuple[int, Text]]) -> LineFinding:
     headline, *details = (line.plain for _, line in lines)
-    return Finding(tone, headline.removeprefix(f"{source}: "), tuple(details))
+    return LineFinding(tone, headline.removeprefix(f"{source}: "), tuple(details))
 
 
-def _by_line(found: Iterable[tuple[Source, Finding]]) -> Lines:
+def _by_line(found: Iterable[tuple[Source, LineFinding]]) -> Lines:
     lines: Lines = defaultdict(list)
     for source, finding in found:
         lines[Source(source.file, source.line)].append(finding)

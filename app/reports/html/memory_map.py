@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from ttsolve.analyses.memory.result import BufferReport, Point, Space
+from ttsolve.analyses.memory.result import BufferReport, ProgramPoint, Space
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, ticks
 from ttsolve.reports.html.sources import place
-from ttsolve.reports.terminal_memory import UNITS
+from ttsolve.reports.terminal.memory import UNITS
 
 WIDTH, HEIGHT = 560, 236
 LEFT, RIGHT, TOP, BOTTOM = 58, 552, 20, 200
@@ -22,7 +22,7 @@ _BETWEEN_LINES = 34
 
 
 @dataclass(frozen=True)
-class Shape:
+class BufferShape:
     kind: str
     title: str
     path: str
@@ -37,7 +37,7 @@ class MemoryMap:
     halved: bool
     across: list[Label]
     up: list[Label]
-    shapes: list[Shape]
+    shapes: list[BufferShape]
     peak: Label | None
     limits: list[float]
 
@@ -50,7 +50,7 @@ def kind_of(buffer: BufferReport) -> str:
     return "tensor" if "dot" in buffer.cause else "issue"
 
 
-def memory_map(name: str, space: Space, points: Sequence[Point], best: bool) -> MemoryMap:
+def memory_map(name: str, space: Space, points: Sequence[ProgramPoint], best: bool) -> MemoryMap:
     """Triton's placement or the best one, both on the same scale."""
     moments = sorted({end for one in space.buffers for end in (one.live.start, one.live.stop)})
     steps = list(accumulate(((b - a) ** 0.4 for a, b in pairwise(moments)), initial=0.0))
@@ -84,7 +84,7 @@ def memory_map(name: str, space: Space, points: Sequence[Point], best: bool) -> 
     )
 
 
-def _lines(moments: Sequence[int], x: Scale, points: Sequence[Point]) -> Iterator[Label]:
+def _lines(moments: Sequence[int], x: Scale, points: Sequence[ProgramPoint]) -> Iterator[Label]:
     free = 0.0
     for moment in moments[:-1]:
         if x(moment) >= free and moment < len(points):
@@ -94,7 +94,7 @@ def _lines(moments: Sequence[int], x: Scale, points: Sequence[Point]) -> Iterato
 
 def _shape(
     name: str, buffer: BufferReport, best: bool, x: Scale, ys: Sequence[Scale], faulty: bool
-) -> Shape:
+) -> BufferShape:
     offset, half = (buffer.best_offset, buffer.best_half) if best else (buffer.offset, buffer.half)
     left, width = x(buffer.live.start), x(buffer.live.stop) - x(buffer.live.start)
     size = UNITS[name](buffer.size)
@@ -112,4 +112,4 @@ def _shape(
         boxes.append(box)
     facts = (buffer.cause, f"{size} at offset {offset:,}", holds, place(buffer.source))
     title = "\n".join(filter(None, facts))
-    return Shape(kind_of(buffer), title, outline(boxes), rules, labels, faulty)
+    return BufferShape(kind_of(buffer), title, outline(boxes), rules, labels, faulty)

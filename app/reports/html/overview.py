@@ -5,21 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ttsolve.reports.terminal_memory import UNITS
+from ttsolve.reports.terminal.memory import UNITS
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.memory.result import Space
+    from ttsolve.analyses.results import KernelReport
     from ttsolve.analyses.schedule import ScheduleResult
-    from ttsolve.results import KernelReport
 
 # Sort keys beside the gaps themselves.
 _NOTHING, _UNDECIDED, _BROKEN = -1.0, 1e-9, 1e6
 
 
 @dataclass(frozen=True)
-class Cell:
+class TableCell:
     text: str = ""
     key: float = _NOTHING
     tone: str = "quiet"
@@ -27,13 +27,13 @@ class Cell:
     aside: str = ""
 
 
-def cells(kernel: KernelReport) -> dict[str, Cell]:
+def cells(kernel: KernelReport) -> dict[str, TableCell]:
     """By column, for the analyses that have something to say."""
     found = {}
     if kernel.schedule:
         found["schedule"] = _schedule(kernel.schedule)
     if kernel.memory:
-        found["shared"] = Cell("skipped")
+        found["shared"] = TableCell("skipped")
         found |= {name: _space(name, space) for name, space in kernel.memory.spaces.items()}
     if kernel.axis:
         found["axis"] = _axis(kernel.axis)
@@ -44,45 +44,51 @@ def _percent(gap: float) -> str:
     return "<0.1%" if gap < 0.0005 else f"{gap:.1%}"
 
 
-def _schedule(result: ScheduleResult) -> Cell:
+def _schedule(result: ScheduleResult) -> TableCell:
     if result.status is Status.SKIPPED:
-        return Cell("skipped")
+        return TableCell("skipped")
     if result.status is Status.INFEASIBLE:
-        return Cell("nothing fits", _BROKEN, "bad")
+        return TableCell("nothing fits", _BROKEN, "bad")
     if result.gap is None:
-        return Cell("out of time", _UNDECIDED, "warn")
+        return TableCell("out of time", _UNDECIDED, "warn")
     if not result.heuristic_allowed:
-        return Cell("over the limits", _BROKEN, "bad", "another fits")
+        return TableCell("over the limits", _BROKEN, "bad", "another fits")
     proved = result.status is Status.OPTIMAL
     if result.gap <= 0:
-        return Cell("optimal", 0, "good") if proved else Cell("not beaten", _UNDECIDED, "warn")
+        return (
+            TableCell("optimal", 0, "good")
+            if proved
+            else TableCell("not beaten", _UNDECIDED, "warn")
+        )
     if result.recommended == "best":
-        return Cell(_percent(result.gap), result.gap, "warn", "" if proved else "or more")
+        return TableCell(_percent(result.gap), result.gap, "warn", "" if proved else "or more")
     aside = "but keep Triton's" if proved else "or more"
-    return Cell(_percent(result.gap), result.gap, "quiet" if proved else "warn", aside)
+    return TableCell(_percent(result.gap), result.gap, "quiet" if proved else "warn", aside)
 
 
-def _space(name: str, space: Space) -> Cell:
+def _space(name: str, space: Space) -> TableCell:
     total = UNITS[name](space.heuristic)
     if space.reordered and space.reordered.moves:
         total += f", {UNITS[name](space.reordered.allocated)} if ops move"
     if space.faults:
-        return Cell("faulty", _BROKEN, "bad", total)
+        return TableCell("faulty", _BROKEN, "bad", total)
     proved = space.status is Status.OPTIMAL
     if space.gap > 0:
-        cell = Cell(_percent(space.gap) + ("" if proved else " or more"), space.gap, "warn", total)
+        cell = TableCell(
+            _percent(space.gap) + ("" if proved else " or more"), space.gap, "warn", total
+        )
     elif proved:
-        cell = Cell("optimal", 0, "good", total)
+        cell = TableCell("optimal", 0, "good", total)
     else:
-        cell = Cell("not beaten", _UNDECIDED, "warn", total)
+        cell = TableCell("not beaten", _UNDECIDED, "warn", total)
     return (
         cell
         if space.fits
-        else Cell("too large", _BROKEN + cell.key, "bad", f"{total}; {cell.text}")
+        else TableCell("too large", _BROKEN + cell.key, "bad", f"{total}; {cell.text}")
     )
 
 
-def _axis(result: AxisResult) -> Cell:
+def _axis(result: AxisResult) -> TableCell:
     counts = {
         "false": len(result.faults),
         "undecided": len(result.undecided),
@@ -93,7 +99,7 @@ def _axis(result: AxisResult) -> Cell:
     if result.faults:
         harmful = any(claim.fault and claim.fault.effect != "none" for claim in result.faults)
         key = (_BROKEN if harmful else _UNDECIDED) * (1 + len(result.faults))
-        return Cell(first, key, "bad" if harmful else "warn", ", ".join(rest))
+        return TableCell(first, key, "bad" if harmful else "warn", ", ".join(rest))
     if result.undecided:
-        return Cell(first, _UNDECIDED, "warn", ", ".join(rest))
-    return Cell(first, 0, "good" if counts["proved"] else "quiet", ", ".join(rest))
+        return TableCell(first, _UNDECIDED, "warn", ", ".join(rest))
+    return TableCell(first, 0, "good" if counts["proved"] else "quiet", ", ".join(rest))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ttsolve.analyses.schedule.result import Bar, LoopReport, LoopSchedule
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, shortened
 from ttsolve.reports.html.sources import place
-from ttsolve.solver.pipeline.timing import ISSUE, MEMORY, TENSOR
+from ttsolve.solver.schedule.timing import ISSUE, MEMORY, TENSOR
 
 WIDTH = 560
 STEADY_PASSES = 3
@@ -27,7 +27,7 @@ _INSTRUCTIONS = "instructions"
 _KINDS = {MEMORY: "load", TENSOR: "tensor", ISSUE: "issue"}
 
 
-class Run(NamedTuple):
+class BarInstance(NamedTuple):
     """One iteration's instance of a bar."""
 
     iteration: int
@@ -36,7 +36,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Shape:
+class BarShape:
     kind: str
     title: str
     followed: str
@@ -51,13 +51,13 @@ class Timeline:
     passes: list[float]
     """Where each pass of the steady state begins, and where the last one ends."""
     lanes: list[Label]
-    shapes: list[Shape]
+    shapes: list[BarShape]
 
 
-def runs(schedule: LoopSchedule, bar: Bar) -> Iterator[Run]:
+def runs(schedule: LoopSchedule, bar: Bar) -> Iterator[BarInstance]:
     for iteration in range(schedule.stages - 1 + STEADY_PASSES):
         start = (iteration + bar.stage) * (schedule.interval or 0) + bar.start
-        yield Run(iteration, start, start + bar.cycles)
+        yield BarInstance(iteration, start, start + bar.cycles)
 
 
 def load_names(loop: LoopReport) -> list[str]:
@@ -123,7 +123,7 @@ def _draw(
     )
 
 
-def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> Shape:
+def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> BarShape:
     boxes = {
         run.iteration: Box(
             x(run.start),
@@ -134,7 +134,7 @@ def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> 
         for run in runs(schedule, bar)
     }
     what = f"instructions up to {bar.name}" if bar.unit == ISSUE else bar.name
-    return Shape(
+    return BarShape(
         kind=_KINDS.get(bar.unit, "issue"),
         title=f"{what}\n{place(bar.source)}\nstage {bar.stage}, {bar.cycles:,} cycles (modelled)",
         followed=outline([boxes[FOLLOWED]]),

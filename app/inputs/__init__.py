@@ -1,0 +1,1 @@
+"""One way in, from files, caches, logs and objects to kernels."""

@@ -1,0 +1,159 @@
+"""Join the stages of one compilation into one kernel, asking Triton for those that are missing."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from ttsolve.compiler import installed
+from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.trial import Build, trial_compile, unscheduled
+from ttsolve.inputs.kernel import DEFAULT_NUM_STAGES, Kernel, Metadata, kernels_of
+from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.core import Module
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.printer import print_module
+from ttsolve.options import Options
+
+# Tried in this order where nothing says what Triton was given.
+_LIKELY_NUM_STAGES = (3, 2, 4, 1, 5, 6, 7, 8)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What is at hand of one compilation: at least one of the modules."""
+
+    file: str
+    ttir: Module | None = None
+    before: Module | None = None
+    final: Module | None = None
+    metadata: Metadata = field(default_factory=Metadata)
+
+    @property
+    def latest(self) -> Module:
+        module = self.final or self.before or self.ttir
+        assert module
+        return module
+
+
+def kernels_from(compilation: Compilation, options: Options, replay: bool = True) -> list[Kernel]:
+    """A kernel for each public function, at the latest stage, with its unscheduled form."""
+    kernels = _join(compilation, options)
+    notes: list[str] = []
+    if kernels and replay:
+        first = kernels[0]
+        if compilation.ttir and first.rules_from == "default" and options.use_triton:
+            # Nothing speaks against the installed Triton, so it is the one to replay with.
+            assumed = replace(compilation.metadata, triton_version=installed.triton_version())
+            if assumed.triton_version:
+                compilation = replace(compilation, metadata=assumed)
+                kernels = kernels_from(compilation, options)
+                return [replace(kernel, rules_from="installed") for kernel in kernels]
+        if first.build:
+            try:
+                compilation, notes = _complete(compilation, first.build, options)
+                kernels = _join(compilation, options)
+            except TritonFailed as failure:
+                notes = [f"Triton {installed.triton_version()} could not compile this: {failure}"]
+        elif compilation.ttir and not compilation.before:
+            notes = [_why_no_replay(first, options)]
+    unrecorded = options.num_stages is None and compilation.metadata.num_stages is None
+    if unrecorded and compilation.before and compilation.final and not notes:
+        notes.append(f"num_stages is not recorded: {DEFAULT_NUM_STAGES} is assumed")
+    if compilation.metadata.optimised:
+        notes.append("compiled under ttsolve: the memory shown is that of the changed kernel")
+    return [replace(kernel, notes=(*kernel.notes, *notes)) for kernel in kernels]
+
+
+def _join(compilation: Compilation, options: Options) -> list[Kernel]:
+    kernels = kernels_of(compilation.latest, options, compilation.metadata)
+    earlier: dict[str, Kernel] = {}
+    if kernels and compilation.before and compilation.final:
+        same_rules = replace(options, rules=kernels[0].rules)
+        for kernel in kernels_of(compilation.before, same_rules, compilation.metadata):
+            earlier[kernel.name] = replace(kernel, rules_from=kernels[0].rules_from)
+    return [
+        replace(kernel, file=compilation.file, before=earlier.get(kernel.name))
+        for kernel in kernels
+    ]
+
+
+def _complete(
+    compilation: Compilation, build: Build, options: Options
+) -> tuple[Compilation, list[str]]:
+    """With `before`, `final` and `num_stages`, as far as Triton can supply them."""
+    ttir, before, final = compilation.ttir, compilation.before, compilation.final
+    if not ttir and not (before and final):
+        return compilation, []
+    build, notes = _with_warps(build, compilation)
+
+    def unscheduled_for(build: Build) -> str:
+        source = before or ttir
+        assert source
+        return print_module(source) if before else unscheduled(print_module(source), build)
+
+    metadata = compilation.metadata
+    if final and options.num_stages is None and metadata.num_stages is None:
+        for num_stages in _LIKELY_NUM_STAGES:
+            guess = replace(build, num_stages=num_stages)
+            made = _parse(trial_compile(unscheduled_for(guess), guess).final, compilation.file)
+            if _outline(made) == _outline(final):
+                build, metadata = guess, replace(metadata, num_stages=num_stages)
+                break
+        else:
+            notes.append(
+                f"Triton {installed.triton_version()} does not reproduce this kernel with any "
+                f"num_stages, so {build.num_stages} is assumed; is it from another version?"
+            )
+    if not before:
+        text = unscheduled_for(build)
+        before = _parse(text, f"{compilation.file} (unscheduled)")
+        final = final or _parse(trial_compile(text, build).final, f"{compilation.file} (final)")
+    return replace(compilation, before=before, final=final, metadata=metadata), notes
+
+
+def _with_warps(build: Build, compilation: Compilation) -> tuple[Build, list[str]]:
+    """The metadata's `num_warps` also counts the warps that specialisation added."""
+    options = dict(build.options)
+    notes = []
+    attrs = compilation.latest.attrs
+    if "ttg.num-warps" in attrs:
+        options.update(num_warps=attrs["ttg.num-warps"], num_ctas=attrs.get("ttg.num-ctas", 1))
+    elif "num_warps" not in options:
+        notes.append(
+            f"no metadata: compiled for sm_{build.capability} with 4 warps and "
+            f"num_stages={build.num_stages}"
+        )
+    elif any("tt.warp_specialize" in op.attrs for op in compilation.latest.op.walk()):
+        options["num_warps"] = 4
+        notes.append("warp-specialised, and no .ttgir gives the number of warps: 4 are assumed")
+    return replace(build, options=tuple(options.items())), notes
+
+
+def _parse(text: str, label: str) -> Module:
+    return parse_modules(text, label)[0]
+
+
+def _outline(module: Module) -> Counter[object]:
+    """What `num_stages` changes: the buffers, and the copies and loads of each prologue."""
+    return Counter(
+        (op.name, op.result.type.shape if op.results else None)
+        for op in module.op.walk()
+        if re.search("alloc|load|copy|gather", op.name)
+    )
+
+
+def _why_no_replay(kernel: Kernel, options: Options) -> str:
+    version = installed.triton_version()
+    consequence = "its unscheduled loops cannot be recovered from the TTIR"
+    if kernel.form is Form.TTIR:
+        consequence = "the TTIR is not compiled further"
+    if not options.use_triton:
+        return f"without Triton, {consequence}"
+    if version is None:
+        return f"Triton is not installed, so {consequence}"
+    if kernel.target and not kernel.target.startswith("cuda:"):
+        return f"{kernel.target} is not an NVIDIA target, so {consequence}"
+    wanted = kernel.metadata.triton_version if kernel.rules_from == "metadata" else kernel.rules
+    return f"this needs Triton {wanted}, but {version} is installed, so {consequence}"

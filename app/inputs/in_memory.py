@@ -1,0 +1,71 @@
+"""Kernels from Triton's own objects. Neither needs a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ttsolve.compiler import installed
+from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.kernel import Kernel, choose_gpu
+from ttsolve.inputs.metadata import metadata_from
+from ttsolve.ir.core import Module
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.options import Options
+
+
+def from_compiled(compiled: Any, options: Options, before: str | None = None) -> Kernel:
+    """From a `CompiledKernel`, whose TTIR is replayed unless its unscheduled IR is given."""
+    name = compiled.name
+    texts = {
+        "ttir": None if before else compiled.asm.get("ttir"),
+        "before": before,
+        "final": compiled.asm.get("ttgir"),
+    }
+    if not any(texts.values()):
+        raise InputError("Triton kept no IR of this kernel (TRITON_STORE_BINARY_ONLY)", name)
+    metadata = compiled.metadata._asdict()
+    return from_texts(name, {**metadata, "target": vars(metadata["target"])}, options, **texts)
+
+
+def from_jit(
+    function: Any,
+    signature: Mapping[str, str],
+    constexprs: Mapping[str, Any] | None,
+    target: str | None,
+    compile_options: Mapping[str, Any],
+    options: Options,
+) -> Kernel:
+    """From a `@triton.jit` function. A type such as `*fp16:16` promises a multiple of 16."""
+    from ttsolve.compiler.frontend import ttir_of
+
+    number = (target or "").lower().removeprefix("cuda:").removeprefix("sm").removeprefix("_")
+    if target and not number.isdecimal():
+        raise InputError(f"'{target}' is not a target such as 'cuda:90' or 'sm_90'")
+    capability = int(number) if target else choose_gpu(options, None).capability
+    if options.num_stages is not None:
+        compile_options = {**compile_options, "num_stages": options.num_stages}
+    ttir, settled = ttir_of(function, signature, constexprs or {}, capability, compile_options)
+    metadata = {
+        **settled,
+        "target": {"backend": "cuda", "arch": capability},
+        "triton_version": installed.triton_version(),
+    }
+    return from_texts(settled["name"], metadata, options, ttir=ttir)
+
+
+def from_texts(
+    name: str, metadata: Mapping[str, Any], options: Options, **stages: str | None
+) -> Kernel:
+    """The kernel is named by the place of its `def`, since it has no file of IR."""
+    modules: dict[str, Module] = {
+        stage: parse_modules(text, f"the {stage} IR of {name}")[0]
+        for stage, text in stages.items()
+        if text
+    }
+    compilation = Compilation(name, metadata=metadata_from(metadata), **modules)
+    kernel = kernels_from(compilation, options)[0]
+    source = kernel.function.op.source
+    return replace(kernel, file=str(source)) if source.file != kernel.module.file else kernel

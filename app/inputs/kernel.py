@@ -1,0 +1,137 @@
+"""One public function, with everything that is known about how it was compiled."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ttsolve.compiler import installed
+from ttsolve.compiler.trial import Build
+from ttsolve.heuristics import rules as rule_sets
+from ttsolve.ir.analysis.form import Form, compute_capability, form_of
+from ttsolve.ir.core import Function, Module
+from ttsolve.options import Options
+from ttsolve.solver.machine.gpu import Gpu, find_gpu, gpu_for_capability, known_gpus
+
+DEFAULT_NUM_STAGES = 3
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What Triton recorded about a compilation, where the input came with that."""
+
+    triton_version: str | None = None
+    target: str | None = None
+    num_stages: int | None = None
+    options: tuple[tuple[str, Any], ...] = ()
+    """The other compile options, as `Build` takes them."""
+    optimised: bool = False
+    """Whether ttsolve changed this compilation."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    file: str
+    module: Module
+    function: Function
+    """The latest stage at hand: what memory and axis info are read from."""
+    rules: str
+    rules_from: str
+    """Where `rules` came from: "option", "metadata", "syntax", "installed" or "default"."""
+    num_stages: int
+    target: str | None
+    gpu: Gpu
+    smem_limit: int
+    metadata: Metadata = Metadata()
+    before: Kernel | None = None
+    """The same kernel before latencies were assigned, where `function` is past that."""
+    notes: tuple[str, ...] = ()
+    build: Build | None = None
+    """For `compiler.trial`. `None` where the installed Triton must not answer for this kernel."""
+    given: Kernel | None = None
+    """The TTIR that the user named, where `function` was compiled from that."""
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @cached_property
+    def form(self) -> Form:
+        return form_of(self.function)
+
+
+def kernels_of(module: Module, options: Options, metadata: Metadata | None = None) -> list[Kernel]:
+    """A kernel for each public function, with the options' defaults settled."""
+    metadata = metadata or Metadata()
+    rules, rules_from = _choose_rules(module, options, metadata)
+    num_stages = _first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES)
+    kernels = []
+    for function in module.functions:
+        if not function.is_public:
+            continue
+        target = function.op.inherited("ttg.target", metadata.target)
+        capability = compute_capability(function.op, metadata.target)
+        gpu = choose_gpu(options, capability or _capability_needed(function))
+        may_ask = may_ask_triton(options, metadata, rules) and bool(capability or not target)
+        build = Build(capability or gpu.capability, num_stages, metadata.options)
+        kernels.append(
+            Kernel(
+                file=module.file,
+                module=module,
+                function=function,
+                rules=rules,
+                rules_from=rules_from,
+                num_stages=num_stages,
+                target=target,
+                gpu=gpu,
+                smem_limit=_first(options.smem_limit, gpu.shared_per_block),
+                metadata=metadata,
+                build=build if may_ask else None,
+            )
+        )
+    return kernels
+
+
+def _capability_needed(function: Function) -> int | None:
+    """IR without a target still shows that it is for Blackwell if it uses tensor memory."""
+    uses_tmem = any(op.name.startswith(("ttng.tmem_", "ttng.tc_gen5_")) for op in function.walk())
+    return 100 if uses_tmem else None
+
+
+def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:
+    """Whether the installed Triton is the one that a kernel is to be judged by."""
+    version = installed.triton_version() if options.use_triton else None
+    if version is None or rules != installed.triton_rules():
+        return False
+    return installed.release(metadata.triton_version or version) == installed.release(version)
+
+
+def choose_gpu(options: Options, capability: int | None) -> Gpu:
+    """The option, else the GPU present if it could run the kernel, else the target's usual one."""
+    if options.gpu:
+        return find_gpu(options.gpu)
+    device = installed.gpu_present()
+    if device is None or capability not in (None, device.capability):
+        return gpu_for_capability(capability)
+    squeezed = device.name.upper().replace("RTX ", "RTX")
+    for gpu in known_gpus():
+        if gpu.capability == device.capability and re.search(rf"{gpu.name.upper()}\b", squeezed):
+            return gpu
+    return gpu_for_capability(device.capability)
+
+
+def _first(*choices: int | None) -> int:
+    return next(choice for choice in choices if choice is not None)
+
+
+def _choose_rules(module: Module, options: Options, metadata: Metadata) -> tuple[str, str]:
+    if options.rules:
+        return options.rules, "option"
+    if metadata.triton_version:
+        return rule_sets.rules_for_version(metadata.triton_version), "metadata"
+    version = installed.triton_version() if options.use_triton else None
+    if rules := rule_sets.rules_from_syntax(module, version and installed.release(version)):
+        return rules, "syntax"
+    return rule_sets.NEWEST, "default"

@@ -1,0 +1,58 @@
+"""The `.json` that Triton's cache holds beside a kernel's IR."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ttsolve.compiler.trial import SWITCHES
+from ttsolve.inputs.kernel import Metadata
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import read_text
+
+# Only options that steer the passes. Paths to libraries and tools are never taken from a file.
+_OPTIONS: dict[str, type] = {
+    "num_warps": int,
+    "num_ctas": int,
+    "maxnreg": int,
+    "ptx_version": int,
+    "clc": bool,
+    "instrumentation_mode": str,
+    **dict.fromkeys(SWITCHES, str),
+}
+_TYPES = {**_OPTIONS, "num_stages": int, "triton_version": str, "target": dict}
+
+
+def read_json(path: str | Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"not JSON: {error.msg}", str(path), error.lineno) from None
+    except (RecursionError, ValueError):
+        raise InputError("nested too deeply, or a number is too long", str(path)) from None
+
+
+def read_metadata(path: Path) -> Metadata | None:
+    """`None` for JSON of another kind, such as a report saved under the kernel's name."""
+    record = read_json(path)
+    if not isinstance(record, dict) or not record.keys() & {"target", "num_stages", "num_warps"}:
+        return None
+    for key, expected in _TYPES.items():
+        if record.get(key) is not None and not isinstance(record[key], expected):
+            raise InputError(f"'{key}' is not of type {expected.__name__}", str(path))
+    return metadata_from(record)
+
+
+def metadata_from(record: Mapping[str, Any]) -> Metadata:
+    target = record.get("target") or {}
+    # `arch` differs from the device's under TRITON_OVERRIDE_ARCH, and is what the passes see.
+    arch = str(record.get("arch") or target.get("arch")).removeprefix("sm")
+    return Metadata(
+        triton_version=record.get("triton_version"),
+        target=f"{target.get('backend')}:{arch}" if target else None,
+        num_stages=record.get("num_stages"),
+        options=tuple((key, record[key]) for key in _OPTIONS if record.get(key) is not None),
+        optimised=bool(record.get("ttsolve_changed")),
+    )

@@ -1,0 +1,198 @@
+"""From the paths that a user names to kernels.
+
+Files of one name in one folder are one compilation, as in Triton's cache and dump folders:
+`k.ttir`, `k.before.ttgir`, `k.ttgir` and `k.json`.
+"""
+
+from __future__ import annotations
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from ttsolve.inputs import dump_log
+from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.kernel import Kernel, Metadata, kernels_of
+from ttsolve.inputs.metadata import read_metadata
+from ttsolve.ir.analysis.form import Form, form_of
+from ttsolve.ir.core import Module
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import (
+    MAX_CHARACTERS,
+    SUFFIXES,
+    ir_files_under,
+    parse_splits,
+    read_modules,
+    read_text,
+)
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.options import Options
+
+_TTIR, _BEFORE, _FINAL, _METADATA = ".ttir", ".before.ttgir", ".ttgir", ".json"
+_LATEST_FIRST = (_FINAL, _BEFORE, _TTIR)
+_NAME = re.compile(r"(.+?)(\.ttir|\.before\.ttgir|\.ttgir|\.json)(\.gz)?", re.IGNORECASE)
+
+
+def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
+    """The units of work under these paths. Nothing is parsed yet, so this is quick."""
+    named = dict.fromkeys(paths)
+    for path in named:
+        if Path(path).is_dir():
+            found = [str(file) for file in ir_files_under(Path(path)) if _leads(file)]
+            yield from found
+            if not found:
+                yield InputError(f"no {', '.join(SUFFIXES)} file in this folder", path)
+        elif _role(Path(path)) == _METADATA and (stages := _stages_beside(Path(path))):
+            if not any(Path(other) in stages.values() for other in named):
+                yield str(next(iter(stages.values())))
+        else:
+            yield path
+
+
+def load_kernels(path: str, options: Options, replay: bool = True) -> Iterator[Kernel | InputError]:
+    """The kernels of one unit of work. A bad part gives its error, and the rest go on.
+
+    Without `replay`, Triton is not asked for stages that are missing.
+    """
+    empty = True
+    try:
+        for item in _load(path, options, replay):
+            empty = False
+            yield item
+    except InputError as error:
+        yield error
+    else:
+        if empty:
+            yield InputError("no public function in this file", path, 1)
+
+
+def _load(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
+    if _is_log(path):
+        yield from _load_log(path, options, replay)
+        return
+    parts = list(parse_splits(read_text(path), path))
+    for part in parts:
+        if isinstance(part, InputError):
+            yield part
+            continue
+        compilation = Compilation(path, ttir=part) if _is_ttir(part) else None
+        compilation = compilation or Compilation(path, final=part)
+        if len(parts) == 1 and _role(Path(path)):
+            compilation, errors = _with_siblings(compilation, Path(path))
+            yield from errors
+        kernels = kernels_from(compilation, options, replay)
+        if compilation.ttir is part:
+            given = {each.name: each for each in kernels_of(part, options, compilation.metadata)}
+            kernels = [
+                each if each.module is part else replace(each, given=given.get(each.name))
+                for each in kernels
+            ]
+        yield from kernels
+
+
+def _is_ttir(module: Module) -> bool:
+    return all(form_of(function) is Form.TTIR for function in module.functions)
+
+
+def _role(file: Path) -> str | None:
+    match = _NAME.fullmatch(file.name)
+    return match[2].lower() if match else None
+
+
+def _sibling(file: Path, role: str) -> Path | None:
+    match = _NAME.fullmatch(file.name)
+    names = [match[1] + role + packed for packed in ("", ".gz")] if match else []
+    return next((file.with_name(name) for name in names if file.with_name(name).is_file()), None)
+
+
+def _stages_beside(file: Path) -> dict[str, Path]:
+    """The IR files of this one's compilation, the latest stage first."""
+    return {role: found for role in _LATEST_FIRST if (found := _sibling(file, role))}
+
+
+def _leads(file: Path) -> bool:
+    """Whether the file stands for its compilation when a folder is searched."""
+    stages = _stages_beside(file)
+    return file not in stages.values() or file == next(iter(stages.values()))
+
+
+def _with_siblings(compilation: Compilation, file: Path) -> tuple[Compilation, list[InputError]]:
+    """Add the metadata and the earlier stages. A damaged one is an error, and is left out."""
+    errors = []
+    try:
+        if (found := _sibling(file, _METADATA)) and (metadata := read_metadata(found)):
+            compilation = replace(compilation, metadata=metadata)
+    except InputError as error:
+        errors.append(error)
+    stages = _stages_beside(file)
+    try:
+        if compilation.ttir and _role(file) == _TTIR and _FINAL in stages:
+            compilation = replace(compilation, final=_same_kernel(stages[_FINAL], compilation))
+        if compilation.final and _role(file) != _BEFORE and _BEFORE in stages:
+            compilation = replace(compilation, before=_same_kernel(stages[_BEFORE], compilation))
+        elif not compilation.ttir and _role(file) == _FINAL and _TTIR in stages:
+            compilation = replace(compilation, ttir=_same_kernel(stages[_TTIR], compilation))
+    except InputError as error:
+        errors.append(error)
+    return compilation, errors
+
+
+def _same_kernel(file: Path, compilation: Compilation) -> Module:
+    modules = read_modules(file)
+    if [_public_names(module) for module in modules] != [_public_names(compilation.latest)]:
+        cause = f"is named like a stage of {compilation.file} but holds other functions; rename it"
+        raise InputError(cause, str(file))
+    return modules[0]
+
+
+def _public_names(module: Module) -> list[str]:
+    return [function.name for function in module.functions if function.is_public]
+
+
+def _is_log(path: str) -> bool:
+    if _role(Path(path)) or not Path(path).is_file():
+        return False
+    with _open_log(path) as stream:
+        return dump_log.HEADER in stream.read(MAX_CHARACTERS)
+
+
+def _lines(path: str) -> Iterator[str]:
+    with _open_log(path) as stream:
+        yield from iter(lambda: stream.readline(MAX_CHARACTERS), "")
+
+
+@contextmanager
+def _open_log(path: str) -> Iterator[IO[str]]:
+    # A log also holds whatever else the program printed, which need not be UTF-8.
+    opener = gzip.open if path.lower().endswith(".gz") else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
+            yield stream
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(getattr(error, "strerror", None) or str(error), path) from None
+
+
+def _load_log(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
+    found = None
+    for found in dump_log.compilations(_lines(path)):
+        try:
+            before, final = (
+                parse_modules(dump.text, path, dump.line)[0] if dump else None
+                for dump in (found.before, found.final)
+            )
+        except InputError as error:
+            yield error
+            continue
+        metadata = Metadata(num_stages=found.num_stages)
+        if before and final and _public_names(before) != _public_names(final):
+            # The first compilation failed, and the second is of a Gluon kernel.
+            yield from kernels_from(Compilation(path, None, before, None, metadata), options)
+            before, metadata = None, Metadata()
+        yield from kernels_from(Compilation(path, None, before, final, metadata), options, replay)
+    if found is None:
+        raise InputError("this dump ends before any kernel reaches Triton's pipeliner", path)

@@ -1,0 +1,82 @@
+"""The terminal report: a few lines for each kernel, and a table of them all."""
+
+from __future__ import annotations
+
+import importlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import PurePath
+from types import ModuleType
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.options import ANALYSES
+
+_WIDTH_OF_A_PIPE = 120
+
+
+def console(stderr: bool = False) -> Console:
+    """Names and paths from the IR are printed as they are, never read as markup."""
+    output = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not output.is_terminal:
+        output.width = _WIDTH_OF_A_PIPE
+    return output
+
+
+def print_kernel(kernel: KernelReport, verbose: bool = False, stderr: bool = False) -> None:
+    output = console(stderr)
+    for part in render(kernel, verbose):
+        _print_trimmed(output, part)
+    output.print()
+
+
+def _print_trimmed(output: Console, part: RenderableType) -> None:
+    """Rich pads every line to the width of its table, which clutters a log."""
+    for line in output.render_lines(part, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        output.print(text, soft_wrap=True)
+
+
+def render(kernel: KernelReport, verbose: bool = False) -> Iterator[RenderableType]:
+    yield Text.assemble((kernel.name, "bold"), "  ", (kernel.file, "dim"))
+    gpu = kernel.gpu.name + ("" if kernel.gpu.calibrated else " (uncalibrated)")
+    facts = [gpu, f"rules {kernel.rules} (from {kernel.rules_from})"]
+    facts += [f"num_stages {kernel.num_stages}", f"{kernel.stage} IR"]
+    lines: list[RenderableType] = [Text(", ".join(facts), "dim")]
+    lines += [Text(f"note: {note}", "yellow") for note in kernel.notes]
+    if kernel.unknown_ops:
+        unknown = ", ".join(kernel.unknown_ops)
+        lines.append(Text(f"note: assumed to touch all memory, being unknown: {unknown}", "yellow"))
+    for name in ANALYSES:
+        if part := getattr(kernel, name):
+            lines += _view(name).render(part, verbose)
+    for line in lines:
+        yield Padding(line, (0, 0, 0, 2), expand=False)
+
+
+def print_summary(report: Report) -> None:
+    """One row for each kernel: how far Triton is from the optimum in each analysis."""
+    table = Table(box=None, header_style="dim", pad_edge=False)
+    shown = [name for name in ANALYSES if any(getattr(kernel, name) for kernel in report.kernels)]
+    for heading in ("kernel", *shown):
+        table.add_column(heading, overflow="fold")
+    names = Counter(kernel.name for kernel in report.kernels)
+    files = Counter(PurePath(kernel.file).name for kernel in report.kernels)
+    for kernel in report.kernels:
+        file = PurePath(kernel.file).name
+        where = f" ({file if files[file] == 1 else kernel.file})" if names[kernel.name] > 1 else ""
+        parts = ((name, getattr(kernel, name)) for name in shown)
+        cells = (
+            _view(name).summary(part) if part else Text("error", "red") for name, part in parts
+        )
+        table.add_row(Text.assemble(kernel.name, (where, "dim")), *cells)
+    _print_trimmed(console(), table)
+
+
+def _view(analysis: str) -> ModuleType:
+    return importlib.import_module(f"ttsolve.reports.terminal.{analysis}")

@@ -1,0 +1,176 @@
+"""Axis info in the terminal: a count, then each fault with its witness and its remedy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
+from ttsolve.solver.axis.accesses import Widening
+from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult
+from ttsolve.solver.axis.witness import Witness
+
+if TYPE_CHECKING:
+    from ttsolve.solver.axis.audit import RuleAudit
+
+_INDENT = 9
+_FAULTS_SHOWN = 3
+_VALUES_SHOWN = 8
+_TRIGGERS = {
+    "ordinary": "",
+    "negative intermediate": ", if a value computed from the inputs is negative",
+    "negative input": ", only if an input is negative",
+    "overflow": ", only after a signed overflow",
+}
+_EFFECTS = {
+    "access": "a vector access rests on it: misaligned or wrong addresses",
+    "values": "Triton may compute one element for a whole group: wrong values",
+    "none": "no access is as wide as it is because of this",
+}
+
+
+def render(result: AxisResult, verbose: bool) -> Iterator[RenderableType]:
+    whose = Text(f" (claims of {result.claimed_by})" if result.claims else "", "dim")
+    yield Text.assemble(("axis".ljust(_INDENT), "bold"), summary(result), whose)
+    for depth, line in _details(result, verbose):
+        yield Padding(line, (0, 0, 0, _INDENT + 2 * depth), expand=False)
+
+
+def summary(result: AxisResult) -> Text:
+    if not result.claims:
+        return Text("no pointer or mask to check", "dim")
+    counts = {
+        ("proved", "green"): sum(claim.verdict == "proved" for claim in result.claims),
+        ("false", "bold red"): len(result.faults),
+        ("false only after a signed overflow", ""): sum(c.overflow_only for c in result.claims),
+        ("undecided", "yellow"): len(result.undecided),
+    }
+    parts = [Text(f"{count} {what}", style) for (what, style), count in counts.items() if count]
+    return Text(", ").join(parts)
+
+
+def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
+    yield from ((0, Text(f"note: {note}", "yellow")) for note in result.notes)
+    alone = len(result.claims) == 1
+    shown = [*result.faults, *(c for c in result.claims if c.overflow_only and (verbose or alone))]
+    by_cause: dict[object, list[ClaimResult]] = {}
+    for claim in shown:
+        cause = claim.fault and claim.fault.cause
+        by_cause.setdefault((cause.kind, cause.source) if cause else claim.value, []).append(claim)
+    groups = list(by_cause.values())
+    for group in groups if verbose else groups[:_FAULTS_SHOWN]:
+        if group[0].fault:
+            yield from fault_lines(group, group[0].fault)
+    if len(groups) > _FAULTS_SHOWN and not verbose:
+        yield 0, Text(f"{len(groups) - _FAULTS_SHOWN} more faults: see --verbose", "dim")
+    for reason, count in Counter(claim.reason for claim in result.undecided).items():
+        yield 0, Text(f"undecided ({count}): {reason}", "yellow")
+    for note in result.premises:
+        example = f": {_inputs(note.witness)} breaks it" if note.witness else ""
+        style = "bold red" if note.kind == "contradiction" else "dim"
+        yield 0, Text(f"{note.sources[0]}: {note.message}{example}", style)
+    for each in result.widenings:
+        yield from widening_lines(each)
+    asked = [claim for claim in result.claims if claim.strongest]
+    if asked and not (alone or result.widenings):
+        yield 0, Text("no access could be wider", "dim")
+    for claim in result.claims if verbose or alone else ():
+        yield 0, claim_line(claim)
+
+
+def fault_lines(group: Sequence[ClaimResult], fault: AxisFault) -> Iterator[tuple[int, Text]]:
+    first, cause, witness = group[0], fault.cause, fault.witness
+    harmful = fault.effect != "none" and fault.trigger != "overflow"
+    if cause:
+        wrong = _figures(cause.claim, cause.false_fields)
+        headline = f"{cause.source}: {cause.kind}: {wrong} of {cause.value} ({cause.op}) is false"
+    else:
+        headline = f"{first.source}: {_figures(first.claim, fault.false_fields)} is false"
+    yield 0, Text(headline + _TRIGGERS[fault.trigger], "red" if harmful else "yellow")
+    position = witness.index[witness.axis]
+    start = max(position - _VALUES_SHOWN // 2, 0) & -4
+    values = witness.values[start : start + _VALUES_SHOWN]
+    listed = ", ".join(str(n) if n < 2**32 else hex(n) for n in values)
+    window = [str(n) for n in witness.index]
+    window[witness.axis] = f"{start}:{start + len(values)}"
+    elements = f"[{', '.join(window)}] = [{listed}]" if len(witness.values) > 1 else f" = {listed}"
+    yield 1, Text(f"{_inputs(witness)} gives {first.value}{elements}")
+    uses = dict.fromkeys(f"{u.role} of {u.op} at {u.source}" for claim in group for u in claim.uses)
+    if uses:
+        more = f" and {len(uses) - 1} more" if len(uses) > 1 else ""
+        yield 1, Text(f"reaches the {next(iter(uses))}{more}; {_EFFECTS[fault.effect]}")
+    else:
+        yield 1, Text("no load, store or mask depends on it")
+    if fault.remedy:
+        proviso = ", if nothing overflows" if fault.remedy_barring_overflow else ""
+        yield 1, Text.assemble(f"proved true{proviso}, given ", ("; ".join(fault.remedy), "bold"))
+
+
+def widening_lines(each: Widening) -> Iterator[tuple[int, Text]]:
+    now, then = (width * each.element_bytes for width in (each.width, each.possible))
+    gain = ", enough to be pipelined" if each.unblocks_pipelining else ""
+    yield (
+        0,
+        Text(
+            f"{each.source}: {each.op} moves {now} B at a time and could move {then}{gain}", "cyan"
+        ),
+    )
+    yield from ((1, Text(hint, "bold")) for hint in each.hints)
+
+
+def claim_line(claim: ClaimResult) -> Text:
+    text = f"{claim.value} at {claim.source}: {_figures(claim.claim, FIELDS)}: {claim.verdict}"
+    if claim.strongest:
+        least = "" if claim.strongest_is_exact else " at least"
+        text += f"\n  strongest:{least} {_figures(claim.strongest, FIELDS)}"
+    return Text(text)
+
+
+def _figures(info: AxisInfo, fields: Sequence[str]) -> str:
+    def spelt(number: int) -> str:
+        large = number > 2**16 and number.bit_count() == 1
+        return f"2^{number.bit_length() - 1}" if large else str(number)
+
+    return ", ".join(
+        f"{name} [{', '.join(map(spelt, getattr(info, name)))}]"
+        if name in FIELDS
+        else f"the value {info.constant}"
+        for name in fields
+    )
+
+
+def _inputs(witness: Witness) -> str:
+    """Zeros are the plainest inputs and the most frequent, so they are summed up."""
+    named = {witness.labels[name]: number for name, number in witness.args.items()}
+    inputs = named | witness.others
+    listed = [f"{name} = {number}" for name, number in inputs.items() if number or len(inputs) < 4]
+    if len(listed) > 12:
+        return ", ".join([*listed[:12], "... (see --json)"])
+    if len(listed) < len(inputs):
+        listed.append("all else 0" if listed else "all inputs 0")
+    return ", ".join(listed) or "any input"
+
+
+def render_audit(audit: RuleAudit, verbose: bool) -> Iterator[RenderableType]:
+    style = {"sound": "green", "unsound": "bold red"}.get(audit.verdict, "yellow")
+    yield Text.assemble(
+        audit.rule.ljust(18), (audit.verdict, style), (f"  {audit.cases} cases", "dim")
+    )
+    for field, example in audit.counterexamples.items():
+        spelling = example.ir.partition("%v = ")[2].partition("\n")[0]
+        lines = [f"%v = {spelling}"]
+        for name, info in zip("abc", example.operands, strict=False):
+            known = [each for each in FIELDS if max(getattr(info, each)) > 1]
+            said = _figures(info, known if info.constant is None else ["constant"])
+            lines.append(f"  %{name} has {said or 'no known property'}")
+        lines.append(f"  the rule claims {_figures(example.claim, [field])}")
+        lines.append(f"  but {_inputs(example.witness)} gives {list(example.witness.values)}")
+        if example.overflow_only:
+            lines.append("  (only where a run has overflowed)")
+        lines += example.ir.splitlines() if verbose else []
+        yield from (Text(f"  {line}") for line in lines)

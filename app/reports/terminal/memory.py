@@ -1,0 +1,165 @@
+"""The memory analysis in the terminal: totals, what fills the peak, and what would help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePath
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ttsolve.analyses.memory.result import BufferReport, LiveSet, MemoryResult, Space
+from ttsolve.ir.locations import Source
+from ttsolve.reports.terminal import reorder as terminal_reorder
+from ttsolve.solver.status import Status
+
+_LABEL = 9
+_SHOWN = 5
+_ORIGINS = {"read": "read from the file", "asked": "asked of Triton", "estimated": "estimated"}
+
+Unit = Callable[[int], str]
+
+
+def in_bytes(size: int) -> str:
+    return f"{size} B" if size < 1024 else f"{size / 1024:.1f} KiB"
+
+
+def in_columns(size: int) -> str:
+    return f"{size} column{'s' * (size != 1)}"
+
+
+UNITS: dict[str, Unit] = {"shared": in_bytes, "tmem": in_columns}
+
+
+def render(result: MemoryResult, verbose: bool = False) -> Iterator[RenderableType]:
+    if result.skipped:
+        yield _labelled("shared", Text(f"skipped: {result.skipped}", "dim"))
+    for label, space in result.spaces.items():
+        unit = UNITS[label]
+        yield _labelled(label, _headline(space, unit))
+        details = list(_details(space, unit, verbose))
+        if space is result.shared:
+            details += [*_room(result), *(Text(f"note: {note}", "yellow") for note in result.notes)]
+        yield from (Padding(line, (0, 0, 0, _LABEL), expand=False) for line in details)
+
+
+def summary(result: MemoryResult) -> Text:
+    """A few words for the table of all kernels."""
+    parts = [_verdict(space, UNITS[label]) for label, space in result.spaces.items()]
+    return Text("; ").join(parts) if parts else Text("-", "dim")
+
+
+def _verdict(space: Space, unit: Unit) -> Text:
+    moved = space.reordered
+    if space.faults:
+        words, style = f"{len(space.faults)} fault{'s' * (len(space.faults) > 1)}", "red"
+    elif not space.fits:
+        words, style = "does not fit", "red"
+    elif moved and moved.moves:
+        words, style = f"{unit(moved.allocated)} if reordered", "yellow"
+    elif space.gap:
+        words, style = f"gap {unit(space.heuristic - space.best)}", "yellow"
+    else:
+        words, style = ("optimal", "green") if space.status == Status.OPTIMAL else ("unproved", "")
+    return Text(f"{unit(space.heuristic)}, {words}", style)
+
+
+def render_snapshot(label: str, space: Space, snapshot: LiveSet) -> Iterator[RenderableType]:
+    unit = UNITS[label]
+    yield _labelled(label, Text(f"{unit(snapshot.total)} live at {_where(snapshot)}"))
+    if snapshot.buffers:
+        table = _table([space.buffers[at] for at in snapshot.buffers], unit, placed=True)
+        yield Padding(table, (0, 0, 0, _LABEL), expand=False)
+
+
+def _labelled(label: str, text: Text) -> Text:
+    return Text.assemble((label.ljust(_LABEL), "bold"), text)
+
+
+def _headline(space: Space, unit: Unit) -> Text:
+    origin = _ORIGINS[space.heuristic_from]
+    if space.estimated and space.heuristic_from != "estimated":
+        origin += "; some sizes estimated"
+    text = Text.assemble(f"Triton {unit(space.heuristic)} ", (f"({origin})", "dim"), ", ")
+    saving = space.heuristic - space.best
+    if space.status != Status.OPTIMAL:
+        proof = f"best found {unit(space.best)}, at least {unit(space.bound)} (out of time)"
+        text.append(proof, "yellow")
+    elif saving > 0:
+        text.append(f"optimum {unit(space.best)}, gap {unit(saving)} ({space.gap:.1%})", "yellow")
+    elif saving < 0:
+        text.append(f"but a safe packing needs {unit(space.best)}", "red")
+    else:
+        text.append("optimal for these lifetimes", "green")
+    return text
+
+
+def _details(space: Space, unit: Unit, verbose: bool) -> Iterator[RenderableType]:
+    for fault in space.faults if verbose else space.faults[:_SHOWN]:
+        yield Text(f"fault: {fault.message}", "red")
+    if not verbose and space.faults[_SHOWN:]:
+        yield Text(f"and {len(space.faults) - _SHOWN} more faults (--verbose)", "red")
+    if not space.fits:
+        over = f"{unit(space.heuristic - space.limit)} over the limit of {unit(space.limit)}"
+        yield Text(f"does not fit: {over}", "red")
+    if space.peak:
+        yield Text(f"peak {unit(space.peak.total)} at {_where(space.peak)}:")
+        live = [space.buffers[at] for at in space.peak.buffers]
+        shown = live if verbose or len(live) == _SHOWN + 1 else live[:_SHOWN]
+        yield _table(shown, unit, rest=live[len(shown) :])
+    if space.reordered and space.buffers:
+        yield from terminal_reorder.render(space.reordered, space.heuristic, unit, verbose)
+    if verbose and space.buffers:
+        yield Text("all buffers, in program order:")
+        yield _table(space.buffers, unit, placed=True)
+
+
+def _room(result: MemoryResult) -> Iterator[Text]:
+    room = result.occupancy
+    if room and room.blocks:
+        words = f"up to {room.blocks} blocks per SM" if room.blocks > 1 else "1 block per SM"
+        if room.bytes_to_next is None:
+            words += f", limited by {room.limited_by}"
+        else:
+            words += f"; {in_bytes(room.bytes_to_next)} less would allow {room.blocks + 1}"
+        yield Text(words)
+    roomy, cramped = ([name for name, fits in result.fits if fits == one] for one in (True, False))
+    if cramped:
+        yield Text(f"fits {', '.join(roomy) or 'no known GPU'}; not {', '.join(cramped)}", "dim")
+
+
+def _place(source: Source) -> str:
+    name = f" ({source.name})" if source.name else ""
+    return f"{PurePath(source.file).name}:{source.line}{name}"
+
+
+def _where(snapshot: LiveSet) -> str:
+    return f"{_place(snapshot.where.source)}, {snapshot.where.op}"
+
+
+def _table(
+    buffers: Sequence[BufferReport],
+    unit: Unit,
+    placed: bool = False,
+    rest: Sequence[BufferReport] = (),
+) -> Table:
+    table = Table(box=None, show_header=placed, header_style="dim", padding=(0, 0, 0, 2))
+    table.add_column("size", justify="right", no_wrap=True)
+    for title in ("holds", "cause", "source", *("live", "offset", "best") * placed):
+        table.add_column(title, overflow="fold")
+    for buffer in buffers:
+        holds = f"{buffer.slots} slots of {buffer.tile}" if buffer.slots > 1 else buffer.tile
+        size = "~" * (buffer.size_from == "estimated") + unit(buffer.size)
+        cells = [size, holds + ", 64 rows" * (buffer.rows == 64), buffer.cause]
+        cells.append(_place(buffer.source))
+        if placed:
+            cells.append(f"{buffer.live.start}-{buffer.live.stop}")
+            places = ((buffer.offset, buffer.half), (buffer.best_offset, buffer.best_half))
+            cells += [f"{offset}{' (second half)' * half}" for offset, half in places]
+        table.add_row(*map(Text, cells))
+    if rest:
+        total = unit(sum(buffer.size for buffer in rest))
+        table.add_row(total, "", f"{len(rest)} smaller buffers", style="dim")
+    return table

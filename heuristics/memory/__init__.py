@@ -1,0 +1,1 @@
+"""Triton's rules for the sizes, lives and places of buffers."""

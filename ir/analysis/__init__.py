@@ -1,0 +1,1 @@
+"""What can be told from IR alone: liveness, aliases, dependences, schedules."""

@@ -1,0 +1,1 @@
+"""The problems that IR poses, as plain data and as files."""

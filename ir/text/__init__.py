@@ -1,0 +1,1 @@
+"""Read, verify and print the text of TTIR and TTGIR."""

@@ -1,0 +1,38 @@
+"""Parse the text of TTIR or TTGIR into modules."""
+
+from __future__ import annotations
+
+from ttsolve.ir.core import Module
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.text.binding_syntax import SYNTAXES, read_generic
+from ttsolve.ir.text.custom_syntax import read_custom
+from ttsolve.ir.text.lexer import Tokens
+from ttsolve.ir.text.reader import Reader, Syntax
+from ttsolve.ir.text.verify import verify
+
+
+def parse_modules(text: str, file: str = "<string>", first_line: int = 1) -> list[Module]:
+    """The modules of a text that has no `// -----` in it."""
+    try:
+        tokens = Tokens(text, first_line)
+    except InputError as error:
+        raise error.at(file) from None
+    try:
+        modules = Reader(tokens, file, _syntax_of).modules()
+    except InputError as error:
+        raise error.at(file, tokens.previous_line) from None
+    for module in modules:
+        verify(module.op)
+    return modules
+
+
+def parse_module(text: str, file: str = "<string>") -> Module:
+    """The module of a text that holds exactly one."""
+    modules = parse_modules(text, file)
+    if len(modules) != 1:
+        raise InputError(f"expected one module, found {len(modules)}", file)
+    return modules[0]
+
+
+def _syntax_of(name: str, is_generic: bool) -> Syntax:
+    return read_generic if is_generic else SYNTAXES.get(name, read_custom)

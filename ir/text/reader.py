@@ -1,0 +1,246 @@
+"""Read what all ops share: results, attributes, regions and blocks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ttsolve.ir.attributes import Attribute
+from ttsolve.ir.core import AttrSlot, Block, Module, Op, Origin, Region
+from ttsolve.ir.locations import Locations
+from ttsolve.ir.text import inherent
+from ttsolve.ir.text.lexer import END, MAX_NESTING, Tokens
+from ttsolve.ir.text.scopes import Scopes
+from ttsolve.ir.text.type_parser import TypeParser, is_type, listed, unquote
+from ttsolve.ir.types import Type
+
+MAX_RESULTS = 10_000
+
+CANONICAL_NAMES = {
+    "module": "builtin.module",
+    "func": "tt.func",
+    "func.func": "tt.func",
+    "return": "tt.return",
+    "func.return": "tt.return",
+    "func.call": "tt.call",
+}
+OP_NAME = re.compile(r"[A-Za-z_][\w$]*\.[\w$.]+")
+
+
+@dataclass
+class Argument:
+    name: str
+    type: Type
+    attrs: dict[str, Attribute] = field(default_factory=dict)
+    loc: str = ""
+
+
+@dataclass
+class Draft:
+    """An op being read. `cut` is where the text that `spelling` lacks so far begins."""
+
+    op: Op
+    result_count: int
+    cut: int
+    has_slot: bool = False
+
+
+Syntax = Callable[["Reader", Draft], Sequence[Type]]
+"""Reads what follows an op's name, and gives the types of its results."""
+
+
+class Reader:
+    def __init__(self, tokens: Tokens, file: str, syntax_of: Callable[[str, bool], Syntax]) -> None:
+        """`syntax_of` takes an op's name, and whether it is spelt in generic syntax."""
+        self.tokens = tokens
+        self.types = TypeParser()
+        self.scopes = Scopes()
+        self.aliases: dict[str, str] = {}
+        self.origin = Origin(file, Locations(self.aliases))
+        self._syntax_of = syntax_of
+
+    def modules(self) -> list[Module]:
+        outer = Op("builtin.module", self.origin, self.tokens.line or 1)
+        region = Region(outer)
+        outer.regions, outer.spelling = [region], ["module", AttrSlot("attributes"), region]
+        region.blocks.append(block := Block(region))
+        self.scopes.enter(region)
+        while self.tokens.peek() != END:
+            if self.tokens.peek()[0] in "#!":
+                self._alias()
+            else:
+                self._op(block)
+        self.scopes.leave()
+        if any(op.name != "builtin.module" for op in block.ops):
+            return [Module(outer, self.aliases)]
+        for op in block.ops:
+            op.block = None
+        return [Module(op, self.aliases) for op in block.ops]
+
+    def _alias(self) -> None:
+        tokens = self.tokens
+        name = tokens.next()
+        tokens.expect("=")
+        start = tokens.start
+        if tokens.peek().startswith("loc("):
+            self.aliases[name] = tokens.next()
+            return
+        self.types.attribute(tokens)
+        self.aliases[name] = tokens.text[start : tokens.previous_end]
+        self.types.define(name, self.aliases[name])
+
+    def _op(self, block: Block) -> None:
+        tokens = self.tokens
+        line, start = tokens.line or 1, tokens.start
+        names = self._result_names()
+        spelt = tokens.peek()
+        if not (spelt.startswith('"') or spelt in CANONICAL_NAMES or OP_NAME.fullmatch(spelt)):
+            raise tokens.expected("an operation")
+        name = unquote(tokens.next())
+        op = Op(CANONICAL_NAMES.get(name, name), self.origin, line, block=block)
+        draft = Draft(op, len(names), start)
+        result_types = self._syntax_of(op.name, spelt.startswith('"'))(self, draft)
+        self.slot(draft)
+        op.loc = self.location()
+        self._spell(draft)
+        if names and len(names) != len(result_types):
+            raise op.error(f"{name} has {len(names)} results, but {len(result_types)} result types")
+        names = names or [f"%unnamed.{start}#{index}" for index in range(len(result_types))]
+        for index, (result_name, type_) in enumerate(zip(names, result_types, strict=True)):
+            result = self.scopes.define(result_name, type_)
+            result.op, result.index = op, index
+            op.results.append(result)
+        inherent.normalise(op)
+        block.ops.append(op)
+
+    def _result_names(self) -> list[str]:
+        if not self.tokens.peek().startswith("%"):
+            return []
+        return [name for group in listed(self.tokens, "=", self._result_group) for name in group]
+
+    def _result_group(self, tokens: Tokens) -> list[str]:
+        name = self.value_name()
+        if not tokens.accept(":"):
+            return [name]
+        count = self.types.literal(tokens.next())
+        if not (isinstance(count, int) and 0 < count <= MAX_RESULTS):
+            raise tokens.error(f"expected a number of results from 1 to {MAX_RESULTS}")
+        return [f"{name}#{index}" for index in range(count)]
+
+    def value_name(self) -> str:
+        if not self.tokens.peek().startswith("%"):
+            raise self.tokens.expected("a %value")
+        return self.tokens.next()
+
+    def operand(self, op: Op) -> None:
+        self.scopes.use(self.value_name(), op)
+
+    def location(self) -> str:
+        return self.tokens.next() if self.tokens.peek().startswith("loc(") else ""
+
+    def _spell(self, draft: Draft) -> None:
+        """Add the text up to the last token read to the op's spelling."""
+        end = self.tokens.previous_end
+        if end > draft.cut:
+            draft.op.spelling.append(self.tokens.text[draft.cut : end])
+            draft.cut = end
+
+    def slot(self, draft: Draft, keyword: str = "") -> None:
+        """If no dictionary was seen, mark this as the place for one."""
+        if not draft.has_slot:
+            self._spell(draft)
+            draft.op.spelling.append(AttrSlot(keyword))
+            draft.has_slot = True
+
+    def attributes(self, draft: Draft, keyword: str = "") -> None:
+        """An optional attribute dictionary."""
+        tokens, op = self.tokens, draft.op
+        if tokens.peek() != (keyword or "{"):
+            return self.slot(draft, keyword)
+        self._spell(draft)
+        op.spelling = [piece for piece in op.spelling if not isinstance(piece, AttrSlot)]
+        draft.has_slot = False
+        self.slot(draft, keyword)
+        if keyword:
+            tokens.next()
+        tokens.expect("{")
+
+        def entry(tokens: Tokens) -> None:
+            start = tokens.start
+            name, value = self.types.entry(tokens)
+            op.attrs[name] = value
+            op.spelt_attrs[name] = tokens.text[start : tokens.previous_end]
+
+        listed(tokens, "}", entry)
+        draft.cut = tokens.previous_end
+
+    def _argument(self, tokens: Tokens) -> Argument:
+        name = "" if is_type(tokens.peek()) else self.value_name()
+        if name:
+            tokens.expect(":")
+        argument = Argument(name, self.types.type(tokens))
+        if tokens.peek() == "{":
+            argument.attrs = self.types.dictionary(tokens)
+        argument.loc = self.location()
+        return argument
+
+    def arguments(self) -> list[Argument]:
+        self.tokens.expect("(")
+        return listed(self.tokens, ")", self._argument)
+
+    def _bind(self, block: Block, arguments: Sequence[Argument]) -> None:
+        for argument in arguments:
+            value = self.scopes.define(argument.name, argument.type)
+            value.block, value.index = block, len(block.args)
+            value.attrs, value.loc = argument.attrs, argument.loc
+            block.args.append(value)
+
+    def region(self, draft: Draft, arguments: Sequence[Argument] = ()) -> None:
+        tokens, op = self.tokens, draft.op
+        if self.scopes.depth >= MAX_NESTING:
+            raise tokens.error(f"regions nest deeper than {MAX_NESTING} levels")
+        self._spell(draft)
+        tokens.expect("{")
+        region = Region(op)
+        self.scopes.enter(region)
+        if arguments or not (tokens.peek() == "}" or tokens.peek().startswith("^")):
+            region.blocks.append(Block(region))
+            self._bind(region.blocks[0], arguments)
+        while not tokens.accept("}"):
+            if tokens.peek().startswith("^"):
+                self._block_header(region)
+            elif tokens.peek() == END:
+                raise tokens.error(f"the text ends inside the {op.name} of line {op.line}")
+            else:
+                self._op(region.blocks[-1])
+        self.scopes.leave()
+        if op.name in ("scf.for", "scf.if"):
+            self._ensure_yield(region)
+        op.regions.append(region)
+        op.spelling.append(region)
+        draft.cut = tokens.previous_end
+
+    def _block_header(self, region: Region) -> None:
+        tokens = self.tokens
+        start = tokens.start
+        block = self.scopes.block(tokens.next())
+        if block.spelling:
+            raise tokens.error(f"the block {block.label} is defined twice")
+        region.blocks.append(block)
+        if tokens.peek() == "(":
+            self._bind(block, self.arguments())
+        tokens.expect(":")
+        block.spelling = tokens.text[start : tokens.previous_end]
+
+    def _ensure_yield(self, region: Region) -> None:
+        if not region.blocks and not region.op.regions:
+            region.blocks.append(Block(region))
+        for block in region.blocks:
+            if not block.ops or block.terminator.name != "scf.yield":
+                block.ops.append(Op("scf.yield", self.origin, region.op.line, block=block))
+
+    def target(self, op: Op) -> Block:
+        if not self.tokens.peek().startswith("^"):
+            raise self.tokens.expected("a ^block")
+        return self.scopes.block(self.tokens.next(), op)

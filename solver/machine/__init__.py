@@ -1,0 +1,1 @@
+"""GPUs, and what ops cost on them in time and in registers."""

@@ -1,0 +1,1 @@
+"""Place buffers, and check the places."""

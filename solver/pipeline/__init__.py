@@ -1,1 +1,0 @@
-"""From a kernel's IR and a GPU model to its `ScheduleProblem`."""

@@ -1,0 +1,1 @@
+"""From a kernel's loops to their best schedule, checked."""

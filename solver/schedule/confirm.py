@@ -1,0 +1,185 @@
+"""Search a kernel's model until the winner also holds up under real allocation.
+
+The model adds up the live buffers that it foresees. An allocator may leave holes between them, and
+Triton's later passes may add or drop one, so each winner is measured and, if it disappoints, set
+aside for the next.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Values
+from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.schedule.check import Score, score
+from ttsolve.solver.schedule.kernel_model import KernelModel
+from ttsolve.solver.schedule.search import Solution, smallest_schedule, solve_schedule
+from ttsolve.solver.status import Limit, Status
+
+_EXACT_ROUNDS = 3
+_MOST_ROUNDS = 12
+_NEAR = 1.25
+_MOST_NEIGHBOURS = 12
+_SMALLER = 0.95
+_WORTH_TIMING = 1.4
+
+Measure = Callable[[Assignment], tuple[int, int] | None]
+"""A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned."""
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    status: Status
+    """`SKIPPED` if schedules fit in the model, but none of them compiled as planned."""
+    schedule: Assignment | None = None
+    score: Score | None = None
+    """With the measured totals."""
+    bound: int | None = None
+    smallest: tuple[Assignment, Score] | None = None
+    """If nothing fits, what comes nearest."""
+
+
+def confirmed_optimum(model: KernelModel, measure: Measure, limit: Limit) -> Confirmed:
+    return _ConfirmingSearch(model, model.problem, measure, limit, []).run()
+
+
+def shortlist(model: KernelModel, measure: Measure, limit: Limit, count: int) -> list[Assignment]:
+    """The schedules other than Triton's own that are most worth timing.
+
+    The optimum's nearest rivals differ from it by less than the model can tell. So the optimum is
+    followed by the best for ever less shared memory, and only then by those rivals.
+    """
+    found, problem, slowest = [model.heuristic], model.problem, math.inf
+    while len(found) <= count:
+        best = _ConfirmingSearch(model, problem, measure, limit, found).run()
+        if best.schedule is not None and best.score and best.score.total <= slowest:
+            found.append(best.schedule)
+            if problem is not model.problem or len(found) == 2:
+                slowest = min(slowest, _WORTH_TIMING * best.score.total)
+                problem = replace(problem, shared_limit=int(_SMALLER * best.score.shared) - 1)
+        elif problem is model.problem:
+            break
+        else:
+            problem, slowest = model.problem, math.inf
+    return found[1:]
+
+
+class _ConfirmingSearch:
+    def __init__(
+        self,
+        model: KernelModel,
+        problem: ScheduleProblem,
+        measure: Measure,
+        limit: Limit,
+        excluded: list[Assignment],
+    ) -> None:
+        self.model, self.problem, self.measure = model, problem, measure
+        self.budget = Budget(limit)
+        self.unwanted, self.excluded = excluded, list(excluded)
+        self.best: tuple[Assignment, Score] | None = None
+        self.miscompiled = False
+        self.margin = 0
+        """How much more shared memory than foreseen the schedules are taken to need."""
+
+    def run(self) -> Confirmed:
+        own = self.model.heuristic
+        if own not in self.excluded and (real := self._try(own)):
+            self.margin = min(real.shared - score(self.problem, own).shared, 0)
+        status, bound = self._rounds()
+        smallest = None
+        if self.best is None and status is not Status.TIMEOUT:
+            smallest = self._smallest()
+            if self.best:
+                status, bound = self._rounds()
+        if self.best is None:
+            if status is not Status.INFEASIBLE or not self.budget.left:
+                return Confirmed(Status.TIMEOUT, bound=bound)
+            return Confirmed(Status.SKIPPED if self.miscompiled else status, smallest=smallest)
+        schedule, scored = self.best
+        proved = status is Status.INFEASIBLE or (status is Status.OPTIMAL and scored.total <= bound)
+        if proved:
+            return Confirmed(Status.OPTIMAL, schedule, scored, scored.total)
+        return Confirmed(Status.FEASIBLE, schedule, scored, min(bound, scored.total))
+
+    def _rounds(self) -> tuple[Status, int]:
+        """The status and bound of the last search whose limits were not tightened."""
+        status, bound = Status.TIMEOUT, 0
+        for round_ in range(_MOST_ROUNDS):
+            start = self.best[0] if self.best else None
+            problem = _with_margin(self.problem, self.margin)
+            found = solve_schedule(problem, self.budget, start=start, exclude=self.excluded)
+            if self.margin <= 0:
+                status, bound = found.status, found.bound or 0
+            if found.schedule is None or found.score is None or self._is_no_better(found):
+                break
+            real = self._try(found.schedule)
+            if self.best and self.best[1].total <= found.score.total:
+                break
+            self.excluded.append(found.schedule)
+            if real and round_ + 1 >= _EXACT_ROUNDS:
+                self.margin = max(self.margin, real.shared - found.score.shared)
+        return status, bound
+
+    def _is_no_better(self, found: Solution) -> bool:
+        if self.best is None or found.score is None:
+            return False
+        return _rank(self.best[1]) <= (found.score.total, found.score.shared + self.margin)
+
+    def _try(self, schedule: Assignment) -> Score | None:
+        """Measure a schedule, and keep it if it is the best so far."""
+        if self.model.objection(schedule):
+            return None
+        if (totals := self.measure(schedule)) is None:
+            self.miscompiled = True
+            return None
+        real = score(self.problem, schedule, *totals)
+        if real.fits and (self.best is None or _rank(real) < _rank(self.best[1])):
+            self.best = schedule, real
+        return real
+
+    def _smallest(self) -> tuple[Assignment, Score] | None:
+        """The foresight may be too gloomy, so frugal schedules are measured before giving up."""
+        found = smallest_schedule(self.problem, self.budget).schedule
+        uniform = [tuple(_uniform(loop, n) for loop in self.problem.loops) for n in (0, 1)]
+        smallest = self._leanest([found, *uniform] if found else uniform)
+        if smallest and not self.best and smallest[1].shared < _NEAR * self.problem.shared_limit:
+            nearby = islice(_neighbours(self.problem, smallest[0]), _MOST_NEIGHBOURS)
+            smallest = self._leanest([smallest[0], *nearby])
+        if self.best:
+            self.margin = min(self.best[1].shared - score(self.problem, self.best[0]).shared, 0)
+        return smallest
+
+    def _leanest(self, schedules: list[Assignment]) -> tuple[Assignment, Score] | None:
+        wanted = (each for each in schedules if each not in self.unwanted)
+        legal = (each for each in wanted if not score(self.problem, each).broken)
+        measured = [(each, real) for each in legal if not self.best and (real := self._try(each))]
+        limit = self.problem.tmem_limit
+        return min(measured, key=lambda pair: (pair[1].tmem > limit, pair[1].shared), default=None)
+
+
+def _uniform(loop: LoopProblem, latency: int) -> Values:
+    return (
+        0,
+        *(latency if latency in choice.values else choice.values[0] for choice in loop.choices[1:]),
+    )
+
+
+def _neighbours(problem: ScheduleProblem, schedule: Assignment) -> Iterator[Assignment]:
+    """One load changes between no ring and the shortest."""
+    for index, (loop, values) in enumerate(zip(problem.loops, schedule, strict=True)):
+        for at in range(1, len(values)):
+            if (other := int(not values[at])) in loop.choices[at].values:
+                changed = (*values[:at], other, *values[at + 1 :])
+                yield (*schedule[:index], changed, *schedule[index + 1 :])
+
+
+def _rank(scored: Score) -> tuple[int, int]:
+    return scored.total, scored.shared
+
+
+def _with_margin(problem: ScheduleProblem, margin: int) -> ScheduleProblem:
+    levels = tuple(replace(level, shared=level.shared - margin) for level in problem.occupancies)
+    return replace(problem, shared_limit=problem.shared_limit - margin, occupancies=levels)

@@ -1,0 +1,212 @@
+"""A kernel's loops as one `ScheduleProblem`, and the way back from its answers to the IR."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, num_stages_of
+from ttsolve.heuristics.schedule.stages import latencies_behind, why_no_stages, written_stages
+from ttsolve.ir import ops
+from ttsolve.ir.analysis.dependences import LoopBody, trip_count
+from ttsolve.ir.core import Function, Op
+from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Summand, Values
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.solver.machine import sharing
+from ttsolve.solver.machine.costs import DRAM, L2, SCHEDULERS, Costs, Work, moved_bytes
+from ttsolve.solver.machine.gpu import Gpu
+from ttsolve.solver.machine.registers import registers
+from ttsolve.solver.schedule.footprint import Footprint
+from ttsolve.solver.schedule.hazards import Hazards
+from ttsolve.solver.schedule.space import VARIANT, LoopSpace
+from ttsolve.solver.schedule.steps import Steps
+from ttsolve.solver.schedule.timing import Timing
+
+DEFAULT_TRIPS = 32
+DEFAULT_OUTER_TRIPS = 4
+MOST_TRIPS = 2**20
+_TIME = "time"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInputs:
+    """What the schedule depends on besides the IR."""
+
+    gpu: Gpu
+    shared_limit: int
+    num_stages: int
+    max_stages: int | None = None
+    trip_count: int | None = None
+    grid: int | None = None
+    """The blocks of a launch. Unknown, they are taken to fill the GPU many times."""
+    overrides_loops: bool = False
+    """Whether `num_stages` also replaces each loop's own."""
+
+    def num_stages_of(self, loop: Op) -> int:
+        return self.num_stages if self.overrides_loops else num_stages_of(loop, self.num_stages)
+
+
+def _heuristic_of(body: LoopBody, num_stages: int, copies: Copies) -> Latencies:
+    """What Triton decided, or will decide, for a loop."""
+    if written := written_stages(body):
+        return latencies_behind(written)
+    return assign_latencies(body, num_stages, copies)
+
+
+class KernelModel:
+    def __init__(self, function: Function, copies: Copies, setting: ModelInputs) -> None:
+        self.function, self.copies, self.setting = function, copies, setting
+        self.bodies = [LoopBody(loop) for loop in loops_of(function)]
+        self.heuristics = [
+            _heuristic_of(body, setting.num_stages_of(body.loop), copies) for body in self.bodies
+        ]
+        self.spaces = [
+            LoopSpace(
+                body,
+                copies,
+                heuristic,
+                setting.num_stages_of(body.loop),
+                setting.max_stages,
+                setting.num_stages,
+            )
+            for body, heuristic in zip(self.bodies, self.heuristics, strict=True)
+            if not why_no_stages(body, copies.switches)
+        ]
+        """The loops that Triton can pipeline. The problem has one loop for each."""
+        self.heuristic: Assignment = tuple(space.heuristic_values for space in self.spaces)
+        self.costs = Costs(function, copies.rules, setting.gpu)
+
+    def with_costs(self, gpu: Gpu, trip_count: int | None) -> KernelModel:
+        """The same loops and choices, priced under other assumptions."""
+        other = copy.copy(self)
+        other.footprint = self.footprint
+        other.setting = replace(self.setting, gpu=gpu, trip_count=trip_count)
+        other.costs = Costs(self.function, self.copies.rules, gpu)
+        for name in ("timings", "problem", "_outside", "_trips_of"):
+            vars(other).pop(name, None)
+        return other
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return Footprint(self.function, self.copies, self.spaces)
+
+    @cached_property
+    def timings(self) -> list[Timing]:
+        return [Timing(space, self.costs, self.trips(space.body.loop)) for space in self.spaces]
+
+    @cached_property
+    def problem(self) -> ScheduleProblem:
+        gpu, warps, footprint = self.setting.gpu, self.costs.warps, self.footprint
+        loops = tuple(map(self._loop_problem, range(len(self.spaces))))
+        least_shared, least_tmem = footprint.outside()
+        needs = [loop.registers for loop in loops] or [()]
+        fewest = max(sum(term.amount for term in terms if not term.when) for terms in needs)
+        most = max(sum(term.amount for term in terms) for terms in needs)
+        writes = any(Hazards(body).writes for body in self.bodies)
+        levels = sharing.occupancies(
+            gpu, warps, self.setting.grid, range(fewest, most + 1), least_shared, writes
+        )
+        return ScheduleProblem(
+            loops=loops,
+            shared_limit=self.setting.shared_limit,
+            tmem_limit=gpu.tmem_columns,
+            shared_outside=least_shared,
+            tmem_outside=least_tmem,
+            register_limit=sharing.registers_for_blocks(gpu, warps, 1),
+            spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
+            weights=sharing.weights_alone(gpu),
+            occupancies=tuple(levels),
+        )
+
+    def trips(self, loop: Op) -> int:
+        """The iterations of one run of a loop."""
+        known = trip_count(loop) if loop.name == "scf.for" else None
+        if known is not None:
+            return min(max(known, 1), MOST_TRIPS)
+        if any(op.name in ("scf.for", "scf.while") for op in loop.walk() if op is not loop):
+            return DEFAULT_OUTER_TRIPS
+        return self.setting.trip_count or DEFAULT_TRIPS
+
+    def _runs(self, op: Op) -> int:
+        """How often a block executes an op."""
+        loops = (outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while"))
+        return min(math.prod(map(self._trips_of.__getitem__, loops)), MOST_TRIPS)
+
+    @cached_property
+    def _trips_of(self) -> dict[Op, int]:
+        loops = (op for op in self.function.walk() if op.name in ("scf.for", "scf.while"))
+        return {loop: self.trips(loop) for loop in loops}
+
+    @cached_property
+    def _outside(self) -> Counter[str]:
+        """Each iteration's share of the time and the memory traffic of the rest of the kernel."""
+        gpu, costs = self.setting.gpu, self.costs
+        modelled = {op for space in self.spaces for op in space.body.loop.walk()}
+        spent: dict[str, float] = {_TIME: gpu.block_cycles, L2: 0, DRAM: 0}
+        for op in self.function.walk():
+            if op not in modelled and op.name != "scf.if" and _counts_alone(op):
+                tensor = Work(tensor=costs.tensor_cycles(op) if op.name in ops.DOTS else 0)
+                time = costs.alone(costs.of(op) + tensor) + moved_bytes(op) / gpu.load_bandwidth
+                for key, cycles in {_TIME: time, **costs.traffic(op)}.items():
+                    spent[key] += self._runs(op) * cycles
+        iterations = sum(self._runs(space.body.block.terminator) for space in self.spaces)
+        return Counter({key: round(cycles / iterations) for key, cycles in spent.items()})
+
+    def _loop_problem(self, index: int) -> LoopProblem:
+        space, timing, footprint = self.spaces[index], self.timings[index], self.footprint
+        steps = Steps(space)
+        busy = {unit: (*terms, Summand(self._outside[unit])) for unit, terms in timing.busy.items()}
+        return LoopProblem(
+            name=f"the loop at {space.body.loop.source}",
+            trips=self._runs(space.body.block.terminator),
+            choices=space.choices,
+            forbidden=tuple(space.forbidden()),
+            steps=steps.steps(),
+            lead_limits=tuple(dict.fromkeys(steps.limits())),
+            events=tuple(timing.events),
+            edges=tuple(timing.edges),
+            busy=busy,
+            overhead=(Summand(self._outside[_TIME]), *timing.overhead),
+            shared=footprint.moments(index),
+            tmem=(footprint.columns_by_variant(index),),
+            registers=registers(space, self.costs),
+        )
+
+    def objection(self, schedule: Assignment) -> str | None:
+        depths = {
+            space.variants[values[VARIANT]].num_stages
+            for space, values in zip(self.spaces, schedule, strict=True)
+        }
+        if len(depths - {None}) > 1 and self.copies.switches.specialised_depth_is_the_kernels:
+            return "the warp-specialised loops of a kernel share one depth"
+        found = (space.objection(each) for space, each in zip(self.spaces, schedule, strict=True))
+        return next(filter(None, found), None)
+
+    def plan(self, index: int, values: Values) -> LoopPlan:
+        space = self.spaces[index]
+        position, pipelined = space.body.position, space.resolve(values)
+        latencies = {position[op]: ahead for op, ahead in pipelined.latencies.of.items() if ahead}
+        # A single 0 is enough to keep Triton from choosing latencies of its own.
+        silencers = space.loads[:1] or space.body.named(ops.MMAV5)[:1]
+        return LoopPlan(
+            loop=self.bodies.index(space.body),
+            latencies=latencies or {position[op]: 0 for op in silencers},
+            self_latencies={position[op]: n for op, n in pipelined.latencies.self_of.items()},
+            slots={position[load]: slots for load, slots in pipelined.lowering.slots.items()},
+            stages=pipelined.stages.count,
+            num_stages=space.variants[values[VARIANT]].num_stages,
+        )
+
+    def plans(self, schedule: Assignment) -> list[LoopPlan]:
+        """For the loops that differ from Triton's own schedule."""
+        changed = (at for at, values in enumerate(schedule) if values != self.heuristic[at])
+        return [self.plan(at, schedule[at]) for at in changed]
+
+
+def _counts_alone(op: Op) -> bool:
+    """The ops inside a reduction are part of its cost."""
+    return not any(outer.name in ("tt.reduce", "tt.scan") for outer in op.ancestors())

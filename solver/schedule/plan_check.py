@@ -1,0 +1,93 @@
+"""Hold the IR that Triton made against the schedule that it was given.
+
+Triton ignores some schedules in silence, and emits wrong code for others.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ttsolve.ir import ops
+from ttsolve.ir.analysis.rings import Ring, rings_of
+from ttsolve.ir.core import Function, Op
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+
+
+def misfits(before: Function, plans: Sequence[LoopPlan]) -> Iterator[str]:
+    """Why these plans cannot even be written into the unscheduled function."""
+    loops = loops_of(before)
+    for plan in plans:
+        if plan.loop >= len(loops):
+            yield f"there is no loop {plan.loop}"
+            continue
+        body = loops[plan.loop].body.ops
+        for position in sorted({*plan.latencies, *plan.self_latencies, *plan.slots}):
+            if position >= len(body) - 1:
+                yield f"loop {plan.loop} has no op at position {position}"
+            elif position in plan.slots and body[position].name not in ops.LOADS:
+                yield f"{_named(body[position])} is not a load, so it has no slots"
+
+
+def problems(before: Function, plans: Sequence[LoopPlan], final: Function) -> Iterator[str]:
+    """What is wrong with `final`, compiled from `before` under `plans`."""
+    rings = rings_of(final)
+    yield from ring_faults(rings)
+    yield from _unexpanded(before, plans, final, rings)
+    yield from _wrong_slots(before, plans, rings)
+
+
+def ring_faults(rings: Sequence[Ring]) -> Iterator[str]:
+    for ring in rings:
+        for fault in ring.faults:
+            yield f"in the ring of {ring.alloc.source}, {fault}"
+
+
+def _unexpanded(
+    before: Function, plans: Sequence[LoopPlan], final: Function, rings: Sequence[Ring]
+) -> Iterator[str]:
+    """An expanded loop has a prologue, in which its earliest loads appear once more."""
+    for loop in dict.fromkeys(ring.loop for ring in rings if ring.loop):
+        if not any(ring.prefilled for ring in rings if ring.loop is loop):
+            yield f"the loop at {loop.source} was not expanded"
+    loops = loops_of(before)
+    for plan in plans:
+        loop = loops[plan.loop]
+        prefetches = any(
+            latency > 0 and loop.body.ops[position].name in ops.LOADS
+            for position, latency in plan.latencies.items()
+        )
+        if prefetches and not rings and _count_loads(final) <= _count_loads(before):
+            yield f"the loop at {loop.source} was not expanded"
+
+
+def _count_loads(function: Function) -> int:
+    return sum(op.name in ops.LOADS for op in function.walk())
+
+
+def _wrong_slots(
+    before: Function, plans: Sequence[LoopPlan], rings: Sequence[Ring]
+) -> Iterator[str]:
+    """Loads lose their identity in the passes, so rings are matched to them by size."""
+    loops = loops_of(before)
+    unclaimed = Counter((ring.slot_bytes, ring.slots) for ring in rings)
+    for plan in plans:
+        for position, slots in plan.slots.items():
+            load = loops[plan.loop].body.ops[position]
+            unclaimed[load.result.type.bytes, slots] -= 1
+            if unclaimed[load.result.type.bytes, slots] < 0:
+                yield f"{_named(load)} did not get a ring of {slots} slots"
+    planned = {plan.loop for plan in plans}
+    left_to_triton = {
+        op.result.type.bytes
+        for number, loop in enumerate(loops)
+        for op in loop.body.ops
+        if number not in planned and op.name in ops.LOADS
+    }
+    for ring in rings:
+        if unclaimed[ring.slot_bytes, ring.slots] > 0 and ring.slot_bytes not in left_to_triton:
+            yield f"{ring.alloc.source} got a ring of {ring.slots} slots that was not planned"
+
+
+def _named(op: Op) -> str:
+    return f"the {op.name} at {op.source}"
