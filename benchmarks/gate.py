@@ -27,6 +27,7 @@ from regenerate import EXAMPLES, Example, compile_example
 
 from ttsolve.compiler.trial import Build, trial_allocate
 from ttsolve.gate.api import check
+from ttsolve.ir.target import Target
 
 KERNELS = ("gemm", "attention", "row_distance", "blackwell_attention")
 UNDER_LOAD = ("gated_gemm", "paged_attention", "blackwell_attention")
@@ -54,7 +55,9 @@ def allocated(final: str, example: Example, offset: Callable[[int], int], extra:
     """As an allocator with a bug would leave it."""
 
     def plant(folder: Path) -> None:
-        text = trial_allocate(final, Build(example.capability), allocated=True).allocated
+        text = trial_allocate(
+            final, Build(Target.cuda(example.capability)), allocated=True
+        ).allocated
         text = re.sub(r"(?<=allocation.offset = )\d+", lambda n: str(offset(int(n[0]))), text)
         text = re.sub(r"(?<=ttg.shared = )\d+", lambda n: str(int(n[0]) + extra), text)
         folder.mkdir()

@@ -16,6 +16,7 @@ from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import AttrSlot, Block, Module, Op, Region, Value
+from ttsolve.ir.target import WARP_SIZE, Target, threads_per_warp
 from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import MemDescType, PointerType, ScalarType, TensorType, Type, is_integer
 
@@ -24,6 +25,7 @@ _LOGGED = re.compile(
     r"ttsolve\.probe = (\d+)[^\n]*\n[^\n]*axis info of pointer: contiguity = \[(.*?)\], "
     r"divisibility = \[(.*?)\], constancy = \[(.*?)\], constant_value = (-?\d+)?"
 )
+_ANY_TARGET = Target.cuda(80)
 _COALESCED = ops.LOADS | ops.ATOMICS
 _CAST = "builtin.unrealized_conversion_cast"
 
@@ -46,14 +48,14 @@ def _coalesce(text: str) -> None:
 
     from ttsolve.compiler.passes import Backend, Pass, run
 
-    module = Backend(80, {}).parse(text)
+    module = Backend(_ANY_TARGET, {}).parse(text)
     try:
         os.environ[_LOG_SWITCH] = "tritongpu-coalesce"
         run([Pass("add_coalesce", triton_passes.ttgpuir.add_coalesce, ())], module)
     finally:
         # LLVM keeps logging until it is given another topic.
         os.environ[_LOG_SWITCH] = "nothing"
-        run([], Backend(80, {}).parse("module {}"))
+        run([], Backend(_ANY_TARGET, {}).parse("module {}"))
         del os.environ[_LOG_SWITCH]
 
 
@@ -70,7 +72,7 @@ class _Probed:
         )
         self._floats_matter = any(map(_is_float, (*values, *casts)))
         root = self._copy(module.op)
-        defaults = {"ttg.num-warps": 4, "ttg.num-ctas": 1, "ttg.threads-per-warp": 32}
+        defaults = {"ttg.num-warps": 4, "ttg.num-ctas": 1, "ttg.threads-per-warp": WARP_SIZE}
         root.spelling = ["module", AttrSlot("attributes"), *root.regions]
         for name, number in defaults.items():
             root.spelt_attrs.setdefault(name, f'"{name}" = {number} : i32')
@@ -176,7 +178,7 @@ def _laid_out(shape: Sequence[int], element: str, place: Op) -> str:
     def first(number: int) -> list[int]:
         return [number] + [1] * (len(shape) - 1)
 
-    lanes = place.inherited("ttg.threads-per-warp", 32)
+    lanes = threads_per_warp(place)
     return (
         f"tensor<{'x'.join(map(str, shape))}x{element}, #ttg.blocked<{{sizePerThread = {first(1)}, "
         f"threadsPerWarp = {first(lanes)}, warpsPerCTA = {first(place.num_warps)}, "

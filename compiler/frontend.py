@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from triton._C.libtriton import ir
-from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction
 
+from ttsolve.compiler.passes import gpu_target
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.target import Target
 
 
 def jit_under(function: Any) -> Any:
@@ -49,13 +50,12 @@ def ttir_of(
     function: Any,
     signature: Mapping[str, str],
     constexprs: Mapping[str, Any],
-    capability: int,
+    target: Target,
     options: Mapping[str, Any],
 ) -> tuple[str, dict[str, Any]]:
     """The TTIR that Triton's cache would hold, and the options with their defaults."""
     source = source_of(function, signature, constexprs)
-    target = GPUTarget("cuda", capability, 32)
-    backend = make_backend(target)
+    backend = make_backend(gpu_target(target))
     settled = backend.parse_options(dict(options))
     for name in options.keys() - vars(settled).keys():
         raise InputError(f"'{name}' is not one of Triton's compile options")
@@ -64,6 +64,6 @@ def ttir_of(
     backend.load_dialects(context)
     arguments = [settled, backend.get_codegen_implementation(settled), backend.get_module_map()]
     if "target" in inspect.signature(source.make_ir).parameters:  # from 3.5 on
-        arguments.insert(0, target)
-    module = backend.make_ttir(source.make_ir(*arguments, context), {}, settled, capability)
+        arguments.insert(0, backend.target)
+    module = backend.make_ttir(source.make_ir(*arguments, context), {}, settled, target.capability)
     return str(module), {**vars(settled), "name": module.get_entry_func_name()}

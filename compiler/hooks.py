@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from triton.runtime.jit import JITFunction
 from ttsolve.compiler import passes
 from ttsolve.compiler.patching import replaced
 from ttsolve.compiler.trial import SWITCHES
+from ttsolve.ir.target import Target
 
 CompiledKernel = Any
 
@@ -32,7 +34,7 @@ class Unscheduled:
     """A kernel just before Triton assigns latencies."""
 
     name: str
-    capability: int
+    target: Target
     options: dict[str, Any]
     content: str
     """A digest of all that decides the schedule. Source positions and names do not count."""
@@ -56,14 +58,14 @@ class Request:
     """One call of `triton.compile`, which may be answered in several ways."""
 
     source: Any
-    target: Any
+    target: Target
     options: dict[str, Any]
     _compile: Callable[[], CompiledKernel]
 
     @property
     def obstacle(self) -> str | None:
         """Why the schedule of this kernel cannot be changed."""
-        if self.target.backend != "cuda":
+        if not self.target.is_nvidia:
             return "it is not for an NVIDIA GPU"
         if isinstance(self.source, str):
             return None if self.source.endswith(".ttir") else "it is compiled from later IR"
@@ -110,11 +112,9 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
         if not active or _current.get():
             return original(src, target, options, **more)
         target = target or triton.runtime.driver.active.get_current_target()
-        return handler(
-            Request(
-                src, target, dict(options or {}), lambda: original(src, target, options, **more)
-            )
-        )
+        ours = Target(target.backend, str(target.arch), target.warp_size)
+        compile_it = partial(original, src, target, options, **more)
+        return handler(Request(src, ours, dict(options or {}), compile_it))
 
     with ExitStack() as stack:
         for module in (triton, triton.compiler, triton.compiler.compiler):
@@ -215,9 +215,8 @@ def _edited_pipeline() -> Iterator[None]:
 
         def run_in_halves(recorded: list[passes.Pass]) -> None:
             nonlocal result
-            result = _run_edited(
-                recorded, module, editor, {**metadata, **vars(options)}, capability
-            )
+            settings = {**metadata, **vars(options)}
+            result = _run_edited(recorded, module, editor, settings, Target.cuda(capability))
 
         with passes.diverted(run_in_halves):
             original(module, metadata, options, capability)
@@ -234,7 +233,7 @@ def _run_edited(
     module: Any,
     editor: Editor,
     options: dict[str, Any],
-    capability: int,
+    target: Target,
 ) -> Any:
     middle = passes.position(recorded, passes.ASSIGN_LATENCIES)
     content = _digest(module, recorded, options)
@@ -242,7 +241,7 @@ def _run_edited(
     if middle is None:
         return module
     context, name = module.context, module.get_entry_func_name()
-    edited = editor.unscheduled(Unscheduled(name, capability, options, content, str(module)))
+    edited = editor.unscheduled(Unscheduled(name, target, options, content, str(module)))
     if edited is not None:
         module = passes.parse(edited, context)
         recorded = passes.with_planned_depth(recorded, edited)

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ttsolve.heuristics.rules import rules_for_version
+from ttsolve.ir.target import Target
 
 _VERSION = re.compile(r"""^__version__ = ['"]([^'"]+)['"]""", re.MULTILINE)
 
@@ -19,7 +20,7 @@ _VERSION = re.compile(r"""^__version__ = ['"]([^'"]+)['"]""", re.MULTILINE)
 class Device:
     name: str
     """As the driver gives it, such as "NVIDIA H100 80GB HBM3"."""
-    capability: int
+    target: Target
 
 
 @cache
@@ -52,4 +53,4 @@ def gpu_present() -> Device | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     found = re.match(r"(.+), (\d+)\.(\d)$", answer.strip())
-    return Device(found[1], int(found[2] + found[3])) if found else None
+    return Device(found[1], Target.cuda(int(found[2] + found[3]))) if found else None

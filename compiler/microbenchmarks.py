@@ -17,6 +17,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ttsolve.compiler import microkernels
+from ttsolve.ir.target import WARP_SIZE
 
 _REPEATS = 7
 _UNROLL: int = microkernels.UNROLL.value
@@ -67,7 +68,7 @@ def _properties(device: Any) -> Iterator[Figure]:
     yield "shared_per_block", limits["max_shared_mem"]
     yield "shared_per_sm", device.shared_memory_per_multiprocessor
     yield "registers_per_sm", device.regs_per_multiprocessor
-    yield "warps_per_sm", device.max_threads_per_multi_processor // 32
+    yield "warps_per_sm", device.max_threads_per_multi_processor // WARP_SIZE
 
 
 def _chain(size: int) -> torch.Tensor:
@@ -112,7 +113,7 @@ def _bandwidths(device: Any, clock_mhz: float) -> Iterator[Figure]:
 
 def _repeated(what: str, warps: int, each: int = 1, blocks: int = 1) -> _Step:
     """One instruction applied to `each` values in every thread."""
-    width = 32 * warps * each
+    width = WARP_SIZE * warps * each
     arguments = torch.rand(width), what, width
     step = _step(microkernels.repeat, *arguments, steps=1024, warps=warps, blocks=blocks)
     return _Step(step.cycles / _UNROLL, step.microseconds / _UNROLL)

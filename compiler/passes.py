@@ -18,6 +18,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as nvidia_backend
 
 from ttsolve.compiler.patching import replaced
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_modules
 
 TritonModule = Any
@@ -33,6 +34,11 @@ class Pass:
     name: str
     add: Callable[..., None]
     args: tuple[Any, ...]
+
+
+def gpu_target(target: Target) -> Any:
+    """Triton's own type, in which NVIDIA's architectures are numbers."""
+    return GPUTarget(target.backend, target.capability or target.arch, target.warp_size)
 
 
 def position(passes: Sequence[Pass], name: str) -> int | None:
@@ -97,10 +103,10 @@ def diverted(instead: Callable[[list[Pass]], None]) -> Iterator[None]:
 class Backend:
     """The NVIDIA backend for one target and one set of compile options."""
 
-    def __init__(self, capability: int, options: Mapping[str, Any]) -> None:
-        self.capability = capability
-        self._backend = nvidia_backend.CUDABackend(GPUTarget("cuda", capability, 32))
-        self._options = self._backend.parse_options({**options, "arch": f"sm{capability}"})
+    def __init__(self, target: Target, options: Mapping[str, Any]) -> None:
+        self._target = target
+        self._backend = nvidia_backend.CUDABackend(gpu_target(target))
+        self._options = self._backend.parse_options({**options, "arch": f"sm{target.arch}"})
 
     def parse(self, text: str) -> TritonModule:
         context = ir.context()
@@ -118,7 +124,7 @@ class Backend:
 
         try:
             with diverted(stop):
-                getattr(self._backend, stage)(module, {}, self._options, self.capability)
+                getattr(self._backend, stage)(module, {}, self._options, self._target.capability)
         except _Recorded as recorded:
             return list(recorded.args[0])
         raise RuntimeError(f"{stage} ran no passes")

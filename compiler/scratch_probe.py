@@ -24,6 +24,7 @@ from ttsolve.ir.core import Module, Op
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.ir.ops import nested_operands
+from ttsolve.ir.target import Target, threads_per_warp
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_op
 
@@ -82,7 +83,7 @@ def _ask(text: str, build: Build) -> Placements:
             types = [str(value.type) for value in op.operands + op.results]
             alike.setdefault((op.name, op.attrs.get("axis"), *types), []).append(op)
     probes = [_alone(ops[0], module) for ops in alike.values()]
-    sizes = child.call(shared_totals, probes, build.capability) if probes else []
+    sizes = child.call(shared_totals, probes, build.target) if probes else []
     for ops, size in zip(alike.values(), sizes, strict=True):
         for op in ops:
             op.set_attr("allocation.size", size)
@@ -101,10 +102,10 @@ def _alone(op: Op, module: Module) -> str:
     settings = {
         "ttg.num-warps": op.num_warps,
         "ttg.num-ctas": op.inherited("ttg.num-ctas", 1),
-        "ttg.threads-per-warp": op.inherited("ttg.threads-per-warp", 32),
+        "ttg.threads-per-warp": threads_per_warp(op),
     }
     attrs = [f'"{name}" = {value} : i32' for name, value in settings.items()]
-    attrs += [f'ttg.target = "{target}"' for target in [op.inherited("ttg.target")] if target]
+    attrs += [f'ttg.target = "{target}"' for target in [Target.of(op)] if target]
     return "\n".join(
         [
             *(f"{name} = {text}" for name, text in module.aliases.items()),
@@ -117,11 +118,11 @@ def _alone(op: Op, module: Module) -> str:
     )
 
 
-def shared_totals(texts: Sequence[str], capability: int) -> list[int]:
+def shared_totals(texts: Sequence[str], target: Target) -> list[int]:
     """`ttg.shared` of each module after the shared-memory allocator alone. Runs in the child."""
     from ttsolve.compiler.passes import Backend, parse, run
 
-    backend = Backend(capability, {})
+    backend = Backend(target, {})
     empty = backend.parse("module {}")
     passes = [one for one in backend.passes("make_llir", empty) if "allocate_shared" in one.name]
     totals = []

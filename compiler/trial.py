@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.compiler import child
+from ttsolve.ir.target import Target
 
 if TYPE_CHECKING:
     from ttsolve.compiler.passes import Backend, Pass, TritonModule
@@ -28,7 +29,7 @@ SWITCHES = (
 class Build:
     """What Triton is told besides the IR."""
 
-    capability: int
+    target: Target
     num_stages: int = 3
     options: tuple[tuple[str, Any], ...] = ()
     """Other compile options, and `SWITCHES`. `num_warps` and `num_ctas` matter only to TTIR."""
@@ -76,7 +77,7 @@ def _load(text: str, build: Build) -> tuple[Backend, TritonModule]:
     options = {**dict(build.options), "num_stages": build.num_stages}
     for switch in SWITCHES:
         os.environ[switch] = str(options.get(switch, "0"))
-    backend = Backend(build.capability, options)
+    backend = Backend(build.target, options)
     return backend, backend.parse(text)
 
 

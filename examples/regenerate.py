@@ -14,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from ttsolve.compiler.frontend import source_of
 from ttsolve.compiler.trial import Build, unscheduled
 from ttsolve.ir.files import write_whole
+from ttsolve.ir.target import Target
 
 HERE = Path(__file__).resolve().parent
 KEPT_METADATA = ("name", "triton_version", "num_warps", "num_ctas", "num_stages", "shared")
@@ -92,7 +93,9 @@ def main(folder: Path) -> None:
     triton.knobs.compilation.always_compile = True  # a cached kernel has its old locations
     for name, example in EXAMPLES.items():
         compiled = compile_example(example)
-        build = Build(example.capability, example.num_stages, (("num_warps", example.num_warps),))
+        build = Build(
+            Target.cuda(example.capability), example.num_stages, (("num_warps", example.num_warps),)
+        )
         metadata = {key: getattr(compiled.metadata, key) for key in KEPT_METADATA}
         metadata["tmem_size"] = compiled.metadata.tmem_size
         metadata["target"] = vars(compiled.metadata.target)

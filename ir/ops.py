@@ -1,10 +1,8 @@
-"""Which ops ttsolve knows, and what kind each is.
-
-An op that is not listed is assumed to read and write all memory and to yield arbitrary values.
-"""
+"""Kinds of op, and the parts of an op. What each does to memory is in `effects`."""
 
 from __future__ import annotations
 
+from ttsolve.ir import effects
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.types import TOKEN, is_integer
 
@@ -31,76 +29,18 @@ TERMINATORS = (
     | _named("ttg", "warp_yield warp_return mask.return")
     | {"scf.yield", "scf.condition", "cf.br", "cf.cond_br", "llvm.return"}
 )
-_STRUCTURE = (
-    _named("scf", "for if while execute_region")
-    | _named("ttg", "warp_specialize warp_specialize.partitions mask")
-    | {"builtin.module", "tt.func", "tt.call"}
-)
-_PURE = (
-    _named(
-        "tt",
-        "addptr advance approx_divf bitcast broadcast cat clampf dot dot_scaled expand_dims "
-        "fp_to_fp gather get_num_programs get_program_id histogram int_to_ptr join make_range "
-        "make_tensor_descriptor make_tensor_ptr map_elementwise mulhiui precise_divf precise_sqrt "
-        "ptr_to_int reduce reinterpret_tensor_descriptor reshape scan splat split trans unsplat",
-    )
-    | _named("ttg", "convert_layout fp4_to_fp predicate_stage warp_id")
-    | _named(
-        "ttng",
-        "clc_get_program_id clc_is_canceled packed_arith reinterpret_tensor_descriptor "
-        "tensor_desc_to_tma_ptr",
-    )
-    | {"builtin.unrealized_conversion_cast", "llvm.mlir.undef", "ub.poison"}
-    | MEMDESC_VIEWS
-)
-_EFFECTFUL = (
-    _named(
-        "tt",
-        "assert print store elementwise_inline_asm extern_elementwise grid_dependency_wait "
-        "grid_dependency_launch_dependents experimental_tensormap_create "
-        "experimental_tensormap_fenceproxy_acquire",
-    )
-    | _named(
-        "ttg",
-        "async_commit_group async_copy_global_to_local async_wait global_scratch_alloc inline_asm "
-        "local_alloc local_atomic_scatter_rmw local_dealloc local_gather local_load local_scatter "
-        "local_store",
-    )
-    | _named(
-        "ttng",
-        "arrive_barrier async_copy_mbarrier_arrive async_shared_store "
-        "async_tma_copy_global_to_local async_tma_copy_local_to_global async_tma_gather "
-        "async_tma_reduce async_tma_scatter async_tma_store_wait barrier_expect clc_load_result "
-        "clc_try_cancel clc_try_cancel_sync cluster_arrive cluster_barrier cluster_wait "
-        "fence_async_shared fence_mbarrier_init_release_cluster init_barrier inval_barrier "
-        "tc_gen5_commit tensormap_create tensormap_fenceproxy_acquire tmem_alloc tmem_copy "
-        "tmem_load tmem_store tmem_wait wait_barrier warp_group_dot_wait",
-    )
-    | {"llvm.intr.assume"}
-)
-_KNOWN = (
-    LOADS
-    | DESCRIPTOR_STORES
-    | ATOMICS
-    | DOTS
-    | BARRIERS
-    | TERMINATORS
-    | _STRUCTURE
-    | _PURE
-    | _EFFECTFUL
-)
-_PURE_DIALECTS = ("arith.", "math.")
+TMA_LOADS = _named("ttng", "async_tma_copy_global_to_local async_tma_gather")
 
 
 def is_known(name: str) -> bool:
-    return name in _KNOWN or name.startswith(_PURE_DIALECTS)
+    return effects.named(name) is not None
 
 
 def is_pure(op: Op) -> bool:
     """Whether the op touches no memory, so that only its operands order it."""
     if op.name in ("scf.for", "scf.if"):
         return all(inner.name == "scf.yield" or is_pure(inner) for inner in op.children())
-    return op.name in _PURE or op.name.startswith(_PURE_DIALECTS) or op.attrs.get("pure") is True
+    return effects.of(op).pure or op.attrs.get("pure") is True
 
 
 def mask_of(op: Op) -> Value | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import Limit, Status
 
 if TYPE_CHECKING:
@@ -48,35 +48,14 @@ class SearchResult:
         return ResponseHelper.value(self.response, expression)
 
 
-class Budget:
-    """What is left of one limit, across the searches that share it."""
-
-    def __init__(self, limit: Limit) -> None:
-        self.deterministic = limit.deterministic
-        self._seconds = limit.seconds
-        self._started = time.monotonic()
-        self._work = 0.0
-
-    @property
-    def left(self) -> float:
-        spent = self._work if self.deterministic else time.monotonic() - self._started
-        return max(0.0, self._seconds - spent)
-
-    def charge(self, work: float) -> None:
-        """Count work, in units of about a second. A wall-clock limit counts for itself."""
-        self._work += work
-
-    def share(self, fraction: float = 1.0) -> Limit:
-        return Limit(self.left * fraction, self.deterministic)
-
-    def solve(
-        self, model: HasProto, fraction: float = 1.0, pace: float = 1.0, **parameters: Any
-    ) -> SearchResult:
-        """`pace` is the seconds that a unit of the solver's work takes on such a model."""
-        limit = self.share(fraction / pace if self.deterministic else fraction)
-        outcome = solve(model, limit, **parameters)
-        self.charge(outcome.work * pace)
-        return outcome
+def solve_within(
+    budget: Budget, model: HasProto, fraction: float = 1.0, pace: float = 1.0, **parameters: Any
+) -> SearchResult:
+    """`pace` is the seconds that a unit of the solver's work takes on such a model."""
+    limit = budget.share(fraction / pace if budget.deterministic else fraction)
+    outcome = solve(model, limit, **parameters)
+    budget.charge(outcome.work * pace)
+    return outcome
 
 
 def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:

@@ -24,8 +24,8 @@ from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of, widening
 from ttsolve.solver.axis.remedies import python_name
 from ttsolve.solver.axis.results import AxisResult
-from ttsolve.solver.axis.smt import Budget
 from ttsolve.solver.axis.verify import Verifier, label, unknown
+from ttsolve.solver.budget import Budget
 
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
 
@@ -47,18 +47,18 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
     except Unsupported as reason:
         undecided = (unknown(v, claim, accesses, str(reason)) for v, claim in targets.items())
         return AxisResult(tuple(undecided), claimed_by, notes=notes)
-    budget = Budget(options.limit)
-    premises = verifier.check_premises(budget.share(0.2))
+    budget = Budget(options.limit, solver_time_only=True)
+    premises = verifier.check_premises(budget.part(0.2))
     share = _SHARE_OF_ONE_CLAIM if len(targets) > 1 else 1
-    results = {value: verifier.check(value, budget.share(share)) for value in targets}
+    results = {value: verifier.check(value, budget.part(share)) for value in targets}
     if any(result.fault for result in results.values()):
         # One fault often breaks many claims, and its witness may have come too late for some.
         for value in [value for value, result in results.items() if result.verdict == "unknown"]:
-            results[value] = verifier.check(value, budget.share(share))
+            results[value] = verifier.check(value, budget.part(share))
     extra = [] if options.value else [*verifier.check_equal_groups([*results.values()], budget)]
     truth = {}
     for value in targets if options.strongest or options.value else ():
-        if found := verifier.strongest(value, Budget(options.limit)):
+        if found := verifier.strongest(value, Budget(options.limit, solver_time_only=True)):
             truth[value] = found[0]
             results[value] = replace(
                 results[value], strongest=found[0], strongest_is_exact=found[1]

@@ -12,15 +12,15 @@ from ttsolve.heuristics.memory.movable import Movable, allocated
 from ttsolve.heuristics.registers import registers_at_ops
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
-from ttsolve.ir.asynchrony import TMA_LOADS
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.locations import Source
+from ttsolve.ir.ops import TMA_LOADS
 from ttsolve.ir.problems.packing import Packing, PackingProblem
 from ttsolve.ir.problems.reorder import Positions
 from ttsolve.ir.rewrite.moves import Move, moved
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.memory.packing import PackingResult, pack
 from ttsolve.solver.memory.packing_check import check_packing, clashes
 from ttsolve.solver.memory.reorder import reorder, reorder_bound, shortest_lives, suit_allocator

@@ -36,7 +36,7 @@ def analyze_kernel(
     return KernelReport(
         file=kernel.file,
         name=kernel.name,
-        target=kernel.target,
+        target=str(kernel.target) if kernel.target else None,
         rules=kernel.rules,
         rules_from=kernel.rules_from,
         stage=kernel.form.value,

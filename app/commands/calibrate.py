@@ -33,8 +33,8 @@ def command(output: str | None, base: str | None) -> None:
     several GPUs.
     """
     device = _usable_device()
-    start = choose_gpu(Options(gpu=base), device.capability)
-    if start.capability // 10 != device.capability // 10:
+    start = choose_gpu(Options(gpu=base), device.target)
+    if start.capability // 10 != device.target.capability // 10:
         click.echo(f"note: {start.name} is of another architecture than this GPU", err=True)
     click.echo(f"Measuring {device.name}, starting from the model {start.name} ...", err=True)
     try:
@@ -69,8 +69,8 @@ def _usable_device() -> installed.Device:
             "calibrate needs an NVIDIA GPU, and nvidia-smi reports none. "
             "The other commands work without one: choose a model with --gpu."
         )
-    if device.capability < OLDEST_CAPABILITY:
-        raise InputError(f"{device.name} is sm_{device.capability}; Triton pipelines from sm_80 on")
+    if (capability := device.target.capability) < OLDEST_CAPABILITY:
+        raise InputError(f"{device.name} is sm_{capability}; Triton pipelines from sm_80 on")
     if missing := [name for name in ("triton", "torch") if find_spec(name) is None]:
         raise InputError(
             f"calibrate needs {' and '.join(missing)}: pip install {' '.join(missing)}"

@@ -123,7 +123,7 @@ def _variant(kernel: Kernel) -> str:
         arguments.append(f"{type_.scalar}:{argument.attrs.get('tt.divisibility', 1)}")
     stages = kernel.metadata.num_stages
     facts = (
-        kernel.target,
+        str(kernel.target) if kernel.target else None,
         f"{function.op.num_warps} warps",
         stages is not None and f"{stages} stages",
         sizes and f"tiles {' '.join(map(str, sorted(sizes)))}",

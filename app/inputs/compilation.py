@@ -122,7 +122,7 @@ def _with_warps(build: Build, compilation: Compilation) -> tuple[Build, list[str
         options.update(num_warps=attrs["ttg.num-warps"], num_ctas=attrs.get("ttg.num-ctas", 1))
     elif "num_warps" not in options:
         notes.append(
-            f"no metadata: compiled for sm_{build.capability} with 4 warps and "
+            f"no metadata: compiled for sm_{build.target.arch} with 4 warps and "
             f"num_stages={build.num_stages}"
         )
     elif any("tt.warp_specialize" in op.attrs for op in compilation.latest.op.walk()):
@@ -153,7 +153,7 @@ def _why_no_replay(kernel: Kernel, options: Options) -> str:
         return f"without Triton, {consequence}"
     if version is None:
         return f"Triton is not installed, so {consequence}"
-    if kernel.target and not kernel.target.startswith("cuda:"):
+    if kernel.target and not kernel.target.is_nvidia:
         return f"{kernel.target} is not an NVIDIA target, so {consequence}"
     wanted = kernel.metadata.triton_version if kernel.rules_from == "metadata" else kernel.rules
     return f"this needs Triton {wanted}, but {version} is installed, so {consequence}"

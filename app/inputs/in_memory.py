@@ -12,6 +12,7 @@ from ttsolve.inputs.kernel import Kernel, choose_gpu
 from ttsolve.inputs.metadata import metadata_from
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.options import Options
 
@@ -44,16 +45,16 @@ def from_jit(
     number = (target or "").lower().removeprefix("cuda:").removeprefix("sm").removeprefix("_")
     if target and not number.isdecimal():
         raise InputError(f"'{target}' is not a target such as 'cuda:90' or 'sm_90'")
-    capability = int(number) if target else choose_gpu(options, None).capability
+    chosen = Target.cuda(int(number) if target else choose_gpu(options, None).capability)
     if options.num_stages is not None:
         compile_options = {**compile_options, "num_stages": options.num_stages}
-    ttir, settled = ttir_of(function, signature, constexprs or {}, capability, compile_options)
-    metadata = {
-        **settled,
-        "target": {"backend": "cuda", "arch": capability},
-        "triton_version": installed.triton_version(),
-    }
-    return from_texts(settled["name"], metadata, options, ttir=ttir)
+    ttir, settled = ttir_of(function, signature, constexprs or {}, chosen, compile_options)
+    return from_texts(settled["name"], record_of(chosen, settled), options, ttir=ttir)
+
+
+def record_of(target: Target, compile_options: Mapping[str, Any]) -> dict[str, Any]:
+    """The metadata that the installed Triton would store for such a compilation."""
+    return {**compile_options, "target": vars(target), "triton_version": installed.triton_version()}
 
 
 def from_texts(

@@ -10,8 +10,9 @@ from typing import Any
 from ttsolve.compiler import installed
 from ttsolve.compiler.trial import Build
 from ttsolve.heuristics import rules as rule_sets
-from ttsolve.ir.analysis.form import Form, compute_capability, form_of
+from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.core import Function, Module
+from ttsolve.ir.target import Target
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import Gpu, find_gpu, gpu_for_capability, known_gpus
 
@@ -41,7 +42,7 @@ class Kernel:
     rules_from: str
     """Where `rules` came from: "option", "metadata", "syntax", "installed" or "default"."""
     num_stages: int
-    target: str | None
+    target: Target | None
     gpu: Gpu
     smem_limit: int
     metadata: Metadata = Metadata()
@@ -71,11 +72,11 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
     for function in module.functions:
         if not function.is_public:
             continue
-        target = function.op.inherited("ttg.target", metadata.target)
-        capability = compute_capability(function.op, metadata.target)
-        gpu = choose_gpu(options, capability or _capability_needed(function))
-        may_ask = may_ask_triton(options, metadata, rules) and bool(capability or not target)
-        build = Build(capability or gpu.capability, num_stages, metadata.options)
+        target = Target.of(function.op, metadata.target)
+        nvidia = target if target and target.capability else None
+        gpu = choose_gpu(options, nvidia or _target_needed(function))
+        may_ask = may_ask_triton(options, metadata, rules) and bool(nvidia or not target)
+        build = Build(nvidia or Target.cuda(gpu.capability), num_stages, metadata.options)
         kernels.append(
             Kernel(
                 file=module.file,
@@ -94,10 +95,10 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
     return kernels
 
 
-def _capability_needed(function: Function) -> int | None:
+def _target_needed(function: Function) -> Target | None:
     """IR without a target still shows that it is for Blackwell if it uses tensor memory."""
     uses_tmem = any(op.name.startswith(("ttng.tmem_", "ttng.tc_gen5_")) for op in function.walk())
-    return 100 if uses_tmem else None
+    return Target.cuda(100) if uses_tmem else None
 
 
 def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:
@@ -108,18 +109,19 @@ def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:
     return installed.release(metadata.triton_version or version) == installed.release(version)
 
 
-def choose_gpu(options: Options, capability: int | None) -> Gpu:
+def choose_gpu(options: Options, target: Target | None) -> Gpu:
     """The option, else the GPU present if it could run the kernel, else the target's usual one."""
     if options.gpu:
         return find_gpu(options.gpu)
     device = installed.gpu_present()
-    if device is None or capability not in (None, device.capability):
-        return gpu_for_capability(capability)
+    capability = device.target.capability if device else None
+    if device is None or (target and target.capability != capability):
+        return gpu_for_capability(target.capability if target else None)
     squeezed = device.name.upper().replace("RTX ", "RTX")
     for gpu in known_gpus():
-        if gpu.capability == device.capability and re.search(rf"{gpu.name.upper()}\b", squeezed):
+        if gpu.capability == capability and re.search(rf"{gpu.name.upper()}\b", squeezed):
             return gpu
-    return gpu_for_capability(device.capability)
+    return gpu_for_capability(capability)
 
 
 def _first(*choices: int | None) -> int:

@@ -18,14 +18,15 @@ from ttsolve.inputs.compilation import Compilation, kernels_from
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.rewrite.moves import Move
+from ttsolve.ir.target import OnChipMemory
 from ttsolve.live import overflow
 from ttsolve.live.plans import KernelPlan
 from ttsolve.live.replay import (
     Rejected,
-    Room,
     build_of,
     compile_planned,
     key_of,
+    memory_of,
     read,
     salt_of,
     try_plan,
@@ -54,12 +55,12 @@ class Chooser:
     remarks: list[str] = field(default_factory=list)
 
     @property
-    def limit(self) -> Room:
-        return Room(self.kernel.smem_limit, self.kernel.gpu.tmem_columns)
+    def limit(self) -> OnChipMemory:
+        return OnChipMemory(self.kernel.smem_limit, self.kernel.gpu.tmem_columns)
 
     @property
     def plain_fits(self) -> bool:
-        return Room.taken_by(self.plain).excess_over(self.limit) is None
+        return memory_of(self.plain).excess_over(self.limit) is None
 
     @property
     def tritons_own(self) -> Candidate:
@@ -136,12 +137,12 @@ class Chooser:
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Candidate:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
         plan = self._plan(loops, why)
-        kernel, memory, room = self.kernel, self.report.memory, Room.taken_by(self.plain)
+        kernel, memory, taken = self.kernel, self.report.memory, memory_of(self.plain)
         if loops:
             trial = try_plan(self.found.text, build_of(self.found), plan)
-            kernel, room = self._kernel_of(trial.final), Room(trial.shared, trial.tmem)
+            kernel, taken = self._kernel_of(trial.final), OnChipMemory(trial.shared, trial.tmem)
             memory = analyze_memory(kernel, self.options)
-        excess = room.excess_over(self.limit)
+        excess = taken.excess_over(self.limit)
         unmoved = None
         if not excess:
             unmoved = self._compile(plan) if loops else self.tritons_own
@@ -149,7 +150,7 @@ class Chooser:
                 _refuse_more_spills(unmoved, self.tritons_own, why)
         for moves in _move_sets(kernel, memory, self.options) if memory else ():
             try:
-                return self._moved(plan, moves, room, unmoved)
+                return self._moved(plan, moves, taken, unmoved)
             except Rejected as rejection:
                 self.remarks.append(f"ops not moved: {rejection}")
         if unmoved is None:
@@ -157,13 +158,17 @@ class Chooser:
         return unmoved
 
     def _moved(
-        self, plan: KernelPlan, moves: tuple[Move, ...], room: Room, unmoved: Candidate | None
+        self,
+        plan: KernelPlan,
+        moves: tuple[Move, ...],
+        taken: OnChipMemory,
+        unmoved: Candidate | None,
     ) -> Candidate:
         """Only if Triton's allocator bears the saving out, and ptxas spills no more."""
         plan = replace(plan, moves=moves, why=f"{plan.why}, with ops moved to save memory")
         trial = try_plan(self.found.text, build_of(self.found), plan)
-        after = Room(trial.shared, trial.tmem)
-        if after == room or after.excess_over(room):
+        after = OnChipMemory(trial.shared, trial.tmem)
+        if after == taken or after.excess_over(taken):
             raise Rejected("Triton's allocator saves nothing by it")
         variant = self._compile(plan)
         if unmoved:
@@ -174,7 +179,7 @@ class Chooser:
         compiled, key = compile_planned(self.request, {plan.key: plan}, salt_of([plan]))
         if key != plan.key:
             raise Rejected("Triton made other TTIR of the kernel the second time")
-        if excess := Room.taken_by(compiled).excess_over(self.limit):
+        if excess := memory_of(compiled).excess_over(self.limit):
             raise Rejected(f"{plan.why} needs {excess}")
         return Candidate(plan, compiled)
 

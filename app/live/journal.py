@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ttsolve.analyses.results import Report
+from ttsolve.ir.target import OnChipMemory
 from ttsolve.live.plans import KernelPlan, Key, stale_because
-from ttsolve.live.replay import Rejected, Room, compile_planned, salt_of
+from ttsolve.live.replay import Rejected, compile_planned, memory_of, salt_of
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import find_gpu, gpu_for_capability
 
@@ -62,7 +63,7 @@ class Journal:
     explanations: dict[str, str] = field(default_factory=dict)
     """By a build's hash: what to add to its `OutOfResources`."""
     results: Session = field(default_factory=Session)
-    _told: set[tuple[str, str]] = field(default_factory=set)
+    _recorded: set[tuple[str, str]] = field(default_factory=set)
 
     @property
     def salt(self) -> str:
@@ -72,7 +73,7 @@ class Journal:
         decisive = (self.apply, self.measure, self.options, salt_of(self.loaded.values()))
         return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
 
-    def tell(
+    def record(
         self,
         kernel: CompiledKernel,
         action: str,
@@ -83,9 +84,9 @@ class Journal:
             if self.strict:
                 raise PlanRefused(f"{kernel.name}: {message}")
             message += "; Triton's own schedule is used"
-        if (kernel.hash, action) in self._told:
+        if (kernel.hash, action) in self._recorded:
             return
-        self._told.add((kernel.hash, action))
+        self._recorded.add((kernel.hash, action))
         outcome = KernelOutcome(kernel.name, action, message, kernel.metadata.shared, milliseconds)
         self.results.outcomes.append(outcome)
         if self.verbosity or action in _FALL_BACKS:
@@ -99,22 +100,24 @@ class Journal:
             kernel, key = compile_planned(request, self.loaded, self.salt)
             plan = self.loaded.get(key) if key else None
             if plan and plan.changes:
-                if excess := Room.taken_by(kernel).excess_over(self._limit(request)):
+                if excess := memory_of(kernel).excess_over(self._limit(request)):
                     raise Rejected(f"it needs {excess}")
-                self.tell(kernel, "replayed", f"compiled as planned: {plan.why}")
+                self.record(kernel, "replayed", f"compiled as planned: {plan.why}")
         except Rejected as rejection:
             kernel = request.plain()
-            self.tell(kernel, "fell back", f"its plan in {self.plan_file} is refused: {rejection}")
+            self.record(
+                kernel, "fell back", f"its plan in {self.plan_file} is refused: {rejection}"
+            )
             return kernel
         if key and not plan and (cause := stale_because(key, self.loaded.values())):
-            self.tell(kernel, "stale", f"its plan in {self.plan_file} is stale: {cause}")
+            self.record(kernel, "stale", f"its plan in {self.plan_file} is stale: {cause}")
         return kernel
 
-    def _limit(self, request: Request) -> Room:
-        options = self.options
-        gpu = find_gpu(options.gpu) if options.gpu else gpu_for_capability(int(request.target.arch))
+    def _limit(self, request: Request) -> OnChipMemory:
+        options, capability = self.options, request.target.capability
+        gpu = find_gpu(options.gpu) if options.gpu else gpu_for_capability(capability)
         shared = gpu.shared_per_block if options.smem_limit is None else options.smem_limit
-        return Room(shared, gpu.tmem_columns)
+        return OnChipMemory(shared, gpu.tmem_columns)
 
 
 ACTIVE: list[Journal] = []

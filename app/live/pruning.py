@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ttsolve.analyses.schedule import analyze_schedule, model_of
-from ttsolve.compiler import installed
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import trial_compile
-from ttsolve.inputs.in_memory import from_texts
+from ttsolve.inputs.in_memory import from_texts, record_of
 from ttsolve.ir.analysis.scalars import trip_counts
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
@@ -88,12 +87,9 @@ def _estimate(
 def estimate(launch: Launch, options: Options) -> Estimate:
     """For the build that the program would get, which in a session may not be Triton's own."""
     found, journal = launch.kernel, ACTIVE[-1] if ACTIVE else None
-    metadata = {
-        **found.options,
-        "target": {"backend": "cuda", "arch": found.capability},
-        "triton_version": installed.triton_version(),
-    }
-    kernel = from_texts(found.name, metadata, options, before=found.text)
+    kernel = from_texts(
+        found.name, record_of(found.target, found.options), options, before=found.text
+    )
     trips = trip_counts(kernel.function, _integer_arguments(kernel.function, launch), launch.grid)
     blocks = math.prod(launch.grid)
     longest = max((count or 0 for count in trips.values()), default=0)

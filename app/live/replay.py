@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.compiler import installed
@@ -14,6 +13,7 @@ from ttsolve.ir.core import Function, Module
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.rewrite.loop_plan import annotate
 from ttsolve.ir.rewrite.moves import apply_moves
+from ttsolve.ir.target import OnChipMemory
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.live.plans import KernelPlan, Key
@@ -27,33 +27,18 @@ class Rejected(Exception):
     """A plan is not used, for the reason given."""
 
 
-@dataclass(frozen=True)
-class Room:
-    """Bytes of shared memory and columns of tensor memory."""
-
-    shared: int
-    tmem: int
-
-    @staticmethod
-    def taken_by(kernel: CompiledKernel) -> Room:
-        return Room(kernel.metadata.shared, kernel.metadata.tmem_size or 0)
-
-    def excess_over(self, limit: Room) -> str | None:
-        if self.shared > limit.shared:
-            return f"{self.shared:,} bytes of shared memory, where the limit is {limit.shared:,}"
-        if self.tmem > limit.tmem:
-            return f"{self.tmem} columns of tensor memory, where the limit is {limit.tmem}"
-        return None
+def memory_of(kernel: CompiledKernel) -> OnChipMemory:
+    return OnChipMemory(kernel.metadata.shared, kernel.metadata.tmem_size or 0)
 
 
 def key_of(kernel: Unscheduled) -> Key:
     version = installed.triton_version() or ""
-    return Key(kernel.name, kernel.content, version, f"cuda:{kernel.capability}")
+    return Key(kernel.name, kernel.content, version, str(kernel.target))
 
 
 def build_of(kernel: Unscheduled) -> Build:
     metadata = metadata_from({**kernel.options, "target": None})
-    return Build(kernel.capability, kernel.options["num_stages"], metadata.options)
+    return Build(kernel.target, kernel.options["num_stages"], metadata.options)
 
 
 def try_plan(before: str, build: Build, plan: KernelPlan) -> Trial:

@@ -15,7 +15,7 @@ from ttsolve.compiler.first_launch import Findings, try_at_first_launch
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.inputs.in_memory import from_compiled
 from ttsolve.inputs.kernel import Kernel
-from ttsolve.ir import ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.rings import rings_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.rewrite.loop_plan import loops_of
@@ -24,11 +24,10 @@ from ttsolve.ir.types import pointee
 from ttsolve.live.choosing import Candidate, Chooser
 from ttsolve.live.journal import Journal, PlanRefused
 from ttsolve.live.plans import stale_because
-from ttsolve.live.replay import Room, compile_planned, key_of, salt_of
+from ttsolve.live.replay import compile_planned, key_of, memory_of, salt_of
 from ttsolve.reports import terminal
 from ttsolve.solver.schedule import plan_check
 
-_FOREIGN_CODE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
 _WRONG = "gives other results than the build it was compared with"
 
 
@@ -40,7 +39,7 @@ class Solver:
 
     def answer(self, request: Request) -> CompiledKernel:
         journal = self._journal
-        if request.target.backend != "cuda":
+        if not request.target.is_nvidia:
             return request.plain()
         with self._lock:
             if journal.options.use_triton:
@@ -60,7 +59,7 @@ class Solver:
                 cause = str(error) if isinstance(error, InputError) else repr(error)
                 self._add(Report(errors=(InputError(cause, plain.name),)))
                 if journal.apply:
-                    journal.tell(plain, "fell back", "it could not be analysed")
+                    journal.record(plain, "fell back", "it could not be analysed")
                 return plain
 
     def _solve(
@@ -82,7 +81,7 @@ class Solver:
         self._seen.add(plain.hash)
         if journal.chooses:
             reason = request.obstacle or "this Triton assigns no latencies for its target"
-            journal.tell(plain, "kept", f"left as it is: {reason}")
+            journal.record(plain, "kept", f"left as it is: {reason}")
         if chooser and not chooser.plain_fits:
             can_fit = report.schedule and report.schedule.best is not None
             journal.explanations[plain.hash] = (
@@ -167,7 +166,7 @@ class Solver:
         remark += "".join(f" ({each})" for each in dict.fromkeys(chooser.remarks))
         if plan.changes:
             action = "applied" if journal.apply else "planned"
-            message = f"{action} {plan.why}: {_room_change(plain, variant.compiled)}{remark}"
+            message = f"{action} {plan.why}: {_memory_change(plain, variant.compiled)}{remark}"
             message += f" (passed over: {refusals})" if refusals else ""
         elif not chooser.plain_fits:
             action, message = "does not fit", chooser.why_nothing_fits()
@@ -176,15 +175,15 @@ class Solver:
             action, message = "fell back", refusals or "its loops could not be analysed"
         else:
             action, message = "kept", f"kept as Triton compiles it{remark}"
-        journal.tell(variant.compiled, action, message, milliseconds)
+        journal.record(variant.compiled, action, message, milliseconds)
         if plan.changes or loops_of((chooser.kernel.before or chooser.kernel).function):
             journal.chosen[plan.key] = plan
         else:  # nothing to plan, and its other configurations would look stale
             self._seen.add(plain.hash)
 
 
-def _room_change(plain: CompiledKernel, changed: CompiledKernel) -> str:
-    before, after = Room.taken_by(plain), Room.taken_by(changed)
+def _memory_change(plain: CompiledKernel, changed: CompiledKernel) -> str:
+    before, after = memory_of(plain), memory_of(changed)
     text = f"shared memory {before.shared:,} -> {after.shared:,} bytes"
     return text + f", tensor memory {before.tmem} -> {after.tmem} columns" * (before.tmem > 0)
 
@@ -197,7 +196,7 @@ def _obstacle_to_launching(kernel: Kernel) -> str | None:
             return "it may write through pointers that are not among its arguments"
         if op.name == "tt.print":
             return "it prints"
-        opaque = op.name in _FOREIGN_CODE and not ops.is_pure(op)
+        opaque = effects.of(op).opaque and op.name != "tt.call"  # the callee is walked too
         system_wide = op.name in ops.ATOMICS and re.search(r"\bsys,", print_op(op))
         if opaque or system_wide or op.attrs.get("isVolatile"):
             return "it may signal to, or wait for, another device"

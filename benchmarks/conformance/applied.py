@@ -15,8 +15,9 @@ from ttsolve.analyses.schedule import analyze_schedule
 from ttsolve.compiler import installed
 from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.files import read_text
+from ttsolve.ir.target import OnChipMemory
 from ttsolve.live.plans import KernelPlan, Key
-from ttsolve.live.replay import Rejected, Room, try_plan
+from ttsolve.live.replay import Rejected, try_plan
 from ttsolve.options import Options
 
 MOST_FALL_BACKS = 0.02
@@ -35,8 +36,8 @@ def outcome_of(case: Case, options: Options, unconfirmed: bool) -> str:
         return "the best is Triton's own"
     plan = KernelPlan(Key(kernel.name, "", "", ""), loops)
     trial = try_plan(read_text(case.path("before")), kernel.build, plan)
-    limit = Room(kernel.smem_limit, kernel.gpu.tmem_columns)
-    if excess := Room(trial.shared, trial.tmem).excess_over(limit):
+    limit = OnChipMemory(kernel.smem_limit, kernel.gpu.tmem_columns)
+    if excess := OnChipMemory(trial.shared, trial.tmem).excess_over(limit):
         raise Rejected(f"it needs {excess}")
     return "compiled and checked"
 

@@ -16,6 +16,7 @@ from ttsolve.compiler.installed import triton_version
 from ttsolve.compiler.trial import Build, trial_allocate, trial_lower
 from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.rewrite.moves import apply_moves
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 
@@ -43,7 +44,7 @@ def main() -> int:
         if moves := [one.move for space in spaces.values() for one in space.reordered.moves]:
             apply_moves(kernel.function, moves)
             if is_installed:
-                text, build = print_module(kernel.module), Build(case.record["sm"])
+                text, build = print_module(kernel.module), Build(Target.cuda(case.record["sm"]))
                 trial_lower(text, build)
                 real = trial_allocate(text, build)
                 totals = {name: getattr(real, name) for name in spaces}

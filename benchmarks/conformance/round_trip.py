@@ -9,6 +9,7 @@ from corpus import argument_parser, cases
 
 from ttsolve.compiler.passes import Backend
 from ttsolve.ir.files import read_text
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 
@@ -22,7 +23,7 @@ def main() -> int:
         if case.record["triton"] != version("triton"):
             continue
         for stage in STAGES:
-            backend = Backend(case.record["sm"], {})
+            backend = Backend(Target.cuda(case.record["sm"]), {})
             original = read_text(case.path(stage))
             printed = print_module(parse_module(original))
             # Without locations, Triton would record its own temporary file as each op's.

@@ -16,6 +16,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import mangle_type
 
 from ttsolve.compiler import passes
+from ttsolve.ir.target import Target
 
 _PROJECT = Path(__file__).resolve().parents[2]
 _PACKAGES = Path(triton.__file__).parents[1]
@@ -79,7 +80,7 @@ def ttir(recipe: Recipe) -> str:
     """With locations that name no folder of this machine."""
     backend = make_backend(recipe.target)
     options = backend.parse_options(recipe.options)
-    context = passes.Backend(recipe.capability, {}).parse("module {}").context
+    context = passes.Backend(Target.cuda(recipe.capability), {}).parse("module {}").context
     generators = backend.get_codegen_implementation(options), backend.get_module_map()
     module = source(recipe).make_ir(recipe.target, options, *generators, context)
     text = str(backend.make_ttir(module, {}, options, recipe.capability))
@@ -87,7 +88,7 @@ def ttir(recipe: Recipe) -> str:
 
 
 def with_tritons_latencies(unscheduled: str, recipe: Recipe) -> str:
-    backend = passes.Backend(recipe.capability, {"num_stages": recipe.num_stages})
+    backend = passes.Backend(Target.cuda(recipe.capability), {"num_stages": recipe.num_stages})
     module = backend.parse(unscheduled)
     steps = backend.passes("make_ttgir", module)
     passes.run([step for step in steps if step.name == passes.ASSIGN_LATENCIES], module)

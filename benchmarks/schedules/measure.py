@@ -28,6 +28,7 @@ from table import Measured, Variant
 from ttsolve.compiler import child
 from ttsolve.compiler.installed import gpu_present
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
+from ttsolve.ir.target import Target
 from ttsolve.solver.machine.gpu import gpu_for_capability
 
 MAX_STAGES = 6
@@ -37,7 +38,11 @@ Built = tuple[Variant, Recipe]
 
 
 def _build_of(recipe: Recipe) -> Build:
-    return Build(recipe.capability, recipe.num_stages, (("num_warps", CASES[recipe.case].warps),))
+    return Build(
+        Target.cuda(recipe.capability),
+        recipe.num_stages,
+        (("num_warps", CASES[recipe.case].warps),),
+    )
 
 
 @cache
@@ -149,7 +154,7 @@ def main() -> int:
     done = {each.name for each in table.load(folder)} if any(folder.glob("*.jsonl")) else set()
     chosen = HELD_OUT if arguments.held_out else MAIN
     names = [name for name in chosen if re.search(arguments.match, name) and name not in done]
-    defaults = [Recipe(name, device.capability, CASES[name].num_stages) for name in names]
+    defaults = [Recipe(name, device.target.capability, CASES[name].num_stages) for name in names]
     start, failures = time.monotonic(), 0
     # The compilers yield to the process that feeds the GPU.
     pool = ProcessPoolExecutor(None, multiprocessing.get_context("fork"), os.nice, (10,))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer, is_barrier
-from ttsolve.ir.asynchrony import BARRIER_WAIT, WAIT_FOR
+from ttsolve.ir import effects, ops
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.rewrite.moves import DEALLOC
 
@@ -44,21 +44,21 @@ def _held(function: FunctionBuffers, buffer: OpBuffer) -> range:
 def _outlasts_itself(op: Op) -> bool:
     if op.name == "ttng.warp_group_dot":
         return bool(op.attrs.get("isAsync"))
-    if op.name.startswith("ttng.tc_gen5_mma"):
+    if op.name in ops.MMAV5:
         return "is_async" in op.attrs or any(map(is_barrier, op.operands))
-    return op.name in WAIT_FOR
+    return effects.of(op).completed_by is not None
 
 
 def _completion(function: FunctionBuffers, access: Op, values: list[Value]) -> int:
     """The point of the first wait that is sure to cover an access, or else the last point."""
-    points = function.liveness.ops
+    points, wait = function.liveness.ops, effects.of(access).completed_by
     waits = [
         point
         for point in range(function.liveness.point[access], len(points))
-        if points[point].name == WAIT_FOR[access.name]
+        if points[point].name == wait
         and not points[point].attrs.get("pendings", points[point].attrs.get("num"))
     ]
-    if WAIT_FOR[access.name] == BARRIER_WAIT:
+    if wait == effects.BARRIER_WAIT:
         signalled = set(filter(is_barrier, access.operands))
         related = set(values)
         for other in function.shared:

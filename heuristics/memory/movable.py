@@ -16,7 +16,7 @@ from ttsolve.heuristics.memory.allocators import allocate_shared, allocate_tmem
 from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer, packing_problem
 from ttsolve.heuristics.memory.in_flight import with_held_lives
 from ttsolve.heuristics.registers import registers_of
-from ttsolve.ir import asynchrony, ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.core import Block, Op, Value
 from ttsolve.ir.problems.packing import Packing
 from ttsolve.ir.problems.reorder import Mover, Positions, ReorderProblem
@@ -54,10 +54,10 @@ class _BlockOrder:
         self.position = {op: at for at, op in enumerate(block.ops)}
         self.end = len(block.ops) - 1
         inner = [(at, op) for outer, at in self.position.items() for op in outer.walk()]
-        self.walls = [at for at, op in inner if asynchrony.is_wall(op)]
-        self.waits = [at for at, op in inner if op.name in asynchrony.WAITS]
-        self.register_waits = [at for at, op in inner if op.name in asynchrony.REGISTER_WAITS]
-        self.fences = [(at, op.block is block) for at, op in inner if op.name == asynchrony.FENCE]
+        self.walls = [at for at, op in inner if effects.blocks_moves(op)]
+        self.waits = [at for at, op in inner if op.name in effects.WAITS]
+        self.register_waits = [at for at, op in inner if op.name in effects.REGISTER_WAITS]
+        self.fences = [(at, op.block is block) for at, op in inner if op.name == effects.FENCE]
 
     def of(self, op: Op) -> int:
         """The position of the op or of the one around it; the end for an op of a later block."""
@@ -148,7 +148,7 @@ class Movable:
         op, point = buffer.op, self.function.liveness.point
         stretch = self._stretch(op)
         users = [user for value in self.function.aliases.of(op.result) for user in value.users]
-        in_flight = [stretch.of(user) for user in users if asynchrony.may_be_asynchronous(user)]
+        in_flight = [stretch.of(user) for user in users if effects.may_be_asynchronous(user)]
         accesses = [
             stretch.of(user)
             for user in users

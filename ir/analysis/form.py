@@ -46,11 +46,5 @@ def unknown_ops(function: Function) -> list[str]:
     return sorted({op.name for op in function.walk() if not ops.is_known(op.name)})
 
 
-def compute_capability(op: Op, default_target: str | None = None) -> int | None:
-    """90 for an op in a module whose `ttg.target` is `cuda:90`."""
-    backend, _, number = str(op.inherited("ttg.target", default_target)).partition(":")
-    return int(number) if backend == "cuda" and number.isdecimal() else None
-
-
 def _has_layout(op: Op) -> bool:
     return any(result.type.encoding for result in op.results)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ttsolve.ir import asynchrony, ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.aliases import Aliases
 from ttsolve.ir.core import Block, Function, Op
 from ttsolve.ir.errors import InputError
@@ -92,7 +92,7 @@ def _faults(
                     if fault := _crossing_fault(op, inner, was[other] < was[op], users):
                         yield op, f"{fault} ({inner.name} at line {inner.line})"
         if op.name == "ttg.local_alloc" and op.operands:
-            readers = [block.enclosing(one) for one in users if asynchrony.may_be_asynchronous(one)]
+            readers = [block.enclosing(one) for one in users if effects.may_be_asynchronous(one)]
             for reader in filter(None, readers):
                 before, after = block.ops[was[op] : was[reader]], order[now[op] : now[reader]]
                 if _fencing(after) < _fencing(before):
@@ -100,14 +100,14 @@ def _faults(
 
 
 def _crossing_fault(op: Op, other: Op, upwards: bool, users: set[Op]) -> str | None:
-    if asynchrony.is_wall(other):
+    if effects.blocks_moves(other):
         return "it would cross a barrier or an op with unknown effects"
     if op.name == DEALLOC:
         if other in users:
             return "it would cross a use of the buffer"
-        if other.name in asynchrony.WAITS and any(map(asynchrony.may_be_asynchronous, users)):
+        if other.name in effects.WAITS and any(map(effects.may_be_asynchronous, users)):
             return "the buffer may be in use until a wait"
-    if upwards and other.name in asynchrony.REGISTER_WAITS and op.name != DEALLOC:
+    if upwards and other.name in effects.REGISTER_WAITS and op.name != DEALLOC:
         return "its operand may not be ready until a wait"
     return None
 
@@ -126,6 +126,6 @@ def _buffer_users(op: Op, aliases: Aliases, function: Function) -> set[Op]:
 
 def _fencing(stretch: list[Op]) -> tuple[bool, int]:
     """Whether a fence surely runs; failing that, how many might."""
-    if any(op.name == asynchrony.FENCE for op in stretch):
+    if any(op.name == effects.FENCE for op in stretch):
         return True, 0
-    return False, sum(inner.name == asynchrony.FENCE for op in stretch for inner in op.walk())
+    return False, sum(inner.name == effects.FENCE for op in stretch for inner in op.walk())

@@ -13,6 +13,7 @@ from ttsolve.ir.analysis.program.graph import Program
 from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.locations import Source
+from ttsolve.ir.target import threads_per_warp
 from ttsolve.ir.types import pointee
 
 WIDEST_BYTES = 16
@@ -112,7 +113,7 @@ def widening(
     ):
         return None
     step = step_of(pointer.type)
-    threads = op.num_warps * int(op.inherited("ttg.threads-per-warp", 32))
+    threads = op.num_warps * threads_per_warp(op)
     widest = max(min(WIDEST_BYTES // step, pointer.type.elements // threads), 1)
 
     def allowed(info: AxisInfo, value: Value, axis: int) -> int:

@@ -23,8 +23,8 @@ from ttsolve.solver.axis.audit_cases import FORMS, MERGE, Form
 from ttsolve.solver.axis.lemmas import Operand, follows
 from ttsolve.solver.axis.premises import promised
 from ttsolve.solver.axis.prover import Prover, Refuted, Undecided
-from ttsolve.solver.axis.smt import Budget
 from ttsolve.solver.axis.witness import Witness, statements_of, witness_of
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import Limit
 
 ProposedRule = Callable[..., AxisInfo]
@@ -157,7 +157,7 @@ def _decide(
     statement: Property,
     limit: Limit,
 ) -> None:
-    text, budget = form.text(operands), Budget(limit)
+    text, budget = form.text(operands), Budget(limit, solver_time_only=True)
     value = _result(text)
     function = Function(value.home.region.op)
     hinted = {a: AxisInfo.nothing(a.type).with_hints(a.attrs) for a in function.args}

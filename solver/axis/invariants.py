@@ -11,7 +11,8 @@ from ttsolve.ir.core import Value
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.facts import Facts
 from ttsolve.solver.axis.guess import Circuit, guess
-from ttsolve.solver.axis.smt import Budget, NoModel
+from ttsolve.solver.axis.smt import NoModel
+from ttsolve.solver.budget import Budget
 
 _GUESSES = 20_000
 
@@ -58,9 +59,9 @@ class Invariants:
         circuit = Circuit(query)
         solution = guess(circuit, _GUESSES, ())
         if solution is None:
-            if smt.has_hard_arithmetic(query) and smt.rules_out(query, budget.share(0.3)):
+            if smt.has_hard_arithmetic(query) and smt.rules_out(query, budget.part(0.3)):
                 return []
-            answer = smt.solve(query, budget.share(0.5))
+            answer = smt.solve(query, budget.part(0.5))
             if isinstance(answer, NoModel):
                 return [] if answer is NoModel.IMPOSSIBLE else list(breaches)
             circuit.holds(answer.__getitem__)

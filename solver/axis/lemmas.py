@@ -11,7 +11,8 @@ from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.encodings.axis.lemmas import Lemma, Side, counterexample_to
 from ttsolve.heuristics.axis import Axis
 from ttsolve.ir.analysis.program import opcodes
-from ttsolve.solver.axis.smt import Budget, rules_out
+from ttsolve.solver.axis.smt import rules_out
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import Limit
 
 _LIMIT = Limit(0.3, deterministic=True)

@@ -16,7 +16,8 @@ from ttsolve.ir.core import Op, Value
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.guess import Circuit, guess
 from ttsolve.solver.axis.prover import Prover, Refuted
-from ttsolve.solver.axis.smt import Budget, NoModel
+from ttsolve.solver.axis.smt import NoModel
+from ttsolve.solver.budget import Budget
 
 _GUESSES = 100_000
 _DEPTH = 2
@@ -56,14 +57,14 @@ def contradictions(prover: Prover, budget: Budget) -> Iterator[tuple[Node, list[
 
     def reaches(node: Node, kept: Collection[Op]) -> bool | None:
         ignored = [op for op in premises if op not in kept]
-        return can_reach(Prover(program, (), ignored=ignored), node, budget.share(0.5))
+        return can_reach(Prover(program, (), ignored=ignored), node, budget.part(0.5))
 
     barred: list[Node] = []
     homes = [program.homes[op] for op in premises if not _on_argument(op)]
     for node in dict.fromkeys([program.nodes[0], *homes]) if homes else ():
         if any(program.dominates(first, node) for first in barred):
             continue
-        if can_reach(prover, node, budget.share(0.5)) is False and reaches(node, ()):
+        if can_reach(prover, node, budget.part(0.5)) is False and reaches(node, ()):
             core = list(premises)
             for op in premises:
                 if reaches(node, rest := [other for other in core if other is not op]) is False:
@@ -79,7 +80,7 @@ def unfounded_hints(prover: Prover, budget: Budget) -> Iterator[tuple[Op, Refute
             value, statements = op.operands[0], op.attrs["properties"]
             if prover.unproved(value, statements, no_overflow=True):
                 doubter = Prover(prover.program, [value], ignored=[op])
-                verdict = doubter.decide(value, statements, budget.share(0.5), no_overflow=True)
+                verdict = doubter.decide(value, statements, budget.part(0.5), no_overflow=True)
                 if isinstance(verdict, Refuted):
                     yield op, verdict
 

@@ -17,7 +17,8 @@ from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.facts import Facts
 from ttsolve.solver.axis.guess import Circuit, guess, magnitude, no_larger_than, shrink
 from ttsolve.solver.axis.invariants import Invariants
-from ttsolve.solver.axis.smt import Assignment, Budget, NoModel
+from ttsolve.solver.axis.smt import Assignment, NoModel
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import CheckFailed
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ class Prover:
         """Faults without signed overflow are sought first, and the others marked."""
         if not self.unproved(value, statements, no_overflow=False):
             return Proved()
-        careful = self.decide(value, statements, budget.share(0.6), no_overflow=True)
+        careful = self.decide(value, statements, budget.part(0.6), no_overflow=True)
         if isinstance(careful, Refuted):
             return careful
         verdict = self.decide(value, statements, budget, no_overflow=False)
@@ -168,7 +169,7 @@ class _Search:
             if (
                 attempt
                 and not depth
-                and not self._invariants.strengthen(self._execute, self._budget.share(0.5))
+                and not self._invariants.strengthen(self._execute, self._budget.part(0.5))
             ):
                 continue
             try:
@@ -256,27 +257,27 @@ class _Search:
         """A solution of `certain`, or `IMPOSSIBLE` if even `possible` has none. Cheapest first."""
         can_refute = certain is not certain.terms.false
         hard = smt.has_hard_arithmetic([possible, *premises])
-        if hard and smt.rules_out([possible, *premises], self._budget.share(0.2)):
+        if hard and smt.rules_out([possible, *premises], self._budget.part(0.2)):
             return NoModel.IMPOSSIBLE
         if hard and can_refute and self._no_overflow:
             if (found := guess(circuit, 5 * _MANY_GUESSES, self._prover.earlier)) is not None:
                 return found
             # Small inputs leave little of a multiplier to search.
             small = [no_larger_than(each, _SMALL_INPUT << each.zeros) for each in circuit.unknowns]
-            answer = smt.solve([certain, *premises, *small], self._budget.share(0.3))
+            answer = smt.solve([certain, *premises, *small], self._budget.part(0.3))
             if not isinstance(answer, NoModel):
                 return answer
-        answer = smt.solve([certain, *premises], self._budget.share(0.4 if more else 1))
+        answer = smt.solve([certain, *premises], self._budget.part(0.4 if more else 1))
         if certain is possible or not isinstance(answer, NoModel):
             return answer
-        answer = smt.solve([possible, *premises], self._budget.share(0.2))
+        answer = smt.solve([possible, *premises], self._budget.part(0.2))
         return answer if answer is NoModel.IMPOSSIBLE else NoModel.UNDECIDED
 
     def _smallest(self, circuit: Circuit, solution: Assignment, query: list[Term]) -> Assignment:
         """The largest input comes down by bisection, and then each of the others."""
         if not circuit.holds(solution.__getitem__):
             raise CheckFailed(f"Z3's answer for {self._value.name} does not satisfy the query")
-        best, too_small, budget = shrink(circuit, solution), -1, self._budget.share(0.3)
+        best, too_small, budget = shrink(circuit, solution), -1, self._budget.part(0.3)
         for step in itertools.count() if self._prover.minimise else ():
             largest = max((magnitude(*pair) for pair in best.items()), default=0)
             if largest - too_small < 2:

@@ -11,7 +11,7 @@ from ttsolve.ir.core import Value
 from ttsolve.ir.types import is_integer
 from ttsolve.solver.axis.premises import can_reach
 from ttsolve.solver.axis.prover import Prover
-from ttsolve.solver.axis.smt import Budget
+from ttsolve.solver.budget import Budget
 
 _Assumptions = list[tuple[Value, Property]]
 _NONNEGATIVE = Property("at_least", 0, 0)
@@ -118,16 +118,16 @@ class _Trial:
     def works(self, assumptions: _Assumptions) -> bool:
         prover = self._assuming(assumptions)
         if self.thorough:
-            budget = self.budget.share(0.2, most=0.2)
+            budget = self.budget.part(0.2, most=0.2)
             return prover.proves(self.value, self.statements, budget, self.no_overflow)
         return not prover.unproved(self.value, self.statements, self.no_overflow)
 
     def is_possible(self, assumptions: _Assumptions) -> bool:
         node = self.prover.program.homes[self.value]
-        return bool(can_reach(self._assuming(assumptions), node, self.budget.share(0.3)))
+        return bool(can_reach(self._assuming(assumptions), node, self.budget.part(0.3)))
 
     def remedy(self, assumptions: _Assumptions, on_inputs: bool) -> Remedy:
         needs_it = self.no_overflow and not self._assuming(assumptions).proves(
-            self.value, self.statements, self.budget.share(0.2, most=0.2), no_overflow=False
+            self.value, self.statements, self.budget.part(0.2, most=0.2), no_overflow=False
         )
         return Remedy(tuple(assumptions), on_inputs, needs_it)

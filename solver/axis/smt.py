@@ -11,7 +11,7 @@ from typing import Any
 from ttsolve.encodings.axis.abstraction import abstracted, is_hard
 from ttsolve.encodings.axis.smtlib import to_smtlib
 from ttsolve.encodings.axis.terms import Term, in_order
-from ttsolve.solver.status import Limit
+from ttsolve.solver.budget import Budget
 
 WORK_PER_SECOND = 2_000_000
 """Z3's own resource units."""
@@ -22,23 +22,6 @@ Assignment = dict[Term, int]
 class NoModel(Enum):
     IMPOSSIBLE = "impossible"
     UNDECIDED = "undecided"
-
-
-class Budget:
-    """Seconds, or their worth in Z3's units of work, shared by many queries."""
-
-    def __init__(self, limit: Limit, parent: Budget | None = None) -> None:
-        self.left = limit.seconds
-        self.deterministic = limit.deterministic
-        self._parent = parent
-
-    def share(self, fraction: float, most: float = float("inf")) -> Budget:
-        return Budget(Limit(min(self.left * fraction, most), self.deterministic), self)
-
-    def spend(self, seconds: float) -> None:
-        self.left -= seconds
-        if self._parent:
-            self._parent.spend(seconds)
 
 
 def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> Assignment | NoModel:
@@ -62,9 +45,9 @@ def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> As
     solver.from_string(text)
     answer = solver.check()
     if not budget.deterministic:
-        budget.spend(time.monotonic() - started)
+        budget.charge(time.monotonic() - started)
     elif not small:
-        budget.spend(solver.statistics().get_key_value("rlimit count") / WORK_PER_SECOND)
+        budget.charge(solver.statistics().get_key_value("rlimit count") / WORK_PER_SECOND)
     if answer == z3.unsat:
         return NoModel.IMPOSSIBLE
     if answer != z3.sat:
@@ -86,7 +69,7 @@ def has_hard_arithmetic(conditions: Sequence[Term]) -> bool:
 def rules_out(conditions: Sequence[Term], budget: Budget, small: bool = False) -> bool:
     """Whether the conditions are impossible by reasoning that leaves multipliers closed."""
     query = abstracted(conditions)
-    answer = solve(query, budget.share(0.1), small=True) if small else NoModel.UNDECIDED
+    answer = solve(query, budget.part(0.1), small=True) if small else NoModel.UNDECIDED
     if answer is NoModel.UNDECIDED:
         answer = solve(query, budget)
     return answer is NoModel.IMPOSSIBLE

@@ -9,7 +9,7 @@ from ttsolve.heuristics.axis import Axis, AxisInfo
 from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.core import Value
 from ttsolve.solver.axis.prover import Proved, Prover, Undecided
-from ttsolve.solver.axis.smt import Budget
+from ttsolve.solver.budget import Budget
 
 
 def strongest(prover: Prover, copies: Sequence[Value], budget: Budget) -> tuple[AxisInfo, bool]:
@@ -19,7 +19,7 @@ def strongest(prover: Prover, copies: Sequence[Value], budget: Budget) -> tuple[
     def is_true(statement: Property) -> bool:
         nonlocal exact
         for value in copies:
-            verdict = prover.decide(value, [statement], budget.share(0.25), no_overflow=False)
+            verdict = prover.decide(value, [statement], budget.part(0.25), no_overflow=False)
             if not isinstance(verdict, Proved):
                 exact = exact and not isinstance(verdict, Undecided)
                 return False

@@ -17,9 +17,9 @@ from ttsolve.solver.axis.accesses import Access, dependents, relied_on
 from ttsolve.solver.axis.prover import Proved, Prover, Refuted, Undecided, Verdict
 from ttsolve.solver.axis.remedies import Remedies, Remedy, python_name
 from ttsolve.solver.axis.results import AxisFault, ClaimResult, PremiseNote, Use
-from ttsolve.solver.axis.smt import Budget
 from ttsolve.solver.axis.strongest import strongest
 from ttsolve.solver.axis.witness import cause_of, false_statements, fields_of, place_of, witness_of
+from ttsolve.solver.budget import Budget
 
 
 def label(value: Value) -> str:
@@ -90,7 +90,7 @@ class Verifier:
         uses = (a for a in self._accesses if own and value in (a.pointer, a.mask))
         needed = [*dict.fromkeys(p for a in uses for p in relied_on(a, value, self._claims))]
         self._prover.minimise = self._thorough
-        for_access = self._judge(copies or [], needed, budget.share(0.5))
+        for_access = self._judge(copies or [], needed, budget.part(0.5))
         if isinstance(for_access, Refuted) and not for_access.overflow_only:
             verdict: Verdict = for_access
         else:
@@ -124,7 +124,7 @@ class Verifier:
             ):
                 if not self._starts_here(copy, statements):
                     continue
-                verdict = self._prover.decide(copy, statements, budget.share(0.3), no_overflow=True)
+                verdict = self._prover.decide(copy, statements, budget.part(0.3), no_overflow=True)
                 if isinstance(verdict, Refuted):
                     result = self._refuted(result, value, verdict, False, budget)
                     cause = result.fault and result.fault.cause

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.problems.packing import MAX_SIZE, Packing, PackingProblem
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
+from ttsolve.solver.cpsat import solve_within
 from ttsolve.solver.memory.packing_bounds import heavy_cliques, lower_bound
 from ttsolve.solver.memory.packing_check import check_packing, clashes, packing_faults
 from ttsolve.solver.memory.packing_greedy import FirstFit
@@ -187,8 +188,7 @@ class Search:
         from ttsolve.solver.memory.packing_library import OrderSearch
 
         library = OrderSearch(problem)
-        budget = Budget(self._budget.share(_LIBRARY_SHARE))
-        allowed = budget.left
+        budget = self._budget.part(_LIBRARY_SHARE)
         for attempt in library.attempts():
             if self._finished or not budget.left or self._wanted < library.bound:
                 break
@@ -198,7 +198,6 @@ class Search:
                     height = library.bound if aim_low else self._wanted
                     if order := library.order_within(height, attempt, budget):
                         self._offer(self._first_fit.place(order), "omnimalloc")
-        self._budget.charge(allowed - budget.left)
 
     def _ask_cpsat(self) -> None:
         problem = self._problem
@@ -210,8 +209,11 @@ class Search:
         self._solve(build(problem, self._bound, self._wanted, cliques, common_unit(problem)))
 
     def _solve(self, model: PackingModel) -> None:
-        outcome = self._budget.solve(
-            model.model, pace=pace_of(self._problem), stop_after_first_solution=not self._minimize
+        outcome = solve_within(
+            self._budget,
+            model.model,
+            pace=pace_of(self._problem),
+            stop_after_first_solution=not self._minimize,
         )
         if outcome.status is Status.INFEASIBLE:
             self._bound = max(self._bound, self._wanted + 1)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from ttsolve.ir.problems.packing import Buffer, Packing, PackingProblem
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
 
 _ORDERS: tuple[Callable[[Buffer], tuple[int, ...]], ...] = (
     lambda b: (b.size % b.alignment > 0, -b.alignment, -_span(b), -b.size),

@@ -15,7 +15,7 @@ from itertools import count
 from omnimalloc._cpp import Allocation, Partition, Solution, try_solve_many
 
 from ttsolve.ir.problems.packing import PackingProblem
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
 
 # Which buffer to try first: by the load on its Time, its Width in time, or its Area.
 _PREFERENCES = ("TWA", "TAW", "WAT")

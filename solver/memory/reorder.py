@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from ttsolve.ir.problems.packing import Packing
 from ttsolve.ir.problems.reorder import Positions, ReorderProblem
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
+from ttsolve.solver.cpsat import solve_within
 from ttsolve.solver.memory.packing import pace_of, pack
 from ttsolve.solver.memory.packing_bounds import lower_bound
 from ttsolve.solver.memory.packing_check import check_packing
@@ -78,7 +79,7 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     if bound < value:
         joint = build(problem, bound, value - 1)
         joint.model.minimize(joint.packing.total)
-        outcome = budget.solve(joint.model, 0.5, pace)
+        outcome = solve_within(budget, joint.model, 0.5, pace)
         bound = (
             value if outcome.status is Status.INFEASIBLE else max(bound, min(value, outcome.bound))
         )
@@ -89,7 +90,8 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     joint = build(problem, 0, value)
     joint.hint(choice, packing)
     joint.model.minimize(joint.cost)
-    outcome = budget.solve(
+    outcome = solve_within(
+        budget,
         joint.model,
         pace=pace,
         max_deterministic_time=min(_SECONDS_ON_COST, limit.seconds) / pace,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Values
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.schedule.check import Score, score
 from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.schedule.search import Solution, smallest_schedule, solve_schedule

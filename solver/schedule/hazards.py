@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-from ttsolve.ir import ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.types import PointerType, TensorDescType
-
-_WRITES = ops.DESCRIPTOR_STORES | ops.ATOMICS | {"tt.store"}
-_MAY_WRITE_ANYWHERE = ("tt.call", "tt.elementwise_inline_asm", "tt.extern_elementwise")
-_SYNCHRONISING = ops.ATOMICS | {"tt.grid_dependency_wait"}
-
-
-def is_opaque(op: Op) -> bool:
-    """Whether nothing is known about the memory that an op touches."""
-    return not ops.is_known(op.name) or (op.name in _MAY_WRITE_ANYWHERE and not ops.is_pure(op))
 
 
 class Hazards:
     def __init__(self, body: LoopBody) -> None:
         inside = list(body.loop.walk())
-        self.writes = [op for op in inside if op.name in _WRITES or is_opaque(op)]
-        self._synchronises = any(
-            (op.name in _SYNCHRONISING and op.users) or op.name == "tt.grid_dependency_wait"
-            for op in inside
-        )
-        self._written = [None if is_opaque(op) else _roots(op.operands[0]) for op in self.writes]
+        self.writes = list(filter(effects.writes_global, inside))
+        self._synchronises = any(map(_may_wait_for_another_block, inside))
+        self._written = [
+            None if effects.of(op).opaque else _roots(op.operands[0]) for op in self.writes
+        ]
 
     def may_read_own_writes(self, load: Op) -> bool:
         """Whether the loop writes through an argument that this load reads, or could wait for
@@ -34,6 +24,12 @@ class Hazards:
             return True
         read = _roots(load.operands[0])
         return any(not read or not written or read & written for written in self._written)
+
+
+def _may_wait_for_another_block(op: Op) -> bool:
+    """An atomic write whose result is unused can only signal."""
+    row = effects.of(op)
+    return row.synchronises is effects.Sync.GRID and bool(op.users or not row.writes)
 
 
 def _is_address(value: Value) -> bool:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
-from ttsolve.solver.cpsat import Budget
+from ttsolve.solver.budget import Budget
+from ttsolve.solver.cpsat import solve_within
 from ttsolve.solver.schedule.check import Score, score
 from ttsolve.solver.status import CheckFailed, Limit, Status
 
@@ -114,7 +115,7 @@ def _minimise(
     solution = Solution(Status.TIMEOUT)
     for index, goal in enumerate(goals):
         encoded.model.minimize(goal)
-        outcome = budget.solve(encoded.model, pace=_PACE, **_SEARCH)
+        outcome = solve_within(budget, encoded.model, pace=_PACE, **_SEARCH)
         bound = solution.bound if index else outcome.bound
         if not outcome.found:
             if index:

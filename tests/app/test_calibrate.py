@@ -7,12 +7,16 @@ from ttsolve.cli import main
 from ttsolve.commands.calibrate import calibrated
 from ttsolve.compiler import installed
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.target import Target
 from ttsolve.solver.machine.gpu import dump_gpu, find_gpu
 
 
 @pytest.mark.parametrize(
     ("device", "cause"),
-    [(None, "needs an NVIDIA GPU"), (installed.Device("Tesla T4", 75), "Tesla T4 is sm_75")],
+    [
+        (None, "needs an NVIDIA GPU"),
+        (installed.Device("Tesla T4", Target.cuda(75)), "Tesla T4 is sm_75"),
+    ],
 )
 def test_without_a_usable_gpu_the_old_file_stays(device, cause, monkeypatch, tmp_path):
     monkeypatch.setattr(installed, "gpu_present", lambda: device)

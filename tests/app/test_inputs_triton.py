@@ -16,6 +16,7 @@ from ttsolve.inputs.kernel import choose_gpu
 from ttsolve.inputs.paths import find_inputs, load_kernels
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.target import Target
 from ttsolve.options import Options
 
 IR = EXAMPLES / "ir"
@@ -98,8 +99,11 @@ def test_a_log_may_be_packed_and_hold_other_output(tmp_path):
 def test_the_gpu_present_is_the_default_for_its_own_target(
     monkeypatch, device, capability, expected
 ):
-    monkeypatch.setattr(installed, "gpu_present", lambda: installed.Device(*device))
-    assert choose_gpu(Options(), capability).name == expected
+    name, present = device
+    monkeypatch.setattr(
+        installed, "gpu_present", lambda: installed.Device(name, Target.cuda(present))
+    )
+    assert choose_gpu(Options(), capability and Target.cuda(capability)).name == expected
 
 
 def test_the_child_survives_an_abort():
@@ -132,7 +136,7 @@ def left_by_triton(tmp_path_factory):
 @pytest.mark.parametrize("name", ["cache", "dump", "log"])
 def test_what_triton_leaves_gives_one_kernel(left_by_triton, name):
     (kernel,) = load(left_by_triton / name, options=Options())
-    assert (kernel.num_stages, kernel.target, kernel.notes) == (2, "cuda:90", ())
+    assert (kernel.num_stages, str(kernel.target), kernel.notes) == (2, "cuda:90", ())
     assert (kernel.form, kernel.before.form) == (Form.FINAL, Form.BEFORE)
     assert kernel.rules == installed.triton_rules()
 
@@ -140,7 +144,11 @@ def test_what_triton_leaves_gives_one_kernel(left_by_triton, name):
 def test_ttir_alone_is_compiled_with_stated_defaults(left_by_triton, tmp_path):
     file = shutil.copy(next(left_by_triton.glob("dump/*/gemm.ttir")), tmp_path)
     (kernel,) = load(file, options=Options(gpu="a100"))
-    assert (kernel.form, kernel.given.form, kernel.target) == (Form.FINAL, Form.TTIR, "cuda:80")
+    assert (kernel.form, kernel.given.form, str(kernel.target)) == (
+        Form.FINAL,
+        Form.TTIR,
+        "cuda:80",
+    )
     assert "4 warps" in kernel.notes[0]
 
 

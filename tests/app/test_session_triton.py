@@ -16,6 +16,7 @@ from triton_support import EXAMPLES, AbsentGpu, compile_gemm
 from ttsolve.compiler.trial import Build
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.target import Target
 from ttsolve.live.journal import PlanRefused
 from ttsolve.live.plans import KernelPlan, load_plans
 from ttsolve.live.pruning import prune
@@ -131,7 +132,7 @@ def test_the_wrong_code_that_triton_emits_in_silence_is_caught():
     delayed = [at for at, op in enumerate(body) if op.name in ("tt.load", "ttg.local_alloc")]
     plan = KernelPlan(key_of(found), (LoopPlan(0, dict.fromkeys(delayed, 2)),))
     with pytest.raises(Rejected, match="overwritten while in use"):
-        try_plan(found.text, Build(90, 4), plan)
+        try_plan(found.text, Build(Target.cuda(90), 4), plan)
 
 
 @triton.jit

@@ -16,6 +16,7 @@ from ttsolve.heuristics.memory.allocators import allocate_shared, allocate_tmem
 from ttsolve.heuristics.memory.buffers import FunctionBuffers
 from ttsolve.heuristics.memory.tmem_layouts import suitable_layout, suits
 from ttsolve.heuristics.memory.versions import MEMORY_RULES, memory_rules
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_modules
 
 VERSION = triton_version()
@@ -39,7 +40,9 @@ def test_scratch_sizes_equal_tritons(kind):
             by_capability.setdefault(generator.capability, []).append(text)
     sizes = set()
     for capability, texts in by_capability.items():
-        for text, real in zip(texts, child.call(shared_totals, texts, capability), strict=True):
+        for text, real in zip(
+            texts, child.call(shared_totals, texts, Target.cuda(capability)), strict=True
+        ):
             assert FunctionBuffers(function_of(text), RULES).shared_total == real, text
             sizes.add(real)
     assert len(sizes) > 2

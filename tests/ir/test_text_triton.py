@@ -14,6 +14,7 @@ from ttsolve.compiler.frontend import ttir_of
 from ttsolve.compiler.passes import Backend
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
 from ttsolve.ir.analysis.form import unknown_ops
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import UNKNOWN
@@ -26,10 +27,10 @@ def stages_of(name):
     source, capability, _ = ir_kernels.CASES[name]
     kernel = getattr(ir_kernels, name)
     signature = dict(zip(kernel.arg_names, (source, "*fp32", "i32"), strict=False))
-    ttir, _ = ttir_of(kernel, signature, {}, capability, {"debug": name == "scalars"})
-    before = unscheduled(ttir, Build(capability))
-    trial = trial_compile(before, Build(capability), allocated=True)
-    return Backend(capability, {}), (ttir, before, trial.final, trial.allocated)
+    ttir, _ = ttir_of(kernel, signature, {}, Target.cuda(capability), {"debug": name == "scalars"})
+    before = unscheduled(ttir, Build(Target.cuda(capability)))
+    trial = trial_compile(before, Build(Target.cuda(capability)), allocated=True)
+    return Backend(Target.cuda(capability), {}), (ttir, before, trial.final, trial.allocated)
 
 
 def in_generic_syntax(backend, text):

@@ -9,6 +9,7 @@ from ttsolve.encodings.packing import build, common_unit
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.problems.packing import Buffer, Gap, Packing, PackingProblem
 from ttsolve.solver import cpsat
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.memory import packing_bounds, packing_greedy
 from ttsolve.solver.memory.packing import pack
 from ttsolve.solver.memory.packing_bounds import lower_bound, stack_height
@@ -75,7 +76,7 @@ def test_packings_finished_in_a_hurry_are_valid(monkeypatch):
     placed = 0
     for seed in range(400):
         problem = replace(tiny_problem(seed), capacity=None)
-        first_fit = packing_greedy.FirstFit(problem, cpsat.Budget(Limit(0)))
+        first_fit = packing_greedy.FirstFit(problem, Budget(Limit(0)))
         for packing in filter(None, map(first_fit.place, first_fit.orders())):
             assert not list(packing_faults(problem, packing)), seed
             placed += 1

@@ -12,7 +12,7 @@ from ttsolve.solver.axis.concrete import Excluded, first_breach, whole
 from ttsolve.solver.axis.interpreter import Run
 from ttsolve.solver.axis.premises import promised
 from ttsolve.solver.axis.prover import Proved, Prover, Refuted
-from ttsolve.solver.axis.smt import Budget
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import Limit
 
 

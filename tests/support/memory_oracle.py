@@ -1,5 +1,7 @@
 """What the installed Triton does with IR. Each function runs in the compiler's child process."""
 
+from ttsolve.ir.target import Target
+
 ALLOCATION = ("scf_to_cf", "allocate_shared", "allocate_tensor_memory")
 
 
@@ -7,7 +9,7 @@ def allocated(texts):
     """Each module after lowering `scf` and the two allocators, with no clean-up before them."""
     from ttsolve.compiler.passes import Backend, parse, run
 
-    backend = Backend(100, {})
+    backend = Backend(Target.cuda(100), {})
     empty = backend.parse("module {}")
     passes = [
         one
@@ -23,7 +25,7 @@ def allocated(texts):
 def verifies(texts):
     from ttsolve.compiler.passes import Backend, parse
 
-    context = Backend(100, {}).parse("module {}").context
+    context = Backend(Target.cuda(100), {}).parse("module {}").context
     answers = []
     for text in texts:
         try:

@@ -41,7 +41,7 @@ _NOT_SCHEDULABLE = {
 def why_no_schedule(kernel: Kernel) -> str | None:
     if kernel.rules not in SWITCHES:
         return f"the rule set {kernel.rules} covers only axis info"
-    if kernel.target and not str(kernel.target).startswith("cuda"):
+    if kernel.target and not kernel.target.is_nvidia:
         return f"only NVIDIA's pipeliner is modelled, and the target is {kernel.target}"
     return _NOT_SCHEDULABLE.get((kernel.before or kernel).form)
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from ttsolve.heuristics.memory.scratch import padded, reductions, swizzled
 from ttsolve.heuristics.memory.versions import MEMORY_RULES, MemoryRules
-from ttsolve.ir.analysis.form import compute_capability
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, UnknownLayout, layout_of, shape_per_cta
 from ttsolve.ir.ops import ATOMICS
+from ttsolve.ir.target import Target
 from ttsolve.ir.types import MemDescType, Type
 
 DESCRIPTOR_BYTES = 128
@@ -66,7 +66,7 @@ def _conversion(op: Op, rules: MemoryRules) -> int:
     if op.attrs.get("force_warp_shuffle") or swizzled.stays_in_warp(before, after, rules):
         return 0
     width = source.scalar.bytes
-    return swizzled.conversion_bytes(before, after, width, compute_capability(op), rules)
+    return swizzled.conversion_bytes(before, after, width, Target.of(op), rules)
 
 
 def _reduction(op: Op, rules: MemoryRules) -> int:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ttsolve.heuristics.memory.versions import MemoryRules
 from ttsolve.ir.layouts import Layout
 from ttsolve.ir.layouts.linear import Span, log2
+from ttsolve.ir.target import Target
 
 _VECTOR_BYTES = 16
 _BANK_BYTES = 4
@@ -74,13 +75,13 @@ def stays_in_warp(before: Layout, after: Layout, rules: MemoryRules) -> bool:
 
 
 def conversion_bytes(
-    before: Layout, after: Layout, width: int, capability: int | None, rules: MemoryRules
+    before: Layout, after: Layout, width: int, target: Target | None, rules: MemoryRules
 ) -> int:
-    """`width` is in bytes. Without a capability, only plain loads and stores are considered."""
+    """`width` is in bytes. Without a target, only plain loads and stores are considered."""
     before, after = before.without_register_copies(), after.without_register_copies()
     if not rules.converts_per_cta:
         before, after = before.replacing(block=()), after.replacing(block=())
-    plans = list(_full_width_plans(before, after, width, capability or 0))
+    plans = list(_full_width_plans(before, after, width, target))
     if not rules.keeps_matrices_whole:
         plans = [plan._replace(kept=0) for plan in plans]
     outcomes = [
@@ -96,12 +97,13 @@ def _common(ordered: Bits, other: Bits) -> list[int]:
 
 
 def _full_width_plans(
-    before: Layout, after: Layout, width: int, capability: int
+    before: Layout, after: Layout, width: int, target: Target | None
 ) -> Iterator[_Plan]:
     """Every pair of a store and a load that can both move 16 bytes at a time."""
     matrix = [_MATRIX] * (width <= 4) + [_TRANSPOSED_MATRIX] * (width == 2)
-    stores = [_PLAIN, *matrix * (capability >= 90)]
-    loads = [_PLAIN, *matrix * (capability >= 75 and before["block"] == after["block"])]
+    same_block = before["block"] == after["block"]
+    stores = [_PLAIN, *matrix * bool(target and target.has_stmatrix)]
+    loads = [_PLAIN, *matrix * bool(target and target.has_ldmatrix and same_block)]
     if min(len(before["lane"]), len(after["lane"])) < 5:
         return
     for store, load in product(stores, loads):

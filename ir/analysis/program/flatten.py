@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ttsolve.ir import ops
+from ttsolve.ir import effects
 from ttsolve.ir.analysis.program.graph import Exit, Node, Program, Unsupported
 from ttsolve.ir.analysis.program.opcodes import CHECKED, HINT, SHIFTS
 from ttsolve.ir.analysis.program.statements import Property
@@ -15,7 +15,6 @@ from ttsolve.ir.types import I1
 
 MAX_OPS = 200_000
 MAX_CALL_DEPTH = 32
-_WRITES = ops.ATOMICS | ops.DESCRIPTOR_STORES | {"tt.store"}
 _Leave = Callable[[Node, list[Value]], None]
 
 
@@ -45,8 +44,9 @@ def flatten(function: Function, promises: Callable[[Value], tuple[Property, ...]
 
 
 def _writes(op: Op) -> bool:
-    opaque = op.name == "tt.call" or not (ops.is_known(op.name) or op.name == HINT)
-    return opaque or op.name in _WRITES or op.name.startswith("ttng.async_tma")
+    """Waiting for another block counts, since that block's writes then come into view."""
+    waits = effects.of(op).synchronises is effects.Sync.GRID
+    return op.name != HINT and (waits or effects.writes_global(op))
 
 
 class _Builder:
