@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ttsolve.gate.verdict import Verdict
     from ttsolve.heuristics.axis import Axis, AxisInfo
     from ttsolve.ir.errors import InputError
+    from ttsolve.ir.problems.files import load_problem, save_problem
     from ttsolve.ir.problems.packing import Buffer, Gap, Packing, PackingProblem
     from ttsolve.ir.problems.schedule import ScheduleProblem
     from ttsolve.ir.problems.simple_loop import Operation, loop_problem
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from ttsolve.live.pruning import prune
     from ttsolve.live.session import session
     from ttsolve.options import Options
-    from ttsolve.problems import export_model, load_problem, save_problem
+    from ttsolve.solver.export import export_model
     from ttsolve.solver.memory.packing import compare_packing, pack
     from ttsolve.solver.schedule.compare import compare_schedule
     from ttsolve.solver.schedule.search import solve_schedule
@@ -81,7 +82,8 @@ _NAMES_IN = {
     "live.pruning": "prune",
     "live.session": "session",
     "options": "Options",
-    "problems": "export_model load_problem save_problem",
+    "ir.problems.files": "load_problem save_problem",
+    "solver.export": "export_model",
     "analyses.results": "KernelReport Report",
     "solver.memory.packing": "compare_packing pack",
     "solver.schedule.search": "solve_schedule",

@@ -20,17 +20,10 @@ from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import parse_splits
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
-from ttsolve.options import ANALYSES, MAX_STAGES, Options
+from ttsolve.options import ANALYSES, RANGES, Options
 from ttsolve.solver.machine.gpu import find_gpu
 
 _TEXT = "<text>"
-RANGES = {
-    "num_stages": range(MAX_STAGES + 1),
-    "max_stages": range(1, MAX_STAGES + 1),
-    "smem_limit": range(2**40),
-    "trip_count": range(1, 2**20 + 1),
-    "grid": range(1, 2**40),
-}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,13 @@ from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
 ANALYSES = ("schedule", "memory", "axis")
 MAX_STAGES = 32
+RANGES = {
+    "num_stages": range(MAX_STAGES + 1),
+    "max_stages": range(1, MAX_STAGES + 1),
+    "smem_limit": range(2**40),
+    "trip_count": range(1, 2**20 + 1),
+    "grid": range(1, 2**40),
+}
 
 
 @dataclass(frozen=True, kw_only=True)

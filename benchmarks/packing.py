@@ -15,8 +15,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from ttsolve.ir.problems.files import load_problem, save_problem
 from ttsolve.ir.problems.packing import Buffer, Packing, PackingProblem
-from ttsolve.ir.problems.packing_files import load_problem, save_problem
 from ttsolve.solver.memory.packing_check import packing_faults
 
 SECONDS_FOR_ALL, SECONDS_FOR_MOST, MOST = 20, 4, 7

@@ -1,13 +1,17 @@
-"""Read IR from files, and write files whole."""
+"""Read IR, JSON and TOML from files, and write files whole."""
 
 from __future__ import annotations
 
 import gzip
+import json
 import os
 import re
+import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
@@ -42,6 +46,36 @@ def read_text(path: str | Path) -> str:
     return text
 
 
+def read_json(path: str | Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"not JSON: {error.msg}", str(path), error.lineno) from None
+    except (RecursionError, ValueError):
+        raise InputError("nested too deeply, or a number is too long", str(path)) from None
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        table: dict[str, Any] = tomllib.loads(read_text(path))
+    except (RecursionError, ValueError) as error:
+        raise InputError(str(error), str(path)) from None
+    return table
+
+
+@contextmanager
+def errors_in(path: str | Path) -> Iterator[None]:
+    """Bad input in the block is blamed on this file, unless it names another."""
+    try:
+        yield
+    except InputError as error:
+        raise error.at(str(path)) from None
+
+
 def parse_splits(text: str, file: str) -> Iterator[Module | InputError]:
     """The modules between `// -----` lines; a bad part gives its error and the rest go on."""
     line = 1
@@ -61,6 +95,13 @@ def read_modules(path: str | Path) -> list[Module]:
             raise item
         modules.append(item)
     return modules
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make this folder: {error.strerror}", str(path)) from None
 
 
 def write_whole(path: str | Path, text: str) -> None:

@@ -18,7 +18,7 @@ from ttsolve.ir.analysis.program.graph import Unsupported
 from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import Function, Value
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import write_whole
+from ttsolve.ir.files import make_folder, write_whole
 from ttsolve.ir.types import MemDescType, is_integer, pointee
 from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of, widening
@@ -170,10 +170,7 @@ def _claims(
 
 
 def _export(verifier: Verifier, values: list[Value], folder: Path, kernel: Kernel) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write: {error.strerror}", str(folder)) from None
+    make_folder(folder)
     for value in values:
         for script in verifier.queries(value):
             # Kernels of one name abound, so the text tells their files apart.

@@ -14,12 +14,12 @@ import click
 from ttsolve.cli import EXIT_BAD_INPUT
 from ttsolve.commands.common import options_from, solver_options
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import write_whole
+from ttsolve.ir.files import make_folder, write_whole
 from ttsolve.options import Options
 
 if TYPE_CHECKING:
     from ttsolve.inputs.kernel import Kernel
-    from ttsolve.problems import Problem
+    from ttsolve.ir.problems.files import Problem
 
 _SUFFIXES = {"json": ".json", "cpsat": ".pb.txt", "smtlib": ".smt2"}
 
@@ -53,10 +53,7 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
     from ttsolve.inputs.paths import find_inputs, load_kernels
 
     options = replace(options_from(arguments), reorder=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make this folder: {error.strerror}", str(folder)) from None
+    make_folder(folder)
     seen: Counter[str] = Counter()
     failed = False
     for unit in find_inputs(paths):
@@ -77,7 +74,8 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
 
 
 def _export(kernel: Kernel, options: Options, stem: Path, forms: list[Any]) -> None:
-    from ttsolve.problems import export_model, save_problem
+    from ttsolve.ir.problems.files import save_problem
+    from ttsolve.solver.export import export_model
 
     kinds = []
     for kind, problem in _problems(kernel, options):

@@ -12,6 +12,7 @@ import click
 
 from ttsolve.commands.common import batch_options, html_option
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import make_folder, write_whole
 
 if TYPE_CHECKING:
     from ttsolve.analyses.memory.result import LiveSet, MemoryResult
@@ -93,7 +94,6 @@ def _show_snapshots(report: Report, found: list[dict[str, LiveSet]]) -> None:
 
 
 def _export(report: Report, target: Path) -> None:
-    from ttsolve.ir.files import write_whole
     from ttsolve.ir.problems.packing_csv import dump_csv
 
     for stem, result in _stems(report, target):
@@ -110,10 +110,7 @@ def _stems(report: Report, target: Path) -> Iterator[tuple[Path, MemoryResult]]:
             raise InputError(f"there are {len(results)} kernels: name a folder", str(target))
         yield from ((target.with_suffix(""), result) for _, result in results)
         return
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make this folder: {error.strerror}", str(target)) from None
+    make_folder(target)
     seen: Counter[str] = Counter()
     for name, result in results:
         stem = re.sub(r"\W", "_", name)[:100]

@@ -13,9 +13,9 @@ from ttsolve.cli import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
 from ttsolve.commands.common import json_option
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
+from ttsolve.ir.problems.files import read_packing, save_packing
 from ttsolve.ir.problems.packing import MAX_SIZE, PackingProblem
 from ttsolve.ir.problems.packing_csv import dump_csv
-from ttsolve.ir.problems.packing_files import read_problem, save_problem
 from ttsolve.solver.cpsat import model_text
 from ttsolve.solver.memory.packing import PackingResult, Search, packing_model, pinned_clash
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit, Status, gap
@@ -65,7 +65,7 @@ def command(
     if as_json and output == "-":
         raise click.UsageError("--json and `-o -` both need stdout")
     try:
-        problem, notes = read_problem(file)
+        problem, notes = read_packing(file)
     except InputError as error:
         if as_json:
             errors = [{"file": file, "message": str(error)}]
@@ -95,7 +95,7 @@ def command(
     if result.packing and output == "-":
         click.echo(dump_csv(problem, result.packing), nl=False)
     elif result.packing and output:
-        save_problem(output, problem, result.packing)
+        save_packing(output, problem, result.packing)
     if interrupted:
         # A library search may still be running, and aborts if it ends while Python shuts down.
         os._exit(EXIT_INTERRUPTED)

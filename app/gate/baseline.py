@@ -6,21 +6,19 @@ import json
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path, PurePath
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any
 
 from ttsolve.gate.pairing import HASHED, Pairing, pair_kernels, stable_path
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
-from ttsolve.inputs.metadata import read_json
+from ttsolve.ir.documents import Decoder, FileFormat, encode
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import write_whole
+from ttsolve.ir.files import errors_in, read_json, write_whole
 
-FORMAT = 1
-_FORMAT_KEY = "ttsolve_baseline"
+_FORMAT = FileFormat("baseline", "ttsolve_baseline", advice="; --write-baseline makes one")
 _FIELDS_OF = {
     "schedule": ("model", "loops", "loads", "loads_if_final"),
     "memory": ("buffers",),
@@ -39,17 +37,10 @@ class Matched:
 
 def read_baseline(file: str | Path) -> list[Snapshot]:
     if not Path(file).exists():
-        raise InputError("no such baseline; --write-baseline makes one", str(file))
-    document = read_json(file)
-    found = document.get(_FORMAT_KEY) if isinstance(document, dict) else None
-    if found != FORMAT:
-        cause = f"its format is {found}, and this ttsolve reads {FORMAT}"
-        cause = cause if found else "not a baseline; --write-baseline makes one"
-        raise InputError(cause, str(file))
-    try:
-        entries = _decoded(tuple[Snapshot, ...], document.get("kernels"), "kernels")
-    except InputError as error:
-        raise error.at(str(file)) from None
+        raise InputError(f"no such baseline{_FORMAT.advice}", str(file))
+    with errors_in(file):
+        records = _FORMAT.body(read_json(file)).get("kernels")
+        entries = Decoder(lenient=(object,)).read(tuple[Snapshot, ...], records, "kernels")
     folder = os.path.dirname(os.path.abspath(file))
     return [replace(one, path=os.path.normpath(os.path.join(folder, one.path))) for one in entries]
 
@@ -65,12 +56,9 @@ def write_baseline(file: str | Path, run: Sequence[Snapshot], searched: Iterable
     is_missing = _covers(searched)
     entries += [one for one in pairing.removed if _may_exist(one) and not is_missing(one)]
     folder = os.path.dirname(os.path.abspath(file))
-    records = [
-        _encoded(replace(one, path=stable_path(os.path.relpath(one.path, folder)).as_posix()))
-        for one in entries
-    ]
+    records = [_record(one, folder) for one in entries]
     records.sort(key=lambda record: (record["path"], record["name"], _place_among_likes(record)))
-    document = {_FORMAT_KEY: FORMAT, "written_by": version("ttsolve"), "kernels": records}
+    document = _FORMAT.header | {"written_by": version("ttsolve"), "kernels": records}
     write_whole(file, _laid_out(document, 0) + "\n")
 
 
@@ -146,15 +134,15 @@ def _place_among_likes(record: dict[str, Any]) -> str:
     return json.dumps(record) if HASHED in PurePath(record["path"]).parts else ""
 
 
-def _encoded(value: Any) -> Any:
+def _record(entry: Snapshot, folder: str) -> Any:
     """Without the fields that have their default, or that are only for display."""
-    if is_dataclass(value):
-        stored = (field for field in fields(value) if field.compare)
-        items = ((field, getattr(value, field.name)) for field in stored)
-        return {one.name: _encoded(item) for one, item in items if item not in (one.default, {})}
-    if isinstance(value, dict):
-        return {key: _encoded(item) for key, item in sorted(value.items())}
-    return [_encoded(item) for item in value] if isinstance(value, tuple) else value
+    entry = replace(
+        entry,
+        path=stable_path(os.path.relpath(entry.path, folder)).as_posix(),
+        figures=dict(sorted(entry.figures.items())),
+        accepted_gaps=dict(sorted(entry.accepted_gaps.items())),
+    )
+    return encode(entry, lambda field, value: field.compare and value not in (field.default, {}))
 
 
 def _laid_out(value: Any, depth: int) -> str:
@@ -169,25 +157,3 @@ def _laid_out(value: Any, depth: int) -> str:
     opener, closer = "{}" if isinstance(value, dict) else "[]"
     indent = "\n" + "  " * depth
     return f"{opener}{indent}  {f',{indent}  '.join(lines)}{indent}{closer}"
-
-
-def _decoded(kind: Any, value: Any, place: str) -> Any:
-    origin, inner = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return None if value is None else _decoded(inner[0], value, place)
-    if origin is tuple and isinstance(value, list):
-        return tuple(_decoded(inner[0], item, f"{place}[{at}]") for at, item in enumerate(value))
-    if origin is dict and isinstance(value, dict):
-        return {key: _decoded(inner[1], item, f"{place}.{key}") for key, item in value.items()}
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        hints = get_type_hints(kind)
-        known = (key for key in value if key in hints)
-        try:
-            return kind(
-                **{key: _decoded(hints[key], value[key], f"{place}.{key}") for key in known}
-            )
-        except TypeError:
-            raise InputError(f"{place} lacks one of its keys") from None
-    if type(value) is kind:
-        return value
-    raise InputError(f"{place} has the wrong type: {json.dumps(value)[:40]}")

@@ -4,32 +4,35 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
 
-from ttsolve.api import RANGES
 from ttsolve.gate.pairing import stable_path
 from ttsolve.gate.snapshot import GAP_KINDS, Snapshot
 from ttsolve.heuristics.rules import RULE_SETS
+from ttsolve.ir.documents import Decoder, Must, within
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import read_text
-from ttsolve.options import Options
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from ttsolve.ir.files import errors_in, read_text, read_toml
+from ttsolve.options import RANGES, Options
 
 MaxGap = float | Mapping[str, float]
 """Percent: one bound for all of "cycles", "shared" and "tmem", or one for each that is named."""
 
-_TABLE = "[tool.ttsolve.check]"
-_RANGES = {name.replace("_", "-"): allowed for name, allowed in RANGES.items()}
-_OPTIONS = ("rules", "gpu", "time-limit", *_RANGES)
+_TABLE = "tool.ttsolve.check"
+_OPTIONS = {
+    "rules": Annotated[str, Must(f"one of {RULE_SETS}", lambda name: name in RULE_SETS)],
+    "gpu": str,
+    "time-limit": Annotated[float, Must("a positive number", lambda seconds: seconds > 0)],
+    **{
+        name.replace("_", "-"): Annotated[int, within(int, allowed[0], allowed[-1])]
+        for name, allowed in RANGES.items()
+    },
+}
+_KEYS = {"max-gap": Any, "kernels": tuple[Any, ...], "baseline": str, "strict": bool, **_OPTIONS}
+_KEYS_OF_AN_OVERRIDE = {"name": str, "path": str, "max-gap": Any}
 
 
 @dataclass(frozen=True)
@@ -94,75 +97,34 @@ def find_settings(paths: Iterable[str]) -> Settings:
 
 
 def read_settings(file: str | Path) -> Settings:
-    table = _table(Path(file))
-    try:
-        if table is None:
-            raise InputError(f"no {_TABLE} table")
-        return _settings(table, Path(os.path.abspath(file)))
-    except InputError as error:
-        raise error.at(str(file)) from None
+    with errors_in(file):
+        if (table := _table(file)) is None:
+            raise InputError(f"no [{_TABLE}] table")
+        return _settings(Decoder().table(_KEYS, table, _TABLE), Path(os.path.abspath(file)))
 
 
-def _table(file: Path) -> Any:
-    try:
-        tool = tomllib.loads(read_text(file)).get("tool")
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(str(error), str(file)) from None
-    ours = tool.get("ttsolve") if isinstance(tool, dict) else None
-    if ours is None:
-        return None
-    try:
-        return _keys(ours, ["check"], "[tool.ttsolve]").get("check")
-    except InputError as error:
-        raise error.at(str(file)) from None
+def _table(file: str | Path) -> Any:
+    tool = read_toml(file).get("tool")
+    ours = tool.get("ttsolve", {}) if isinstance(tool, dict) else {}
+    with errors_in(file):
+        return Decoder().table({"check": Any}, ours, "tool.ttsolve").get("check")
 
 
-def _keys(table: object, known: Collection[str], title: str) -> dict[str, Any]:
-    """A misspelt key would otherwise switch a check off in silence."""
-    if not isinstance(table, dict):
-        raise InputError(f"{title} must be a table")
-    for key in table:
-        if key not in known:
-            raise InputError(f"unknown key '{key}' in {title}; it takes {', '.join(known)}")
-    return table
-
-
-def _typed(table: Mapping[str, Any], key: str, kind: type, default: Any) -> Any:
-    if key in table and type(table[key]) is not kind:
-        raise InputError(f"'{key}' must be of type {kind.__name__}, not {table[key]!r}")
-    return table.get(key, default)
-
-
-def _settings(table: Any, file: Path) -> Settings:
-    _keys(table, ["max-gap", "kernels", "baseline", "strict", *_OPTIONS], _TABLE)
+def _settings(table: Mapping[str, Any], file: Path) -> Settings:
     overrides = []
-    for entry in _typed(table, "kernels", list, []):
-        _keys(entry, ["name", "path", "max-gap"], "[[tool.ttsolve.check.kernels]]")
-        name, path = (_typed(entry, key, str, "*") for key in ("name", "path"))
+    for at, entry in enumerate(table.get("kernels", ())):
+        entry = Decoder().table(_KEYS_OF_AN_OVERRIDE, entry, f"{_TABLE}.kernels[{at}]")
+        name, path = entry.get("name", "*"), entry.get("path", "*")
         overrides.append(Override(name, path, bounds_from(entry.get("max-gap"))))
-    baseline = _typed(table, "baseline", str, None)
+    options = {key.replace("-", "_"): table[key] for key in _OPTIONS if key in table}
+    if "gpu" in options and (beside := file.parent / options["gpu"]).is_file():
+        options["gpu"] = str(beside)
+    baseline = table.get("baseline")
     return Settings(
         bounds=bounds_from(table.get("max-gap", {})),
         overrides=tuple(overrides),
         baseline=baseline and str(file.parent / baseline),
-        strict=_typed(table, "strict", bool, False),
-        options={k.replace("-", "_"): _option(table, k, file) for k in _OPTIONS if k in table},
+        strict=table.get("strict", False),
+        options=options,
         file=file,
     )
-
-
-def _option(table: Mapping[str, Any], key: str, file: Path) -> object:
-    value = table[key]
-    if key == "gpu":
-        beside = file.parent / _typed(table, key, str, None)
-        return str(beside) if beside.is_file() else value
-    if key == "rules":
-        valid, wanted = value in RULE_SETS, f"one of {', '.join(map(repr, RULE_SETS))}"
-    elif key == "time-limit":
-        valid, wanted = type(value) in (int, float) and value > 0, "a positive number"
-    else:
-        valid = type(value) is int and value in _RANGES[key]
-        wanted = f"a whole number from {_RANGES[key][0]} to {_RANGES[key][-1]}"
-    if not valid:
-        raise InputError(f"'{key}' must be {wanted}, not {value!r}")
-    return value

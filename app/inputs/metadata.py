@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ttsolve.compiler.trial import SWITCHES
 from ttsolve.inputs.kernel import Metadata
-from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import read_text
+from ttsolve.ir.documents import Decoder
+from ttsolve.ir.files import errors_in, read_json
 
 # Only options that steer the passes. Paths to libraries and tools are never taken from a file.
 _OPTIONS: dict[str, type] = {
@@ -22,16 +21,7 @@ _OPTIONS: dict[str, type] = {
     "instrumentation_mode": str,
     **dict.fromkeys(SWITCHES, str),
 }
-_TYPES = {**_OPTIONS, "num_stages": int, "triton_version": str, "target": dict}
-
-
-def read_json(path: str | Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"not JSON: {error.msg}", str(path), error.lineno) from None
-    except (RecursionError, ValueError):
-        raise InputError("nested too deeply, or a number is too long", str(path)) from None
+_TYPES = {**_OPTIONS, "num_stages": int, "triton_version": str, "target": dict[str, Any]}
 
 
 def read_metadata(path: Path) -> Metadata | None:
@@ -39,9 +29,8 @@ def read_metadata(path: Path) -> Metadata | None:
     record = read_json(path)
     if not isinstance(record, dict) or not record.keys() & {"target", "num_stages", "num_warps"}:
         return None
-    for key, expected in _TYPES.items():
-        if record.get(key) is not None and not isinstance(record[key], expected):
-            raise InputError(f"'{key}' is not of type {expected.__name__}", str(path))
+    with errors_in(path):
+        Decoder().table(_TYPES, {key: record[key] for key in _TYPES if record.get(key) is not None})
     return metadata_from(record)
 
 

@@ -7,15 +7,16 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ttsolve.inputs.metadata import read_json
+from ttsolve.ir.documents import Decoder, FileFormat, within
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import write_whole
+from ttsolve.ir.files import errors_in, read_json, write_whole
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
 
-FORMAT = 1
-_MOST_STAGES = 64
+_FORMAT = FileFormat("plan")
+_COUNT, _DEPTH = within(int, 0, 2**31), within(int, 0, 64)
+_ABSENT = -1
 _PER_OP = {"latency": "latencies", "self_latency": "self_latencies", "slots": "slots"}
 
 
@@ -74,7 +75,7 @@ def save_plans(path: str | Path, plans: Iterable[KernelPlan]) -> None:
         }
         for plan in ordered
     ]
-    write_whole(path, json.dumps({"format": FORMAT, "kernels": kernels}, indent=2) + "\n")
+    write_whole(path, json.dumps(_FORMAT.header | {"kernels": kernels}, indent=2) + "\n")
 
 
 def _loop_json(loop: LoopPlan, labels: Mapping[tuple[int, int], str]) -> dict[str, Any]:
@@ -92,57 +93,64 @@ def _loop_json(loop: LoopPlan, labels: Mapping[tuple[int, int], str]) -> dict[st
     return {"loop": loop.loop, "stages": loop.stages, "num_stages": loop.num_stages, "ops": ops}
 
 
+@dataclass(frozen=True)
+class _OpEntry:
+    position: Annotated[int, _COUNT]
+    what: str = ""
+    latency: Annotated[int, _DEPTH] = _ABSENT
+    self_latency: Annotated[int, _DEPTH] = _ABSENT
+    slots: Annotated[int, _DEPTH] = _ABSENT
+
+
+@dataclass(frozen=True)
+class _LoopEntry:
+    loop: Annotated[int, _COUNT]
+    stages: Annotated[int, _COUNT]
+    ops: tuple[_OpEntry, ...]
+    num_stages: Annotated[int, _DEPTH] | None = None
+
+
+@dataclass(frozen=True)
+class _MoveEntry:
+    op: Annotated[int, _COUNT]
+    before: Annotated[int, _COUNT]
+
+
+@dataclass(frozen=True)
+class _KernelEntry:
+    loops: tuple[_LoopEntry, ...]
+    moves: tuple[_MoveEntry, ...] = ()
+    why: str = ""
+    tried: str = ""
+
+
+# Ops are what users edit, so there a misspelt key is refused.
+_DECODER = Decoder(lenient=(Key, _KernelEntry, _LoopEntry, _MoveEntry))
+
+
 def load_plans(path: str | Path) -> list[KernelPlan]:
-    document = read_json(path)
-    try:
-        if not isinstance(document, dict) or "format" not in document:
-            raise InputError("not a plan: 'format' is missing")
-        if document["format"] != FORMAT:
-            raise InputError(f"a plan of format {document['format']}; this ttsolve reads {FORMAT}")
-        return [_kernel(record) for record in _get(document, "kernels", list)]
-    except InputError as error:
-        raise error.at(str(path)) from None
+    with errors_in(path):
+        records = _FORMAT.body(read_json(path)).get("kernels")
+        keys = _DECODER.read(tuple[Key, ...], records, "kernels")
+        return list(map(_kernel, keys, records or ()))
 
 
-def _kernel(record: object) -> KernelPlan:
-    key = Key(*(_get(record, name, str) for name in ("name", "content", "triton", "target")))
-    labels: dict[tuple[int, int], str] = {}
+def _kernel(key: Key, record: object) -> KernelPlan:
     try:
-        loops = tuple(_loop(loop, labels) for loop in _get(record, "loops", list))
-        if len({loop.loop for loop in loops}) < len(loops):
-            raise InputError("a loop is listed twice")
-        moves = tuple(
-            (_count(move, "op"), _count(move, "before")) for move in _get(record, "moves", list, [])
-        )
-        plan = KernelPlan(key, loops, moves, labels, _get(record, "why", str, ""))
-        return replace(plan, edited=_get(record, "tried", str, "") != plan.digest)
+        entry: _KernelEntry = _DECODER.read(_KernelEntry, record)
     except InputError as error:
         raise InputError(f"{key.name}: {error.cause}") from None
+    if len({loop.loop for loop in entry.loops}) < len(entry.loops):
+        raise InputError(f"{key.name}: a loop is listed twice")
+    labels = {(loop.loop, op.position): op.what for loop in entry.loops for op in loop.ops}
+    moves = tuple((move.op, move.before) for move in entry.moves)
+    plan = KernelPlan(key, tuple(map(_loop, entry.loops)), moves, labels, entry.why)
+    return replace(plan, edited=entry.tried != plan.digest)
 
 
-def _loop(record: Any, labels: dict[tuple[int, int], str]) -> LoopPlan:
-    number = _count(record, "loop")
-    columns: dict[str, dict[int, int]] = {name: {} for name in _PER_OP.values()}
-    for op in _get(record, "ops", list):
-        position = _count(op, "position")
-        labels[number, position] = _get(op, "what", str, "")
-        for key in op.keys() - {"position", "what"}:
-            if key not in _PER_OP:
-                raise InputError(f"unknown key '{key}'")
-            columns[_PER_OP[key]][position] = _count(op, key, _MOST_STAGES)
-    depth = None if record.get("num_stages") is None else _count(record, "num_stages", _MOST_STAGES)
-    return LoopPlan(number, stages=_count(record, "stages"), num_stages=depth, **columns)
-
-
-def _get(record: object, key: str, kind: type, default: object = None) -> Any:
-    value = record.get(key, default) if isinstance(record, dict) else None
-    if type(value) is not kind:
-        raise InputError(f"'{key}' is missing, or is not of type {kind.__name__}")
-    return value
-
-
-def _count(record: object, key: str, most: int = 2**31) -> int:
-    value: int = _get(record, key, int)
-    if not 0 <= value <= most:
-        raise InputError(f"'{key}' is {value}, which is not between 0 and {most}")
-    return value
+def _loop(entry: _LoopEntry) -> LoopPlan:
+    columns = {
+        name: {op.position: getattr(op, key) for op in entry.ops if getattr(op, key) != _ABSENT}
+        for key, name in _PER_OP.items()
+    }
+    return LoopPlan(entry.loop, stages=entry.stages, num_stages=entry.num_stages, **columns)

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import json
-import sys
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import Annotated
 
+from ttsolve.ir.documents import Decoder, FileFormat, keys_of, within
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import read_text
+from ttsolve.ir.files import errors_in, read_toml
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-FORMAT = 1
+_FORMAT = FileFormat("GPU model")
 _SMALLEST, _LARGEST = 0.01, 10_000_000
 _MAY_BE_ZERO = frozenset(
     "tmem_columns shared_reserved_per_block latency_spread unit_serialisation registers_base "
@@ -153,40 +149,22 @@ def gpu_for_capability(capability: int | None) -> Gpu:
 
 
 def _load(path: str) -> Gpu:
-    try:
-        table = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(str(error), path) from None
-    if table.pop("format", None) != FORMAT:
-        raise InputError(f"expected 'format = {FORMAT}'", path)
-    known = {field.name: field for field in fields(Gpu)}
-    for key, value in table.items():
-        if key not in known:
-            raise InputError(f"unknown key '{key}'", path)
-        if wanted := _fault(key, str(known[key].type), value):
-            raise InputError(f"'{key}' must be {wanted}, not {value!r}", path)
-    for key, field in known.items():
-        if key not in table and field.default is MISSING:
-            raise InputError(f"'{key}' is missing", path)
-    return Gpu(**table)
+    types, required = keys_of(Gpu)
+    kinds = {
+        key: Annotated[kind, within(kind, _least(key), _LARGEST)] if kind in (int, float) else kind
+        for key, kind in types.items()
+    }
+    with errors_in(path):
+        return Gpu(**Decoder().table(kinds, _FORMAT.body(read_toml(path)), required=required))
 
 
-def _fault(key: str, kind: str, value: object) -> str | None:
-    if kind == "str":
-        return None if isinstance(value, str) else "a string"
-    if kind == "bool":
-        return None if isinstance(value, bool) else "true or false"
-    least = 0 if key in _MAY_BE_ZERO or key.endswith(("_latency", "_cycles")) else _SMALLEST
-    if type(value) in ((int,) if kind == "int" else (int, float)):
-        assert isinstance(value, int | float)
-        if least <= value <= _LARGEST:
-            return None
-    return f"{'a whole' if kind == 'int' else 'a'} number from {least} to {_LARGEST}"
+def _least(key: str) -> float:
+    return 0 if key in _MAY_BE_ZERO or key.endswith(("_latency", "_cycles")) else _SMALLEST
 
 
 def dump_gpu(gpu: Gpu) -> str:
     """The text of a file that `find_gpu` reads back."""
-    table = {"format": FORMAT, **asdict(gpu)}
+    table = _FORMAT.header | asdict(gpu)
     return "".join(
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
     )

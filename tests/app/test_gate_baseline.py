@@ -225,8 +225,11 @@ def test_a_broken_file_loses_no_entry():
     [
         ("", "not JSON"),
         ("[]", "not a baseline"),
-        ('{"ttsolve_baseline": 2}', "its format is 2"),
-        ('{"ttsolve_baseline": 1, "kernels": [{"name": "k"}]}', "kernels[0] lacks"),
+        ('{"ttsolve_baseline": 2}', "version 2 is not supported"),
+        (
+            '{"ttsolve_baseline": 1, "kernels": [{"name": "k"}]}',
+            "'path' is missing from kernels[0]",
+        ),
         (
             '{"ttsolve_baseline": 1, "kernels": [{"figures": {"shared": {"value": "1"}}}]}',
             "shared.value",

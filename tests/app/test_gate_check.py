@@ -172,7 +172,7 @@ def test_options_in_the_settings_yield_to_the_command_line():
         ("max_gap = 5", "unknown key 'max_gap'"),
         ('max-gap = "5"', "percentage"),
         ("max-gap = {smem = 5}", "not 'smem'"),
-        ("rules = 3.9", "'rules' must be"),
+        ("rules = 3.9", "check.rules' must be one of"),
         ("num-stages = 99", "from 0 to 32"),
         ("kernels = {}", "list"),
         ("kernels = [{name = 'a'}]", "percentage"),

@@ -14,9 +14,9 @@ from packing_random import tiny_problem
 
 from ttsolve.cli import main
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.problems.files import load_problem, save_problem
 from ttsolve.ir.problems.packing import Buffer, Gap, PackingProblem
 from ttsolve.ir.problems.packing_csv import dump_csv, parse_csv
-from ttsolve.ir.problems.packing_files import load_problem, save_problem
 from ttsolve.solver.memory.packing import compare_packing, pack, packing_model
 from ttsolve.solver.status import Limit, Status
 
@@ -152,12 +152,15 @@ def test_bad_csv_is_explained(run, text, message):
     ("change", "message"),
     [
         ({"version": 2}, "version 2 is not supported"),
-        ({"format": "other"}, "expected an object"),
+        ({"format": "other"}, "not a packing problem"),
         ({"buffers": [{"name": "a", "size": 1}]}, "'live' is missing"),
-        ({"buffers": [{"name": "a", "live": [0, 1], "size": 1.5}]}, "integers"),
-        ({"buffers": 3}, "not a packing problem"),
+        (
+            {"buffers": [{"name": "a", "live": [0, 1], "size": 1.5}]},
+            "'buffers[0].size' must be a whole",
+        ),
+        ({"buffers": 3}, "'buffers' must be a list"),
         ({"conflicts": [[0, 7]]}, "not among the 3"),
-        ({"capacity": "9"}, "integers"),
+        ({"capacity": "9"}, "'capacity' must be a whole number, not '9'"),
     ],
 )
 def test_bad_json_is_explained(run, tmp_path, change, message):

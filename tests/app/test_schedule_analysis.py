@@ -234,7 +234,7 @@ def test_every_architecture_has_a_model_that_reads_back(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [(("sms = 132", "sms = 0"), "'sms' must be"), (("sms = 132", ""), "'sms' is missing"), (("sms", "smz"), "unknown key"), (("format = 1", "format = 9"), "format")],
+    [(("sms = 132", "sms = 0"), "'sms' must be"), (("sms = 132", ""), "'sms' is missing"), (("sms", "smz"), "unknown key"), (("format = 1", "format = 9"), "version 9")],
 )  # fmt: skip
 def test_a_bad_gpu_file_names_the_cause(tmp_path, change, cause):
     (path := tmp_path / "gpu.toml").write_text(dump_gpu(find_gpu("h200")).replace(*change))

@@ -33,12 +33,12 @@ def test_an_edited_plan_stays_marked_as_untried(file):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 2', "format 2"),
+        ('"format": 1', '"format": 2', "version 2 is not supported"),
         ('"format": 1', '"schema": 1', "not a plan"),
-        ('"latency": 2', '"latency": -2', "gemm: 'latency' is -2"),
-        ('"latency": 2', '"latency": true', "'latency' is missing, or is not of type int"),
+        ('"latency": 2', '"latency": -2', "gemm: .*latency' must be .* from 0 to 64, not -2"),
+        ('"latency": 2', '"latency": true', "latency' must be a whole number"),
         ('"latency": 2', '"latenzy": 2', "unknown key 'latenzy'"),
-        ('"kernels": [', '"kernels": [3,', "'name' is missing"),
+        ('"kernels": [', '"kernels": [3,', r"'kernels\[0\]' must be a table"),
         ('"latency": 2', '"latency" 2', "not JSON"),
     ],
 )
