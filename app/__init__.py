@@ -10,7 +10,6 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.results import KernelReport, Report
     from ttsolve.api import Jit, analyze, schedule_problems
     from ttsolve.gate.api import assert_passes, check
     from ttsolve.gate.verdict import Verdict
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from ttsolve.live.pruning import prune
     from ttsolve.live.session import session
     from ttsolve.options import Options
+    from ttsolve.reports.report import KernelReport, Report
     from ttsolve.solver.export import export_model
     from ttsolve.solver.memory.packing import compare_packing, pack
     from ttsolve.solver.schedule.compare import compare_schedule
@@ -84,7 +84,7 @@ _NAMES_IN = {
     "options": "Options",
     "ir.problems.files": "load_problem save_problem",
     "solver.export": "export_model",
-    "analyses.results": "KernelReport Report",
+    "reports.report": "KernelReport Report",
     "solver.memory.packing": "compare_packing pack",
     "solver.schedule.search": "solve_schedule",
     "solver.schedule.compare": "compare_schedule",

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from ttsolve.analyses import run as analysis
-from ttsolve.analyses.results import Report
+from ttsolve.batch.runner import Batch
 from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.inputs import in_memory
 from ttsolve.inputs.compilation import Compilation, kernels_from
@@ -21,6 +20,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import parse_splits
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
 from ttsolve.options import ANALYSES, RANGES, Options
+from ttsolve.reports.report import Report
 from ttsolve.solver.machine.gpu import find_gpu
 
 _TEXT = "<text>"
@@ -75,17 +75,13 @@ def analyze(
     only = [only] if isinstance(only, str) else list(only)
     if not only or set(only) - set(ANALYSES):
         raise InputError(f"only takes one or more of {', '.join(ANALYSES)}, not {only}")
+    batch = Batch(options, only)
     parts: list[Report] = []
     for are_paths, group in groupby(sources_in(source), is_path):
         if are_paths:
-            parts += analysis.analyze_files(list(_units(group)), options, only, jobs)
-            continue
-        for kernel in kernels_in(group, options, replay=only != ["axis"]):
-            if isinstance(kernel, InputError):
-                parts.append(Report(errors=(kernel,)))
-            else:
-                found = analysis.analyze_kernel(kernel, options, only)
-                parts.append(Report((found,), found.errors))
+            parts += batch.of_files(list(_units(group)), jobs)
+        else:
+            parts += map(batch.of_kernel, kernels_in(group, options, batch.replays))
     report = Report.of(parts)
     if report.errors and not any(one.schedule or one.memory or one.axis for one in report.kernels):
         raise report.errors[0]

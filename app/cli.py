@@ -7,12 +7,8 @@ from typing import Any
 
 import click
 
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.ir.errors import InputError
-
-EXIT_FAILED = 1
-EXIT_BAD_INPUT = 2
-EXIT_UNDECIDED = 3
-EXIT_INTERRUPTED = 130
 
 # Each is `command` in the module of its name under `ttsolve.commands`.
 _COMMANDS = {

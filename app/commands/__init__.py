@@ -1,1 +1,6 @@
 """The subcommands of the command line, one module each."""
+
+EXIT_FAILED = 1
+EXIT_BAD_INPUT = 2
+EXIT_UNDECIDED = 3
+EXIT_INTERRUPTED = 130

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
-from ttsolve.analyses.results import KernelReport, Report
-from ttsolve.analyses.run import analyze_files
-from ttsolve.cli import EXIT_BAD_INPUT, EXIT_INTERRUPTED
+from ttsolve.batch.runner import Batch
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.commands.common import options_from
 from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
-from ttsolve.options import Options
+from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.machine.gpu import find_gpu
 
 
 def run_batch(only: Collection[str], arguments: dict[str, Any]) -> Report:
     """Analyse the paths among `batch_options` and print the results; exits unless all went well."""
-    report = collect(only, arguments, show=not arguments["as_json"])
+    report = analyze_paths(only, arguments)
     if arguments["as_json"]:
         print_json(report.to_json())
     exit_on_trouble(report)
@@ -31,36 +31,41 @@ def run_batch(only: Collection[str], arguments: dict[str, Any]) -> Report:
 
 
 def collect(
-    only: Collection[str], arguments: dict[str, Any], show: bool, options: Options | None = None
+    batch: Batch,
+    inputs: Sequence[str | InputError],
+    jobs: int,
+    show: Callable[[KernelReport], None] = lambda kernel: None,
 ) -> Report:
     """Errors go to stderr as they come. Ctrl-C gives the results so far."""
-    options = options or options_from(arguments)
-    with_curve = options.curve
-    if arguments.get("html"):
-        options = replace(options, curve=True)
-    if options.gpu:
-        find_gpu(options.gpu)  # a misspelt name is one error, not one for each file
-    inputs = list(find_inputs(arguments["paths"]))
+    if batch.options.gpu:
+        find_gpu(batch.options.gpu)  # a misspelt name is one error, not one for each file
     parts: list[Report] = []
-    interrupted = False
     try:
         with progress(len(inputs)) as advance:
-            for part in analyze_files(inputs, options, only, arguments["jobs"]):
+            for part in batch.of_files(inputs, jobs):
                 parts.append(part)
                 with advance():
                     for error in part.errors:
                         click.echo(f"error: {error}", err=True)
-                    for kernel in part.kernels if show else ():
-                        _show(kernel, arguments["verbose"], with_curve)
+                    for kernel in part.kernels:
+                        show(kernel)
     except KeyboardInterrupt:
-        interrupted = True
         click.echo(f"interrupted after {len(parts)} of {len(inputs)} inputs", err=True)
-    report = Report.of(parts, interrupted)
-    if show and len(report.kernels) > 1:
+        return Report.of(parts, interrupted=True)
+    return Report.of(parts)
+
+
+def analyze_paths(only: Collection[str], arguments: dict[str, Any]) -> Report:
+    """Prints each kernel as it comes, unless JSON is asked for, and writes the page."""
+    options = options_from(arguments)
+    options = replace(options, curve=options.curve or bool(arguments["html"]))
+    inputs = list(find_inputs(arguments["paths"]))
+    report = collect(Batch(options, only), inputs, arguments["jobs"], partial(_show, arguments))
+    if len(report.kernels) > 1 and not arguments["as_json"]:
         from ttsolve.reports import terminal
 
         terminal.print_summary(report)
-    if arguments.get("html"):
+    if arguments["html"]:
         try:
             _write_page(report, arguments["html"])
         except InputError as error:
@@ -86,12 +91,14 @@ def _write_page(report: Report, path: str) -> None:
         click.echo(f"{path} is not written: no kernel was analysed", err=True)
 
 
-def _show(kernel: KernelReport, verbose: bool, with_curve: bool) -> None:
+def _show(arguments: dict[str, Any], kernel: KernelReport) -> None:
+    if arguments["as_json"]:
+        return
     from ttsolve.reports import terminal
 
-    if kernel.schedule and not with_curve:
+    if kernel.schedule and not arguments.get("curve"):
         kernel = replace(kernel, schedule=replace(kernel.schedule, curve=()))
-    terminal.print_kernel(kernel, verbose)
+    terminal.print_kernel(kernel, arguments["verbose"])
 
 
 @contextmanager

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from ttsolve.cli import EXIT_FAILED, EXIT_UNDECIDED
-from ttsolve.commands.common import batch_options, options_from, output_option
-from ttsolve.commands.surveying import analyses_of, only_option
+from ttsolve.commands import EXIT_FAILED, EXIT_UNDECIDED
+from ttsolve.commands.common import (
+    analyses_of,
+    batch_options,
+    only_option,
+    options_from,
+    output_option,
+)
+from ttsolve.ir.files import write_whole
 
 
 def _percentages(
@@ -52,16 +59,15 @@ def command(**arguments: Any) -> None:
     if something is undecided. The time limit counts the solvers' work and not the clock, so a busy
     machine gives the same verdict. Defaults come from [tool.ttsolve.check] in pyproject.toml.
     """
-    from ttsolve.commands.batch import exit_on_trouble, print_json
-    from ttsolve.commands.surveying import collect
+    from ttsolve.batch.runner import Batch
+    from ttsolve.commands.batch import collect, exit_on_trouble, print_json
     from ttsolve.gate.baseline import read_baseline
     from ttsolve.gate.judge import conclude
-    from ttsolve.gate.running import Surveyor
+    from ttsolve.gate.reports import check as terminal_check
+    from ttsolve.gate.reports import junit, markdown
     from ttsolve.gate.settings import find_settings, read_settings
+    from ttsolve.gate.survey import survey
     from ttsolve.inputs.paths import find_inputs
-    from ttsolve.ir.files import write_whole
-    from ttsolve.reports import junit, markdown
-    from ttsolve.reports.terminal import check as terminal_check
 
     paths, config, target = arguments["paths"], arguments["config"], arguments["write_baseline"]
     settings = read_settings(config) if config else find_settings(paths)
@@ -74,8 +80,9 @@ def command(**arguments: Any) -> None:
     file = arguments["baseline"] or (None if target else settings.baseline)
     entries = read_baseline(file) if file else None
 
-    surveyor = Surveyor(options, analyses_of(arguments), with_estimates=bool(file or target))
-    report = collect(surveyor, list(find_inputs(paths)), arguments["jobs"])
+    surveying = partial(survey, with_estimates=bool(file or target))
+    batch = Batch(options, analyses_of(arguments["only"]), surveying)
+    report = collect(batch, list(find_inputs(paths)), arguments["jobs"])
     verdict = conclude(report, settings, entries, paths, target)
     if arguments["as_json"]:
         print_json(verdict.to_json())

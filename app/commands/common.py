@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ import click
 
 from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.ir.files import is_ir_name
-from ttsolve.options import MAX_STAGES, Options
+from ttsolve.options import ANALYSES, MAX_STAGES, Options
 from ttsolve.solver.status import DEFAULT_SECONDS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -49,6 +49,18 @@ time_limit_option = click.option(
     help="Search allowed for each problem.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Processes at once."
+)
+verbose_option = click.option(
+    "--verbose", "-v", is_flag=True, help="Show every load, buffer and claim."
+)
+only_option = click.option(
+    "--only",
+    type=click.Choice(ANALYSES),
+    multiple=True,
+    help="Just this analysis. May be repeated.",
+)
 html_option = output_option("--html", "Also write the results as one self-contained page.")
 
 launch_options = _all_of(
@@ -105,17 +117,14 @@ solver_options = _all_of(
 batch_options = _all_of(
     click.argument("paths", nargs=-1, required=True, metavar="PATH..."),
     solver_options,
-    click.option(
-        "--jobs",
-        "-j",
-        type=click.IntRange(1),
-        default=1,
-        metavar="N",
-        help="Files analysed at once.",
-    ),
-    click.option("--verbose", "-v", is_flag=True, help="Show every load, buffer and claim."),
+    jobs_option,
+    verbose_option,
     json_option,
 )
+
+
+def analyses_of(only: Collection[str]) -> list[str]:
+    return [name for name in ANALYSES if name in (only or ANALYSES)]
 
 
 def options_from(arguments: dict[str, Any]) -> Options:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ttsolve.cli import EXIT_BAD_INPUT
+from ttsolve.commands import EXIT_BAD_INPUT
 from ttsolve.commands.common import options_from, solver_options
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
@@ -49,7 +49,7 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
 
     The queries about axis info come from `ttsolve axis --smtlib FOLDER`.
     """
-    from ttsolve.analyses.run import as_input_error
+    from ttsolve.batch.runner import as_input_error
     from ttsolve.inputs.paths import find_inputs, load_kernels
 
     options = replace(options_from(arguments), reorder=False)

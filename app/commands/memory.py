@@ -16,7 +16,7 @@ from ttsolve.ir.files import make_folder, write_whole
 
 if TYPE_CHECKING:
     from ttsolve.analyses.memory.result import LiveSet, MemoryResult
-    from ttsolve.analyses.results import Report
+    from ttsolve.reports.report import Report
 
 
 @click.command("memory")
@@ -46,11 +46,11 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
     A PATH is an IR file (.ttgir, .mlir, also gzipped) or a folder such as Triton's cache.
     """
     from ttsolve.analyses.memory.snapshots import find_points
-    from ttsolve.commands.batch import collect, exit_on_trouble, print_json
+    from ttsolve.commands.batch import analyze_paths, exit_on_trouble, print_json
 
     if place is not None:
         find_points((), place)  # a misspelt place is refused before any work
-    report = collect(("memory",), arguments, show=not arguments["as_json"])
+    report = analyze_paths(["memory"], arguments)
     found = [_snapshots(kernel.memory, place) for kernel in report.kernels]
     if arguments["as_json"]:
         document = report.to_json()

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ttsolve.cli import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
+from ttsolve.commands import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
 from ttsolve.commands.common import json_option
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole

@@ -14,12 +14,17 @@ from typing import Any
 
 import click
 
-from ttsolve.cli import EXIT_FAILED, EXIT_INTERRUPTED
-from ttsolve.commands.common import json_option, options_from, solver_options
+from ttsolve.commands import EXIT_FAILED, EXIT_INTERRUPTED
+from ttsolve.commands.common import (
+    json_option,
+    only_option,
+    options_from,
+    solver_options,
+    verbose_option,
+)
 from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import PlanRefused, Session
 from ttsolve.live.session import session
-from ttsolve.options import ANALYSES
 
 _OWN_FLAGS = {"--apply", "--plan", "--save-plan", "--measure"}
 
@@ -40,9 +45,9 @@ _OWN_FLAGS = {"--apply", "--plan", "--save-plan", "--measure"}
 @click.option(
     "--strict", is_flag=True, help="Fail where Triton's own schedule would be used instead."
 )
-@click.option("--only", type=click.Choice(ANALYSES), multiple=True, help="Only these analyses.")
+@only_option
 @solver_options
-@click.option("--verbose", "-v", is_flag=True, help="Show every load, buffer and claim.")
+@verbose_option
 @click.option("--quiet", "-q", is_flag=True, help="Print only warnings.")
 @json_option
 @click.option("--module", "-m", is_flag=True, help="SCRIPT is a module, as in python -m.")

@@ -32,6 +32,6 @@ def command(output: str | None, form: str | None, **arguments: Any) -> None:
         from ttsolve.analyses.schedule.writing import scheduled_text
         from ttsolve.ir.files import write_whole
 
-        write_whole(
-            output, scheduled_text(arguments["paths"], report, options_from(arguments), form)
-        )
+        results = (kernel.schedule for kernel in report.kernels)
+        text = scheduled_text(arguments["paths"], results, options_from(arguments), form)
+        write_whole(output, text)

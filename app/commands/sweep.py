@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ttsolve.cli import EXIT_BAD_INPUT, EXIT_INTERRUPTED
-from ttsolve.commands.common import launch_options, options_from
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
+from ttsolve.commands.common import analyses_of, jobs_option, launch_options, options_from
 from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.options import ANALYSES, MAX_STAGES
 
@@ -44,9 +44,7 @@ def _several(flag: str, kind: Any, metavar: str, meaning: str) -> Callable[[_Fun
 @_several("--rules", click.Choice(RULE_SETS), "RULES", f"Of {', '.join(RULE_SETS)}.")
 @_several("--only", click.Choice(ANALYSES), "ANALYSIS", f"Of {', '.join(ANALYSES)}. Default: all.")
 @launch_options
-@click.option(
-    "--jobs", "-j", type=click.IntRange(1), default=1, metavar="N", help="Local processes."
-)
+@jobs_option
 @click.option(
     "--dask", metavar="ADDRESS", help="Run on this Dask scheduler; 'local' starts one here."
 )
@@ -72,8 +70,7 @@ def command(
         else:
             click.echo(f"error: {unit}" + ": no such file" * isinstance(unit, str), err=True)
             unusable = True
-    analyses = [name for name in ANALYSES if name in only or not only]
-    wanted = list(points(units, settings, options, analyses, Path(output).parent))
+    wanted = list(points(units, settings, options, analyses_of(only), Path(output).parent))
     if not wanted:
         sys.exit(EXIT_BAD_INPUT)
     keys = {point.key for point in wanted}
@@ -97,8 +94,8 @@ def command(
 
 
 def _run(points: list[SweepPoint], table: SweepTable, jobs: int, dask: str | None) -> None:
+    from ttsolve.batch.pool import in_processes
     from ttsolve.commands.batch import progress
-    from ttsolve.pool import in_processes
     from ttsolve.sweep.cluster import on_dask
     from ttsolve.sweep.rows import analysed, died
 

@@ -5,19 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
+from functools import partial
 
 from ttsolve import api
-from ttsolve.analyses.results import Report
 from ttsolve.api import Source
+from ttsolve.batch.runner import Batch
 from ttsolve.gate import judge
 from ttsolve.gate.baseline import read_baseline
-from ttsolve.gate.running import Surveyor
+from ttsolve.gate.reports.check import plain_text
 from ttsolve.gate.settings import MaxGap, find_settings
+from ttsolve.gate.survey import survey
 from ttsolve.gate.verdict import Verdict
 from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
 from ttsolve.options import ANALYSES, Options
-from ttsolve.reports.terminal.check import plain_text
+from ttsolve.reports.report import Report
 
 
 def check(
@@ -44,12 +46,9 @@ def check(
     file = baseline or (None if write_baseline else settings.baseline)
     entries = read_baseline(str(file)) if file else None
     options = replace(options, deterministic=True, reorder=False)
-    surveyor = Surveyor(options, only, with_estimates=bool(file or write_baseline))
+    batch = Batch(options, only, partial(survey, with_estimates=bool(file or write_baseline)))
     in_memory = api.kernels_in((one for one in sources if not api.is_path(one)), options)
-    parts = [
-        *surveyor.of_files(list(find_inputs(paths)), jobs),
-        *map(surveyor.of_kernel, in_memory),
-    ]
+    parts = [*batch.of_files(list(find_inputs(paths)), jobs), *map(batch.of_kernel, in_memory)]
     target = None if write_baseline is None else str(write_baseline)
     return judge.conclude(Report.of(parts), settings, entries, paths, target)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from ttsolve.analyses.results import SCHEMA, Report
+from ttsolve.analyses.results import SCHEMA
 from ttsolve.gate import changes
 from ttsolve.gate.changes import Change
 from ttsolve.gate.pairing import Pairing, is_cached, pair_kernels, stable_path
@@ -20,6 +20,7 @@ from ttsolve.inputs.paths import find_inputs, load_kernels
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import read_modules
 from ttsolve.options import Options
+from ttsolve.reports.report import Report
 
 _STAGE_FILES = ("before.ttgir", "scheduled.ttgir", "final.ttgir", "allocated.ttgir")
 

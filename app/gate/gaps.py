@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ttsolve.analyses.results import KernelReport
 from ttsolve.gate.changes import amount
 from ttsolve.gate.snapshot import GapRecord
 from ttsolve.gate.verdict import Check, Outcome
+from ttsolve.reports.report import KernelReport
 from ttsolve.solver.status import Status, gap
 
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ttsolve.analyses.results import Report
 from ttsolve.gate import baseline
 from ttsolve.gate.changes import pair_findings
 from ttsolve.gate.gaps import gap_checks
@@ -16,6 +15,7 @@ from ttsolve.gate.settings import Settings
 from ttsolve.gate.snapshot import GapRecord, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
 from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
+from ttsolve.reports.report import Report
 
 _UPDATE = "--write-baseline updates it"
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ttsolve.analyses.results import KernelReport
 from ttsolve.gate.snapshot import Load
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
@@ -21,6 +20,7 @@ from ttsolve.ir.files import is_ir_name
 from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.types import MemDescType, Type
+from ttsolve.reports.report import KernelReport
 
 _COPIES = {
     "ttg.async_copy_global_to_local",

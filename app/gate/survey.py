@@ -10,8 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
-from ttsolve.analyses.results import KernelReport, Report
-from ttsolve.analyses.run import analyze_kernel
+from ttsolve.batch.runner import analyze_kernel
 from ttsolve.gate.loads import is_final, loads_if_final, loads_of, place_of
 from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot
 from ttsolve.inputs.kernel import Kernel
@@ -19,6 +18,7 @@ from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.layouts import LayoutError
 from ttsolve.ir.types import TensorDescType
 from ttsolve.options import Options
+from ttsolve.reports.report import KernelReport, Report
 
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any
 
-from ttsolve.analyses.results import Report
+from ttsolve.reports.report import Report
 
 
 class Outcome(str, Enum):

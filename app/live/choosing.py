@@ -10,7 +10,6 @@ from pathlib import PurePath
 from ttsolve.analyses.memory import MemoryResult, analyze_memory
 from ttsolve.analyses.memory.survey import Survey
 from ttsolve.analyses.reorder import analyze_reorder, safe_moves
-from ttsolve.analyses.results import KernelReport
 from ttsolve.analyses.schedule import ranked_plans
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
@@ -32,6 +31,7 @@ from ttsolve.live.replay import (
     try_plan,
 )
 from ttsolve.options import Options
+from ttsolve.reports.report import KernelReport
 
 _RESCUE_ATTEMPTS = 5
 

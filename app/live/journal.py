@@ -7,11 +7,11 @@ import sys
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ttsolve.analyses.results import Report
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.live.plans import KernelPlan, Key, stale_because
 from ttsolve.live.replay import Rejected, compile_planned, memory_of, salt_of
 from ttsolve.options import Options
+from ttsolve.reports.report import Report
 from ttsolve.solver.machine.gpu import find_gpu, gpu_for_capability
 
 if TYPE_CHECKING:

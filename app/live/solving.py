@@ -8,8 +8,7 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 
-from ttsolve.analyses.results import KernelReport, Report
-from ttsolve.analyses.run import analyze_kernel
+from ttsolve.batch.runner import analyze_kernel
 from ttsolve.compiler import child
 from ttsolve.compiler.first_launch import Findings, try_at_first_launch
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
@@ -26,6 +25,7 @@ from ttsolve.live.journal import Journal, PlanRefused
 from ttsolve.live.plans import stale_because
 from ttsolve.live.replay import compile_planned, key_of, memory_of, salt_of
 from ttsolve.reports import terminal
+from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.schedule import plan_check
 
 _WRONG = "gives other results than the build it was compared with"

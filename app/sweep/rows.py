@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ttsolve.analyses.results import KernelReport, Report
-from ttsolve.analyses.run import analyze_file
-from ttsolve.ir.errors import InputError
+from ttsolve.batch.runner import Batch, died_on
+from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.machine.gpu import find_gpu
 from ttsolve.sweep.points import SweepPoint, versions
 
@@ -36,13 +35,12 @@ Row = dict[str, Any]
 
 def analysed(point: SweepPoint) -> list[Row]:
     started = time.monotonic()
-    report = analyze_file(point.path, point.options, point.only)
+    report = Batch(point.options, point.only).of_file(point.path)
     return _rows(point, report, round(time.monotonic() - started, 3))
 
 
 def died(point: SweepPoint) -> list[Row]:
-    error = InputError("the process analysing it died", point.path)
-    return _rows(point, Report(errors=(error,)), None)
+    return _rows(point, died_on(point.path), None)
 
 
 def _rows(point: SweepPoint, report: Report, seconds: float | None) -> list[Row]:

@@ -16,14 +16,14 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from ttsolve.analyses.run import analyze_kernel
+from ttsolve.batch.pool import in_processes
+from ttsolve.batch.runner import analyze_kernel
 from ttsolve.compiler import installed
 from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.inputs.paths import load_kernels
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.options import ANALYSES, Options
-from ttsolve.pool import in_processes
 
 FORMAT = 1
 ANALYSES_OF = {"before": ANALYSES, "final": ("memory",)}

@@ -201,7 +201,7 @@ def test_junit_and_markdown_keep_names_as_text():
 
 
 def test_a_long_summary_fits_a_pull_request():
-    from ttsolve.reports.markdown import markdown
+    from ttsolve.gate.reports.markdown import markdown
 
     verdict = check(WASTEFUL, ALONE, only="memory", max_gap=0)
     text = markdown(replace(verdict, kernels=verdict.kernels * 2000))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from ttsolve import pool
+from ttsolve.batch import pool
 from ttsolve.cli import main
 from ttsolve.sweep import cluster
 from ttsolve.sweep.table import open_table

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ttsolve.analyses.results import Report
 from ttsolve.analyses.schedule import ScheduleResult, model_of
 from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
 from ttsolve.inputs.kernel import Kernel
@@ -18,16 +17,21 @@ from ttsolve.options import Options
 _STAGE_ATTRS = ("loop.stage", "loop.cluster", "tt.scheduled_max_stage")
 
 
-def scheduled_text(paths: Iterable[str], report: Report, options: Options, form: str | None) -> str:
-    """The unscheduled IR of all kernels in a report, with `// -----` between modules."""
+def scheduled_text(
+    paths: Iterable[str],
+    results: Iterable[ScheduleResult | None],
+    options: Options,
+    form: str | None,
+) -> str:
+    """The unscheduled IR of all kernels with their results, with `// -----` between modules."""
     inputs = (path for path in find_inputs(paths) if isinstance(path, str))
     kernels = [each for path in inputs for each in load_kernels(path, options)]
     modules = []
-    for kernel, result in zip(kernels, report.kernels, strict=True):
+    for kernel, result in zip(kernels, results, strict=True):
         if isinstance(kernel, InputError):
             raise kernel
-        assert result.schedule
-        write_schedule(kernel, result.schedule, options, form)
+        assert result
+        write_schedule(kernel, result, options, form)
         modules.append((kernel.before or kernel).module)
     return "\n// -----\n\n".join(map(print_module, dict.fromkeys(modules)))
 

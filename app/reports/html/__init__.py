@@ -13,7 +13,7 @@ from itertools import takewhile
 
 import jinja2
 
-from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.results import BatchResult, KernelResult
 from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
 from ttsolve.reports.terminal import schedule as terminal_schedule
 from ttsolve.reports.terminal.memory import UNITS, in_bytes
@@ -29,7 +29,7 @@ _MOST_UNFOLDED = 12
 
 @dataclass(frozen=True)
 class _Entry:
-    kernel: KernelReport
+    kernel: KernelResult
     cells: dict[str, overview.TableCell]
     anchor: str
     file: str
@@ -39,18 +39,18 @@ class _Entry:
         return max((cell.key for cell in self.cells.values()), default=0)
 
 
-def page(report: Report) -> str:
+def page(report: BatchResult) -> str:
     script = _asset("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return _render("page.html", report, "kernel", script_digest=digest)
 
 
-def fragment(report: Report) -> str:
+def fragment(report: BatchResult) -> str:
     """Its styles and anchors do not reach the rest of the document."""
     return _render("report.html", report, f"ttsolve-{uuid.uuid4().hex[:8]}")
 
 
-def _render(template: str, report: Report, prefix: str, **context: object) -> str:
+def _render(template: str, report: BatchResult, prefix: str, **context: object) -> str:
     sources.forget()
     folder = _common_folder([kernel.file for kernel in report.kernels])
     entries = [

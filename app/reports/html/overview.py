@@ -11,7 +11,7 @@ from ttsolve.solver.status import Status
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.memory.result import Space
-    from ttsolve.analyses.results import KernelReport
+    from ttsolve.analyses.results import KernelResult
     from ttsolve.analyses.schedule import ScheduleResult
 
 # Sort keys beside the gaps themselves.
@@ -27,7 +27,7 @@ class TableCell:
     aside: str = ""
 
 
-def cells(kernel: KernelReport) -> dict[str, TableCell]:
+def cells(kernel: KernelResult) -> dict[str, TableCell]:
     """By column, for the analyses that have something to say."""
     found = {}
     if kernel.schedule:

@@ -1,20 +1,22 @@
-"""The terminal report: a few lines for each kernel, and a table of them all."""
+"""The terminal report: a few lines for each kernel, and a table of them all.
+
+The views import the results' types only for checking, so that showing one loads no other solver.
+"""
 
 from __future__ import annotations
 
-import importlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePath
-from types import ModuleType
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.analyses.results import KernelReport, Report
+from ttsolve.analyses.results import BatchResult, KernelResult
 from ttsolve.options import ANALYSES
+from ttsolve.reports.terminal import axis, memory, schedule
 
 _WIDTH_OF_A_PIPE = 120
 
@@ -27,7 +29,7 @@ def console(stderr: bool = False) -> Console:
     return output
 
 
-def print_kernel(kernel: KernelReport, verbose: bool = False, stderr: bool = False) -> None:
+def print_kernel(kernel: KernelResult, verbose: bool = False, stderr: bool = False) -> None:
     output = console(stderr)
     for part in render(kernel, verbose):
         _print_trimmed(output, part)
@@ -42,7 +44,7 @@ def _print_trimmed(output: Console, part: RenderableType) -> None:
         output.print(text, soft_wrap=True)
 
 
-def render(kernel: KernelReport, verbose: bool = False) -> Iterator[RenderableType]:
+def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableType]:
     yield Text.assemble((kernel.name, "bold"), "  ", (kernel.file, "dim"))
     gpu = kernel.gpu.name + ("" if kernel.gpu.calibrated else " (uncalibrated)")
     facts = [gpu, f"rules {kernel.rules} (from {kernel.rules_from})"]
@@ -52,14 +54,14 @@ def render(kernel: KernelReport, verbose: bool = False) -> Iterator[RenderableTy
     if kernel.unknown_ops:
         unknown = ", ".join(kernel.unknown_ops)
         lines.append(Text(f"note: assumed to touch all memory, being unknown: {unknown}", "yellow"))
-    for name in ANALYSES:
-        if part := getattr(kernel, name):
-            lines += _view(name).render(part, verbose)
+    lines += schedule.render(kernel.schedule, verbose) if kernel.schedule else ()
+    lines += memory.render(kernel.memory, verbose) if kernel.memory else ()
+    lines += axis.render(kernel.axis, verbose) if kernel.axis else ()
     for line in lines:
         yield Padding(line, (0, 0, 0, 2), expand=False)
 
 
-def print_summary(report: Report) -> None:
+def print_summary(report: BatchResult) -> None:
     """One row for each kernel: how far Triton is from the optimum in each analysis."""
     table = Table(box=None, header_style="dim", pad_edge=False)
     shown = [name for name in ANALYSES if any(getattr(kernel, name) for kernel in report.kernels)]
@@ -70,13 +72,16 @@ def print_summary(report: Report) -> None:
     for kernel in report.kernels:
         file = PurePath(kernel.file).name
         where = f" ({file if files[file] == 1 else kernel.file})" if names[kernel.name] > 1 else ""
-        parts = ((name, getattr(kernel, name)) for name in shown)
-        cells = (
-            _view(name).summary(part) if part else Text("error", "red") for name, part in parts
-        )
+        cells = (_summary(kernel, name) for name in shown)
         table.add_row(Text.assemble(kernel.name, (where, "dim")), *cells)
     _print_trimmed(console(), table)
 
 
-def _view(analysis: str) -> ModuleType:
-    return importlib.import_module(f"ttsolve.reports.terminal.{analysis}")
+def _summary(kernel: KernelResult, analysis: str) -> Text:
+    if analysis == "schedule" and kernel.schedule:
+        return schedule.summary(kernel.schedule)
+    if analysis == "memory" and kernel.memory:
+        return memory.summary(kernel.memory)
+    if analysis == "axis" and kernel.axis:
+        return axis.summary(kernel.axis)
+    return Text("error", "red")

@@ -11,12 +11,12 @@ from rich.padding import Padding
 from rich.text import Text
 
 from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
-from ttsolve.solver.axis.accesses import Widening
-from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult
-from ttsolve.solver.axis.witness import Witness
 
 if TYPE_CHECKING:
+    from ttsolve.solver.axis.accesses import Widening
     from ttsolve.solver.axis.audit import RuleAudit
+    from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult
+    from ttsolve.solver.axis.witness import Witness
 
 _INDENT = 9
 _FAULTS_SHOWN = 3

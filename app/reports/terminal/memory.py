@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.analyses.memory.result import BufferReport, LiveSet, MemoryResult, Space
 from ttsolve.ir.locations import Source
 from ttsolve.reports.terminal import reorder as terminal_reorder
 from ttsolve.solver.status import Status
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.memory.result import BufferReport, LiveSet, MemoryResult, Space
 
 _LABEL = 9
 _SHOWN = 5

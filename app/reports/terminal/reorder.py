@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from ttsolve.analyses.reorder import MovedOp, Reordered
 from ttsolve.ir.locations import Source
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.reorder import MovedOp, Reordered
 
 _SHOWN = 3
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.analyses.schedule.result import LoopReport, LoopSchedule, ScheduleResult
 from ttsolve.ir.locations import Source
 from ttsolve.ir.ops import LOADS
 from ttsolve.solver.status import Status
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.schedule.result import LoopReport, LoopSchedule, ScheduleResult
 
 _LABEL = "schedule "
 _CURVE_WIDTH = 30

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ttsolve.gate.reports.check import labels
 from ttsolve.gate.verdict import Check, Outcome, Verdict
-from ttsolve.reports.terminal.check import labels
 
 # JUnit has no word for undecided. It must not look like a pass, nor like a proved failure.
 _TAGS = {Outcome.FAILED: "failure", Outcome.UNDECIDED: "error", Outcome.SKIPPED: "skipped"}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from ttsolve.gate.reports.check import is_notable, labels
 from ttsolve.gate.verdict import Check, Outcome, Verdict
-from ttsolve.reports.terminal.check import is_notable, labels
 
 # GitHub takes comments of up to 65,536 characters.
 _MOST_CHARACTERS_IN_A_TABLE = 28_000
