@@ -15,8 +15,8 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.memory.result import LiveSet, MemoryResult
     from ttsolve.reports.report import Report
+    from ttsolve.solver.memory.results import LiveSet, MemoryResult
 
 
 @click.command("memory")
@@ -45,8 +45,8 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
 
     A PATH is an IR file (.ttgir, .mlir, also gzipped) or a folder such as Triton's cache.
     """
-    from ttsolve.analyses.memory.snapshots import find_points
     from ttsolve.commands.batch import analyze_paths, exit_on_trouble, print_json
+    from ttsolve.solver.memory.snapshots import find_points
 
     if place is not None:
         find_points((), place)  # a misspelt place is refused before any work
@@ -69,7 +69,7 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
 
 def _snapshots(result: MemoryResult | None, place: str | None) -> dict[str, LiveSet]:
     """Where a line has several ops, the one with the most memory live."""
-    from ttsolve.analyses.memory.snapshots import find_points, fullest
+    from ttsolve.solver.memory.snapshots import find_points, fullest
 
     points = find_points(result.points, place) if result and place is not None else []
     if not (result and points):

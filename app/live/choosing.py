@@ -7,9 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from ttsolve.analyses.memory import MemoryResult, analyze_memory
-from ttsolve.analyses.memory.survey import Survey
-from ttsolve.analyses.reorder import analyze_reorder, safe_moves
+from ttsolve.analyses.memory import MemoryResult, analyze_memory, analyze_reorder, survey_of
 from ttsolve.analyses.schedule import ranked_plans
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
@@ -32,6 +30,7 @@ from ttsolve.live.replay import (
 )
 from ttsolve.options import Options
 from ttsolve.reports.report import KernelReport
+from ttsolve.solver.memory.moves import safe_moves
 
 _RESCUE_ATTEMPTS = 5
 
@@ -220,7 +219,7 @@ def _move_sets(
     if not best:
         return
     yield best
-    buffers = Survey(kernel, options).buffers
+    buffers = survey_of(kernel, options).buffers
     cautious = safe_moves(
         *(
             analyze_reorder(

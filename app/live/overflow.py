@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ttsolve.analyses.memory import analyze_memory
-from ttsolve.analyses.memory.result import Space
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.options import Options
+from ttsolve.solver.memory.results import Space
 
 _LISTED_BUFFERS = 8
 

@@ -12,12 +12,12 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from ttsolve.analyses.memory import analyze_memory
-from ttsolve.analyses.reorder import safe_moves
 from ttsolve.inputs.kernel import Metadata, kernels_of
 from ttsolve.ir.files import read_modules, write_whole
 from ttsolve.ir.rewrite.moves import apply_moves
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
+from ttsolve.solver.memory.moves import safe_moves
 
 
 def final_ir(case: str, capability: int = 90) -> str:

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 from memory_random import Generator
 
-from ttsolve.analyses.memory import analyze_memory
-from ttsolve.analyses.reorder import analyze_reorder, safe_moves
+from ttsolve.analyses.memory import analyze_memory, analyze_reorder
 from ttsolve.heuristics.memory.allocators import allocate_shared, allocate_tmem
 from ttsolve.heuristics.memory.buffers import FunctionBuffers, packing_problem
 from ttsolve.heuristics.memory.in_flight import with_held_lives
@@ -20,6 +19,7 @@ from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.reports.terminal.reorder import render
+from ttsolve.solver.memory.moves import safe_moves
 from ttsolve.solver.memory.packing import pack
 from ttsolve.solver.memory.packing_bounds import peak_load
 

@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from ttsolve.analyses.memory.result import BufferReport, ProgramPoint, Space
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, ticks
 from ttsolve.reports.html.sources import place
 from ttsolve.reports.terminal.memory import UNITS
+from ttsolve.solver.memory.results import BufferReport, ProgramPoint, Space
 
 WIDTH, HEIGHT = 560, 236
 LEFT, RIGHT, TOP, BOTTOM = 58, 552, 20, 200

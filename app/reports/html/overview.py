@@ -10,9 +10,9 @@ from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
-    from ttsolve.analyses.memory.result import Space
     from ttsolve.analyses.results import KernelResult
     from ttsolve.analyses.schedule import ScheduleResult
+    from ttsolve.solver.memory.results import Space
 
 # Sort keys beside the gaps themselves.
 _NOTHING, _UNDECIDED, _BROKEN = -1.0, 1e-9, 1e6

@@ -16,7 +16,7 @@ from ttsolve.reports.terminal import reorder as terminal_reorder
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.memory.result import BufferReport, LiveSet, MemoryResult, Space
+    from ttsolve.solver.memory.results import BufferReport, LiveSet, MemoryResult, Space
 
 _LABEL = 9
 _SHOWN = 5

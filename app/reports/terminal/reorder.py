@@ -11,7 +11,7 @@ from rich.text import Text
 from ttsolve.ir.locations import Source
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.reorder import MovedOp, Reordered
+    from ttsolve.solver.memory.moves import MovedOp, Reordered
 
 _SHOWN = 3
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ttsolve.ir.locations import Source
 from ttsolve.ir.problems.packing import PackingProblem
 from ttsolve.solver.machine.occupancy import Occupancy
+from ttsolve.solver.memory.moves import Reordered
 from ttsolve.solver.status import Status, gap
-
-if TYPE_CHECKING:
-    from ttsolve.analyses.reorder import Reordered
 
 
 class ProgramPoint(NamedTuple):

@@ -5,10 +5,11 @@ That is the file, then the installed Triton, then Triton's rules as restated.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from ttsolve.compiler.trial import Build
 from ttsolve.heuristics.memory.allocators import Allocation, allocate_shared, allocate_tmem
 from ttsolve.heuristics.memory.buffers import (
     TMEM_ADDRESS_BYTES,
@@ -17,14 +18,12 @@ from ttsolve.heuristics.memory.buffers import (
     packing_problem,
 )
 from ttsolve.heuristics.memory.scratch import SCRATCH_OPS, scratch_bytes
-from ttsolve.heuristics.memory.versions import MEMORY_RULES, memory_rules
-from ttsolve.inputs.kernel import Kernel
+from ttsolve.heuristics.memory.versions import MEMORY_RULES
 from ttsolve.ir.analysis.placements import Placement, Placements, ops_by_name, read_placements
-from ttsolve.ir.core import Function, Op
+from ttsolve.ir.core import Function, Module, Op
 from ttsolve.ir.ops import ALLOCS, is_known
 from ttsolve.ir.problems.packing import Packing
 from ttsolve.ir.text.printer import print_module
-from ttsolve.options import Options
 
 _USING_MEMORY = ALLOCS | SCRATCH_OPS | {"tt.call", "ttg.warp_specialize"}
 
@@ -35,21 +34,25 @@ class Answer(NamedTuple):
 
 
 class Survey:
-    def __init__(self, kernel: Kernel, options: Options) -> None:
+    def __init__(
+        self,
+        module: Module,
+        function: Function,
+        rules: str,
+        is_guessed: bool,
+        build: Build | None,
+        scratch_size: Callable[[Op, int], int] | None,
+    ) -> None:
+        """`rules` is a key of `MEMORY_RULES`. Without a `build`, Triton is not asked."""
         self.notes: list[str] = []
         self._size_from: dict[Op, str] = {}
-        self._kernel = kernel
-        self._custom = options.scratch_size
-        self._read = read_placements(kernel.module)
-        self._holds_offsets = any(
-            "allocation.offset" in op.attrs for op in kernel.function.op.walk()
-        )
-        self._build = kernel.build
-        self._rules = memory_rules(kernel.rules, kernel.metadata.triton_version)
-        is_guessed = kernel.rules_from not in ("option", "metadata")
-        if is_guessed and any(map(_is_unsized_scratch, kernel.function.walk())):
+        self._module, self._function = module, function
+        self._rules, self._build, self._custom = rules, build, scratch_size
+        self._read = read_placements(module)
+        self._holds_offsets = any("allocation.offset" in op.attrs for op in function.op.walk())
+        if is_guessed and any(map(_is_unsized_scratch, function.walk())):
             self._recognise_release()
-        self.buffers = FunctionBuffers(kernel.function, self._rules, self._scratch)
+        self.buffers = FunctionBuffers(function, self._rules, self._scratch)
 
     def answer(self, *, tmem: bool) -> Answer:
         """Triton's offsets and total for the shared buffers, or for those in tensor memory."""
@@ -84,7 +87,7 @@ class Survey:
     def _recognise_release(self) -> None:
         """Syntax only hints at a release. Offsets tell more: those of another's scratch differ."""
         for rules in dict.fromkeys([self._rules, *reversed(MEMORY_RULES)]):
-            buffers = FunctionBuffers(self._kernel.function, rules).shared
+            buffers = FunctionBuffers(self._function, rules).shared
             written = self._packing(self._read, buffers, tmem=False)
             restated = allocate_shared(buffers)
             is_total = self._read.shared in (None, restated.total) or not self._is_only_kernel
@@ -100,7 +103,7 @@ class Survey:
     @cached_property
     def _is_only_kernel(self) -> bool:
         """A module's totals are the largest of its kernels'."""
-        return sum(function.is_public for function in self._kernel.module.functions) == 1
+        return sum(function.is_public for function in self._module.functions) == 1
 
     def _sources(self) -> Iterator[tuple[str, Placements]]:
         yield "read", self._read
@@ -109,11 +112,11 @@ class Survey:
 
     @cached_property
     def _asked(self) -> Placements | None:
-        if self._build is None or not any(map(_may_use_memory, self._kernel.function.walk())):
+        if self._build is None or not any(map(_may_use_memory, self._function.walk())):
             return None
         from ttsolve.compiler.scratch_probe import ask_placements
 
-        answer = ask_placements(print_module(self._kernel.module), self._build)
+        answer = ask_placements(print_module(self._module), self._build)
         if isinstance(answer, str):
             self._note(f"the installed Triton refused this IR, so its rules stand in: {answer}")
             return None
@@ -121,7 +124,7 @@ class Survey:
 
     @cached_property
     def _asked_places(self) -> dict[Op, Placement]:
-        asked, functions = self._asked, self._kernel.module.functions
+        asked, functions = self._asked, self._module.functions
         return dict(pair for one in functions for pair in _paired(asked, one)) if asked else {}
 
     def _scratch(self, op: Op) -> int:
@@ -145,7 +148,7 @@ class Survey:
         self, placements: Placements, buffers: Sequence[OpBuffer], tmem: bool
     ) -> Packing | None:
         """`None` unless every buffer has an offset there."""
-        function = self._kernel.function
+        function = self._function
         # Allocations are matched apart, since a pass may add some that the IR only implies.
         count = sum(buffer.kind == "explicit" for buffer in buffers)
         name = "ttng.tmem_alloc" if tmem else "ttg.local_alloc"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -10,21 +10,17 @@ from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer, packing
 from ttsolve.heuristics.memory.in_flight import with_held_lives
 from ttsolve.heuristics.memory.movable import Movable, allocated
 from ttsolve.heuristics.registers import registers_at_ops
-from ttsolve.inputs.kernel import Kernel
-from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.locations import Source
 from ttsolve.ir.ops import TMA_LOADS
 from ttsolve.ir.problems.packing import Packing, PackingProblem
 from ttsolve.ir.problems.reorder import Positions
 from ttsolve.ir.rewrite.moves import Move, moved
-from ttsolve.ir.text.printer import print_module
-from ttsolve.options import Options
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.memory.packing import PackingResult, pack
 from ttsolve.solver.memory.packing_check import check_packing, clashes
 from ttsolve.solver.memory.reorder import reorder, reorder_bound, shortest_lives, suit_allocator
-from ttsolve.solver.status import CheckFailed, Status
+from ttsolve.solver.status import CheckFailed, Limit, Status
 
 SMALLEST_GAIN = 1 / 256
 """Ops are not moved to save less than this share of Triton's total."""
@@ -100,16 +96,19 @@ class Reordered:
         return vars(self) | {"status": self.status.value, "moves": moves}
 
 
-def analyze_reorder(
-    kernel: Kernel,
-    options: Options,
+def find_moves(
     function: FunctionBuffers,
     given: Given,
-    *,
+    rules: str,
+    ask: Callable[[], int | None],
+    limit: Limit,
     tmem: bool,
     keep_registers: bool = False,
 ) -> Reordered:
-    """With `keep_registers`, only moves that hold no more registers are considered."""
+    """`ask` gives the real allocator's total for the IR as it then stands, if it can.
+
+    With `keep_registers`, only moves that hold no more registers are considered.
+    """
     buffers = function.tmem if tmem else function.shared
     if not buffers or len(buffers) > MAX_BUFFERS:
         bound = max((buffer.size for buffer in buffers), default=given.best)
@@ -122,7 +121,7 @@ def analyze_reorder(
     if bound >= given.heuristic - tolerance or not problem.movers:
         return unmoved
 
-    budget = Budget(options.limit)
+    budget = Budget(limit)
     optimum = reorder(problem, budget.share(0.7))
     unmoved = replace(unmoved, bound=min(optimum.bound, given.best))
     starts = (optimum.choice, shortest_lives(problem))
@@ -138,7 +137,7 @@ def analyze_reorder(
     if not any(choice):
         return unmoved
     best = pack(problem.fixed(choice), budget.share(0.1), start=optimum.packing)
-    result = _tried(kernel, options, movable, choice, best, known)
+    result = _tried(rules, ask, movable, choice, best, known)
     if result is None or result.allocated >= given.heuristic - tolerance:
         return unmoved
     least = min(result.best, given.best, result.allocated)
@@ -151,8 +150,8 @@ def safe_moves(*results: Reordered) -> tuple[Move, ...]:
 
 
 def _tried(
-    kernel: Kernel,
-    options: Options,
+    rules: str,
+    ask: Callable[[], int | None],
     movable: Movable,
     choice: Positions,
     best: PackingResult,
@@ -165,11 +164,11 @@ def _tried(
     carried = {value for op in ops for value in op.operands + op.results}
     registers = registers_at_ops(function.liveness, carried)
     try:
-        with moved(kernel.function, [one.move for one in moves]):
-            after = FunctionBuffers(kernel.function, function.rules, function.scratch)
+        with moved(function.function, [one.move for one in moves]):
+            after = FunctionBuffers(function.function, function.rules, function.scratch)
             problem, packing = _reallocated(after, movable.buffers, tmem)
             added = registers_at_ops(after.liveness, carried) - registers
-            asked = _ask_triton(kernel, options, tmem)
+            asked = ask()
     except InputError as error:
         raise CheckFailed(f"the search chose an illegal move: {error}") from None
     assert best.packing and best.value is not None
@@ -184,7 +183,7 @@ def _tried(
         confirmed=asked is not None,
         moves=moves,
         added_registers=max((added[op] for op in added if op not in ops), default=0),
-        hazard=_hazard(kernel.rules, movable.buffers, before, packing, tmem),
+        hazard=_hazard(rules, movable.buffers, before, packing, tmem),
     )
 
 
@@ -215,19 +214,6 @@ def _reallocated(
     held = with_held_lives(after, [buffers[at] for at in order])
     problem = packing_problem(held, tmem=tmem, steps=after.tmem_steps)
     return problem, allocated(after, buffers, tmem, order)
-
-
-def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
-    """The real allocator's total, where it would describe this kernel alone, as analysed."""
-    is_alone = sum(function.is_public for function in kernel.module.functions) == 1
-    if not kernel.build or not is_alone or options.scratch_size or kernel.form == Form.ALLOCATED:
-        return None
-    from ttsolve.compiler.scratch_probe import ask_placements
-
-    answer = ask_placements(print_module(kernel.module), kernel.build)
-    if isinstance(answer, str):
-        return None
-    return answer.tmem if tmem else answer.shared
 
 
 def _hazard(

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ttsolve.analyses.memory.result import BufferReport, MemoryFault, ProgramPoint
 from ttsolve.heuristics.memory.buffers import FunctionBuffers
 from ttsolve.heuristics.memory.tmem_layouts import suitable_layout, suits
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError
 from ttsolve.ir.types import MemDescType, TensorType
 from ttsolve.solver.memory.audit import Overlap
+from ttsolve.solver.memory.results import BufferReport, MemoryFault, ProgramPoint
 
 _TMEM_ACCESSES = ("ttng.tmem_load", "ttng.tmem_store", "ttng.tmem_alloc")
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import PurePath
 
-from ttsolve.analyses.memory.result import BufferReport, LiveSet, ProgramPoint
 from ttsolve.ir.errors import InputError
+from ttsolve.solver.memory.results import BufferReport, LiveSet, ProgramPoint
 
 Buffers = Sequence[BufferReport]
 

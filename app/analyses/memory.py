@@ -1,0 +1,107 @@
+"""Shared and tensor memory: Triton's answer, the proved optimum, and what fills them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from ttsolve.heuristics.memory.buffers import (
+    TMEM_ADDRESS_BYTES,
+    FunctionBuffers,
+    partition_warps,
+)
+from ttsolve.heuristics.memory.versions import memory_rules
+from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.text.printer import print_module
+from ttsolve.options import Options
+from ttsolve.solver.machine.gpu import known_gpus
+from ttsolve.solver.machine.occupancy import occupancy
+from ttsolve.solver.memory import faults
+from ttsolve.solver.memory.compare import compare_space
+from ttsolve.solver.memory.moves import Given, Reordered, find_moves
+from ttsolve.solver.memory.results import MemoryResult
+from ttsolve.solver.memory.survey import Survey
+
+__all__ = ["MemoryResult", "analyze_memory", "analyze_reorder", "survey_of"]
+
+_NOT_PIPELINED = (
+    "analysed as written: if this IR is still to be pipelined, the loads' rings are not included"
+)
+
+
+def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
+    if kernel.form == Form.TTIR:
+        return MemoryResult(skipped="TTIR has no layouts or buffers yet; give the kernel's .ttgir")
+    survey = survey_of(kernel, options)
+    function = survey.buffers
+    points = tuple(map(faults.point_of, function.liveness.ops))
+    shared = compare_space(survey, points, kernel.smem_limit, options.limit, tmem=False)
+    tmem = None
+    if function.tmem:
+        tmem = compare_space(survey, points, kernel.gpu.tmem_columns, options.limit, tmem=True)
+        tmem = replace(tmem, faults=(*tmem.faults, *faults.layout_faults(function)))
+        heuristic, best, bound = (
+            max(total, TMEM_ADDRESS_BYTES)
+            for total in (shared.heuristic, shared.best, shared.bound)
+        )
+        shared = replace(shared, heuristic=heuristic, best=best, bound=bound)
+    if options.reorder:
+        moves = partial(analyze_reorder, kernel, options, function)
+        shared = replace(shared, reordered=moves(shared, tmem=False))
+        tmem = tmem and replace(tmem, reordered=moves(tmem, tmem=True))
+    columns = tmem.heuristic if tmem else 0
+    extra_warps = max(map(partition_warps, kernel.function.walk()), default=0)
+    warps = kernel.function.op.num_warps + extra_warps + -extra_warps % 4
+    return MemoryResult(
+        shared=shared,
+        tmem=tmem,
+        points=points,
+        gpu=kernel.gpu.name,
+        occupancy=occupancy(kernel.gpu, shared.heuristic, columns, warps, kernel.smem_limit),
+        fits=tuple(
+            (gpu.name, shared.heuristic <= gpu.shared_per_block and columns <= gpu.tmem_columns)
+            for gpu in known_gpus()
+        ),
+        notes=(*[_NOT_PIPELINED] * _may_lack_rings(kernel), *survey.notes),
+    )
+
+
+def survey_of(kernel: Kernel, options: Options) -> Survey:
+    rules = memory_rules(kernel.rules, kernel.metadata.triton_version)
+    is_guessed = kernel.rules_from not in ("option", "metadata")
+    return Survey(
+        kernel.module, kernel.function, rules, is_guessed, kernel.build, options.scratch_size
+    )
+
+
+def analyze_reorder(
+    kernel: Kernel,
+    options: Options,
+    function: FunctionBuffers,
+    given: Given,
+    *,
+    tmem: bool,
+    keep_registers: bool = False,
+) -> Reordered:
+    ask = partial(_ask_triton, kernel, options, tmem)
+    return find_moves(function, given, kernel.rules, ask, options.limit, tmem, keep_registers)
+
+
+def _may_lack_rings(kernel: Kernel) -> bool:
+    is_known_final = kernel.before is not None or kernel.metadata.triton_version is not None
+    is_early = kernel.form == Form.SCHEDULED or (kernel.form == Form.BEFORE and not is_known_final)
+    return is_early and any(op.name == "scf.for" for op in kernel.function.walk())
+
+
+def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:
+    """The real allocator's total, where it would describe this kernel alone, as analysed."""
+    is_alone = sum(function.is_public for function in kernel.module.functions) == 1
+    if not kernel.build or not is_alone or options.scratch_size or kernel.form == Form.ALLOCATED:
+        return None
+    from ttsolve.compiler.scratch_probe import ask_placements
+
+    answer = ask_placements(print_module(kernel.module), kernel.build)
+    if isinstance(answer, str):
+        return None
+    return answer.tmem if tmem else answer.shared
