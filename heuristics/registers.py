@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
 from ttsolve.ir.analysis.liveness import Liveness
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.layouts import LayoutError, elements_per_thread
-from ttsolve.ir.types import TensorType
+from ttsolve.ir.layouts import LayoutError, layout_of
+from ttsolve.ir.types import TensorType, Type
 
 _REGISTER_BITS = 32
 _WARP_THREADS = 32
 _REMADE_AT_EACH_USE = ("arith.constant", "tt.splat")
 
 
-def registers_of(value: Value) -> int:
+def elements_held(type_: Type, threads: int) -> int:
+    """The different elements that one thread holds."""
+    if not type_.shape:
+        return 1
+    try:
+        return layout_of(type_).without_register_copies().size("register")
+    except LayoutError:
+        return max(type_.elements // threads, 1)
+
+
+def exact_registers(value: Value) -> float:
+    """Narrow elements share a register, so this may be a fraction."""
     tensor = value.type
     if not isinstance(tensor, TensorType) or (value.op and value.op.name in _REMADE_AT_EACH_USE):
         return 0
-    try:
-        elements = elements_per_thread(tensor)
-    except LayoutError:
-        elements = -(-tensor.elements // (_WARP_THREADS * value.home.region.op.num_warps))
-    return -(-elements * tensor.bits // _REGISTER_BITS)
+    threads = _WARP_THREADS * value.home.region.op.num_warps
+    return elements_held(tensor, threads) * tensor.bits / _REGISTER_BITS
+
+
+def registers_of(value: Value) -> int:
+    return math.ceil(exact_registers(value))
 
 
 def registers_at_ops(liveness: Liveness, values: Iterable[Value]) -> Counter[Op]:

@@ -11,8 +11,9 @@ from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.heuristics.schedule.latencies import assign_latencies, num_stages_of
 from ttsolve.heuristics.schedule.mmav5 import is_warp_specialised
 from ttsolve.heuristics.schedule.rings import lower
-from ttsolve.heuristics.schedule.stages import Stages, schedule_loop, written_stages
+from ttsolve.heuristics.schedule.stages import schedule_loop, written_stages
 from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Module
 from ttsolve.ir.rewrite.loop_plan import loops_of
 
@@ -32,11 +33,11 @@ def rings_in(final: Module) -> Counter:
     return Counter(tile.shape for tile in tiles if tile.bits * tile.elements != 64 * tile.shape[0])
 
 
-def stage_list(stages: Stages | None) -> list[int] | None:
+def stage_list(stages: Schedule | None) -> list[int] | None:
     return stages and [stages.stage[op] for op in stages.body.ops]
 
 
-def body_order(stages: Stages | None) -> list[int] | None:
+def body_order(stages: Schedule | None) -> list[int] | None:
     """Clusters are compared by the order that they give, since Triton leaves some empty."""
     return stages and [position for _, position in sorted(map(stages.place, stages.body.ops))]
 
@@ -53,14 +54,14 @@ def compare(case: Case) -> dict[str, bool]:
         )
         for key, table in zip(found, (latencies.of, latencies.self_of), strict=True):
             found[key] += [[op.name, table[op]] for op in body.ops if op in table]
-        ours, written = schedule_loop(body, latencies.of, copies.switches), written_stages(theirs)
+        ours, written = schedule_loop(body, latencies, copies.switches), written_stages(theirs)
         agree["stages"] &= stage_list(ours) == stage_list(written)
         agree["order"] &= body_order(ours) == body_order(written)
         specialised |= is_warp_specialised(body.loop, copies.switches)
-        for load, slots in lower(ours, latencies, copies).slots.items() if ours else ():
+        for load, ring in lower(ours, copies).rings.items() if ours else ():
             tile = copies.slot_type(load)
             if (tile.bits, tile.shape) != (64, (1,)):
-                rings[(slots, *tile.shape)] += 1
+                rings[(ring.slots, *tile.shape)] += 1
     agree |= {key: value == case.record[key] for key, value in found.items()}
     if not specialised:
         agree["slots"] = rings == rings_in(case.module("final"))

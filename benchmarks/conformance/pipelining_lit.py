@@ -35,12 +35,12 @@ def run_assign_latencies(body: LoopBody, copies: Copies) -> None:
 
 
 def run_schedule_loops(body: LoopBody, copies: Copies) -> None:
-    latencies = given_latencies(body).of
+    latencies = given_latencies(body)
     if stages := schedule_loop(body, latencies, copies.switches):
         write_stages(stages)
     for op in body.ops:
         kept = op.name.startswith("ttng.tc_gen5") and not copies.switches.self_latency
-        op.set_attr("tt.latency", latencies.get(op) if kept else None)
+        op.set_attr("tt.latency", latencies.of.get(op) if kept else None)
 
 
 PASSES = {

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +25,10 @@ from ttsolve.options import Options
 FIT_FAMILIES = ("gemm", "attention", "no_dot", "tma", "quantised")
 MAX_STAGES = 6
 MEASURED_PICKS = 5
+# What the model achieves on both tables, with a little slack. Doing worse fails the run.
+MOST_PICK_OVER_BEST = 1.04
+LEAST_GAIN_OVER_DEFAULT = 1.05
+LEAST_ADVICE = 1 / 1.03
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,16 @@ def summary(label: str, rows: list[Row]) -> str:
     )
 
 
+def shortfalls(rows: list[Row]) -> Iterator[str]:
+    if (first := statistics.geometric_mean(row.first for row in rows)) > MOST_PICK_OVER_BEST:
+        yield f"the first picks take {first:.3f} of the best time"
+    gain = statistics.geometric_mean(row.over_default for row in rows)
+    if gain < LEAST_GAIN_OVER_DEFAULT:
+        yield f"the recommended schedules gain only {gain:.3f} over the default"
+    if (worst := min(row.worst_advice for row in rows)) < LEAST_ADVICE:
+        yield f"a recommended schedule runs at {worst:.3f} of the speed of Triton's"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=table.FOLDER)
@@ -119,7 +134,10 @@ def main() -> int:
     print(summary("families fitted on", [r for r in rows if r.kernel.family in FIT_FAMILIES]))
     print(summary("other families", [r for r in rows if r.kernel.family not in FIT_FAMILIES]))
     print(summary("all", rows))
-    return int(min(row.worst_advice for row in rows) < 1 / 1.03)
+    failures = list(shortfalls(rows))
+    for failure in failures:
+        print(f"FAILED: {failure}", file=sys.stderr)
+    return int(bool(failures))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Triton's software pipeliner, restated: latencies, then stages, then buffers."""
+"""A copy of the rules of Triton's software pipeliner: latencies, then stages, then buffers."""

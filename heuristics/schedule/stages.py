@@ -3,44 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 
 from ttsolve.heuristics.schedule.latencies import Latencies, why_no_latencies
 from ttsolve.heuristics.schedule.versions import PipelinerSwitches
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Op
-
-
-@dataclass(frozen=True)
-class Stages:
-    """Clusters give the order of the pipelined body; within one, the program's order holds."""
-
-    body: LoopBody
-    stage: Mapping[Op, int]
-    cluster: Mapping[Op, int]
-    count: int
-
-    def place(self, op: Op) -> tuple[int, int]:
-        """Sorts ops as they stand in the pipelined body."""
-        return self.cluster[op], self.body.position[op]
-
-    def moment(self, op: Op) -> tuple[int, int, int]:
-        """Sorts ops as they run for one iteration."""
-        return self.stage[op], *self.place(op)
-
-    def lead(self, op: Op) -> int:
-        """How many iterations the op runs ahead of the last stage."""
-        return self.count - 1 - self.stage[op]
-
-    def use_before_definition(self) -> tuple[Op, Op] | None:
-        """A producer and a user out of order, for which Triton leaves the loop unexpanded."""
-        for distance, pairs in enumerate((self.body.graph.edges, self.body.carried)):
-            for producer, user in pairs:
-                stage, *place = self.moment(user)
-                if self.moment(producer) >= (stage + distance, *place):
-                    return producer, user
-        return None
 
 
 def why_no_stages(body: LoopBody, switches: PipelinerSwitches) -> str | None:
@@ -49,46 +19,42 @@ def why_no_stages(body: LoopBody, switches: PipelinerSwitches) -> str | None:
 
 
 def schedule_loop(
-    body: LoopBody, latencies: Mapping[Op, int], switches: PipelinerSwitches
-) -> Stages | None:
+    body: LoopBody, latencies: Latencies, switches: PipelinerSwitches
+) -> Schedule | None:
     """`None` where Triton writes no stages."""
-    if not latencies or why_no_stages(body, switches):
+    if not latencies.of or why_no_stages(body, switches):
         return None
-    return _Scheduler(body, latencies).run()
+    return replace(_Scheduler(body, latencies.of).run(), self_latencies=latencies.self_of)
 
 
-def single_stage(body: LoopBody) -> Stages:
-    return Stages(body, dict.fromkeys(body.ops, 0), dict.fromkeys(body.ops, 0), 1)
-
-
-def written_stages(body: LoopBody) -> Stages | None:
+def written_stages(body: LoopBody) -> Schedule | None:
     """The stages that the IR already holds."""
     if not body.ops or not all("loop.stage" in op.attrs for op in body.ops):
         return None
     stage = {op: op.attrs["loop.stage"] for op in body.ops}
     cluster = {op: op.attrs.get("loop.cluster", 0) for op in body.ops}
     count = max(body.loop.attrs.get("tt.scheduled_max_stage", 0), *stage.values()) + 1
-    return Stages(body, stage, cluster, count)
+    return Schedule(body, stage, cluster, count)
 
 
-def latencies_behind(stages: Stages) -> Latencies:
+def latencies_behind(schedule: Schedule) -> Latencies:
     """The latencies that gave these stages, as far as the stages show them."""
-    body, latencies = stages.body, {}
+    body, latencies = schedule.body, {}
     for op in body.named(ops.LOADS | ops.MMAV5):
-        users = [stages.stage[user] for user in body.users(op)]
-        idle = stages.count - 1 if op.name in ops.MMAV5 else stages.stage[op]
-        if (ahead := min(users, default=idle) - stages.stage[op]) > 0:
+        users = [schedule.stage[user] for user in body.users(op)]
+        idle = schedule.stages - 1 if op.name in ops.MMAV5 else schedule.stage[op]
+        if (ahead := min(users, default=idle) - schedule.stage[op]) > 0:
             latencies[op] = ahead
     own = {op: op.attrs["tt.self_latency"] for op in body.ops if "tt.self_latency" in op.attrs}
     return Latencies(latencies, own, dict.fromkeys(body.all_loads, "by the stages in the file"))
 
 
-def write_stages(stages: Stages) -> None:
-    for op in stages.body.ops:
+def write_stages(schedule: Schedule) -> None:
+    for op in schedule.body.ops:
         op.set_attr("tt.latency", None)
-        op.set_attr("loop.cluster", stages.cluster[op])
-        op.set_attr("loop.stage", stages.stage[op])
-    stages.body.loop.set_attr("tt.scheduled_max_stage", stages.count - 1)
+        op.set_attr("loop.cluster", schedule.cluster[op])
+        op.set_attr("loop.stage", schedule.stage[op])
+    schedule.body.loop.set_attr("tt.scheduled_max_stage", schedule.stages - 1)
 
 
 class _Scheduler:
@@ -100,7 +66,7 @@ class _Scheduler:
         """The clusters, first to last. Each keeps the number that it was made with."""
         self.last = 0
 
-    def run(self) -> Stages:
+    def run(self) -> Schedule:
         self._latency_ops_and_their_users()
         first_cluster = self.order[0]
         self._conditionals_at_the_ends()
@@ -110,7 +76,7 @@ class _Scheduler:
         self._the_rest_last(first_cluster)
         rank = {cluster: index for index, cluster in enumerate(self.order)}
         clusters = {op: rank[cluster] for op, cluster in self.cluster.items()}
-        return Stages(self.body, self.stage, clusters, self.last + 1)
+        return Schedule(self.body, self.stage, clusters, self.last + 1, self.latencies)
 
     def _new_cluster(self, index: int | None = None) -> int:
         cluster = len(self.order)

@@ -24,6 +24,13 @@ def asynchronous_dots(body: LoopBody) -> dict[Op, list[Op]]:
     return found
 
 
+def outlasting_dots(body: LoopBody) -> list[Op]:
+    """Those of them that no later wait of the same iteration completes."""
+    running = asynchronous_dots(body)
+    waited = [body.position[dot] for dot in body.named([WGMMA]) if dot not in running]
+    return [dot for dot in running if body.position[dot] > max(waited, default=-1)]
+
+
 def _operand_loads(dot: Op, body: LoopBody) -> list[Op] | None:
     """`None` if an operand in shared memory is overwritten in every iteration regardless."""
     loads = []

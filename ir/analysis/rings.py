@@ -21,7 +21,7 @@ _READS = ops.MMAV5 | {"ttg.local_load", "ttng.warp_group_dot", "ttng.tmem_copy"}
 
 
 @dataclass(frozen=True)
-class Ring:
+class FollowedRing:
     alloc: Op
     loop: Op | None
     """The loop that fills it, where one loop alone uses it."""
@@ -38,7 +38,7 @@ class Ring:
         return self.alloc.result.type.bytes // self.slots
 
 
-def rings_of(function: Function) -> list[Ring]:
+def rings_of(function: Function) -> list[FollowedRing]:
     """Each buffer that is filled asynchronously slot by slot, with what goes wrong in it.
 
     Rings that warp-specialised partitions share are listed but not followed: there, barriers and
@@ -51,7 +51,7 @@ def rings_of(function: Function) -> list[Ring]:
     for alloc, faults in run.faults.items():
         loops = [_loop_around(fill) for fill in run.fills.get(alloc, [])]
         loop = next((each for each in loops if each is not _loop_around(alloc)), None)
-        rings.append(Ring(alloc, loop, bool(loops) and loops[0] is not loop, tuple(faults)))
+        rings.append(FollowedRing(alloc, loop, bool(loops) and loops[0] is not loop, tuple(faults)))
     return rings
 
 

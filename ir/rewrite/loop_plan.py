@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from ttsolve.ir import ops
+from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Function, Module, Op
 from ttsolve.ir.text.printer import print_module
 
@@ -25,6 +27,21 @@ class LoopPlan:
     """The highest `loop.stage` that should result, plus one."""
     num_stages: int | None = None
     """`tt.num_stages`, from which a warp-specialised loop takes the depth of its rings."""
+
+    @staticmethod
+    def of(schedule: Schedule, loop: int) -> LoopPlan:
+        body, position = schedule.body, schedule.body.position
+        latencies = {position[op]: ahead for op, ahead in schedule.latencies.items() if ahead}
+        # A single 0 is enough to keep Triton from choosing latencies of its own.
+        silencers = body.loads[:1] or body.named(ops.MMAV5)[:1]
+        return LoopPlan(
+            loop=loop,
+            latencies=latencies or {position[op]: 0 for op in silencers},
+            self_latencies={position[op]: n for op, n in schedule.self_latencies.items()},
+            slots={position[load]: ring.slots for load, ring in schedule.rings.items()},
+            stages=schedule.stages,
+            num_stages=schedule.producer_slots,
+        )
 
 
 def loops_of(function: Function) -> list[Op]:

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from ttsolve.heuristics.memory.scratch import scratch_bytes
+from ttsolve.heuristics.registers import elements_held
 from ttsolve.ir import layouts, ops
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.types import MemDescType, Type, is_integer, pointee
@@ -88,12 +89,7 @@ class Costs:
         return indexing and value not in self._data
 
     def per_thread(self, type_: Type) -> int:
-        if not type_.shape:
-            return 1
-        try:
-            return layouts.layout_of(type_).without_register_copies().size("register")
-        except layouts.LayoutError:
-            return max(type_.elements // self.threads, 1)
+        return elements_held(type_, self.threads)
 
     def instructions(self, count: float) -> Work:
         return Work(issue=count * self.warps / SCHEDULERS)
@@ -134,7 +130,7 @@ class Costs:
         along_m = max(accumulator.shape[-2] / _WGMMA_ROWS / max(self.warps / SCHEDULERS, 1), 1)
         return max(1 - self.gpu.wgmma_queue / (along_k * along_m), 0)
 
-    def latency(self, load: Op) -> float:
+    def first_byte_cycles(self, load: Op) -> float:
         """From issuing the first of a load's copies to the arrival of the first byte."""
         gpu = self.gpu
         hit = gpu.tma_latency if load.name in ops.DESCRIPTOR_LOADS else gpu.copy_latency

@@ -2,44 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from ttsolve.heuristics.registers import exact_registers
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.problems.schedule import Sum, Summand
-from ttsolve.ir.types import MemDescType
 from ttsolve.solver.machine.costs import VECTOR_BYTES, Costs
-from ttsolve.solver.schedule.space import LoopSpace
 
-_REGISTER_BITS = 32
-_MADE_AS_NEEDED = ops.LOADS | {"tt.splat", "tt.broadcast", "tt.expand_dims", "arith.constant"}
+_MADE_AS_NEEDED = ops.LOADS | {"tt.broadcast", "tt.expand_dims"}
 
 
-def registers(space: LoopSpace, costs: Costs) -> Sum:
+def registers_in_loop(body: LoopBody, costs: Costs) -> int:
+    """Without the tiles of loads that are in flight."""
     gpu = costs.gpu
-    kept, passing = live_data(space.body, costs)
+    kept, passing = _live_data(body, costs)
     base = gpu.registers_base + kept + gpu.registers_per_temporary * passing
-    base += gpu.registers_per_access * accesses(space.body, costs)
-    return (Summand(round(base)), *_for_loads(space, costs))
+    return round(base + gpu.registers_per_access * _accesses(body, costs))
 
 
-def accesses(body: LoopBody, costs: Costs) -> float:
+def registers_in_flight(load: Op, costs: Costs) -> int:
+    """A load without a ring holds its tile while it is in flight."""
+    return round(costs.gpu.registers_per_loaded * exact_registers(load.result))
+
+
+def _accesses(body: LoopBody, costs: Costs) -> float:
     """The vector accesses of one thread to global memory, each of which has an address."""
     tiles = [op.result.type for op in body.all_loads if op.name == "tt.load"]
     tiles += [op.operands[1].type for op in body.named(["tt.store"])]
     return sum(costs.per_thread(tile) * tile.scalar.bytes / VECTOR_BYTES for tile in tiles)
 
 
-def _for_loads(space: LoopSpace, costs: Costs) -> Iterator[Summand]:
-    """A load without a ring holds its tile while it is in flight."""
-    for load in space.loads:
-        if load.name == "tt.load":
-            held = round(costs.gpu.registers_per_loaded * _size(load.result, costs))
-            yield Summand(held, space.has(load, 0) if space.can_have_ring(load) else ())
-
-
-def live_data(body: LoopBody, costs: Costs) -> tuple[float, float]:
+def _live_data(body: LoopBody, costs: Costs) -> tuple[float, float]:
     """The registers that data fills throughout the loop, and how many more it fills at the peak."""
     invariant = {value for op in body.ops for value in body.operands[op] if body.is_outside(value)}
     live = {*body.block.terminator.operands, *invariant}
@@ -53,17 +45,11 @@ def live_data(body: LoopBody, costs: Costs) -> tuple[float, float]:
     return kept, peak - kept
 
 
-def _size(value: Value, costs: Costs) -> float:
-    return costs.per_thread(value.type) * value.type.bits / _REGISTER_BITS
-
-
 def _weight(value: Value, costs: Costs) -> float:
-    if isinstance(value.type, MemDescType) or not value.type.shape or costs.is_address(value):
-        return 0
-    if value.op and value.op.name in _MADE_AS_NEEDED:
+    if costs.is_address(value) or (value.op and value.op.name in _MADE_AS_NEEDED):
         return 0
     # What comes from memory a slice at a time need not be there all at once.
-    return _size(value, costs) / (4 if value.op and _streams(value.op) else 1)
+    return exact_registers(value) / (4 if value.op and _streams(value.op) else 1)
 
 
 def _streams(op: Op) -> bool:

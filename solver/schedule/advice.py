@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.describing import Scored
 from ttsolve.ir.problems.schedule import ScheduleProblem
 from ttsolve.solver.schedule.check import score
+from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.status import gap
 
@@ -20,16 +20,17 @@ def doubt_about(model: KernelModel, own: Scored, best: Scored) -> str | None:
     gpu, gain = model.setting.gpu, gap(own.score.total, best.score.total)
     if gain <= gpu.model_error:
         return "that is within the model's error"
-    if gain <= _ERRORS_FOR_A_BLOCK * gpu.model_error and _room(model, best) < _room(model, own):
+    loses_a_level = _levels_in_reach(model, best) < _levels_in_reach(model, own)
+    if loses_a_level and gain <= _ERRORS_FOR_A_BLOCK * gpu.model_error:
         return "it may cost the SM a block, which the model cannot price well enough"
     for problem, least_gain, doubt in _other_guesses(model, own):
-        scores = (score(problem, x.schedule, x.score.shared, x.score.tmem) for x in (own, best))
+        scores = (score(problem, x.assignment, x.score.shared, x.score.tmem) for x in (own, best))
         if gap(*(each.total for each in scores)) < least_gain:
             return doubt
     return None
 
 
-def _room(model: KernelModel, scored: Scored) -> int:
+def _levels_in_reach(model: KernelModel, scored: Scored) -> int:
     """How many of the occupancies within reach of the registers its shared memory allows."""
     return sum(scored.score.shared <= level.shared for level in model.problem.occupancies)
 

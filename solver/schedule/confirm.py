@@ -1,6 +1,6 @@
 """Search a kernel's model until the winner also holds up under real allocation.
 
-The model adds up the live buffers that it foresees. An allocator may leave holes between them, and
+The model adds up the live buffers that it expects. An allocator may leave holes between them, and
 Triton's later passes may add or drop one, so each winner is measured and, if it disappoints, set
 aside for the next.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Values
+from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.schedule.check import Score, score
 from ttsolve.solver.schedule.kernel_model import KernelModel
@@ -28,6 +28,13 @@ _WORTH_TIMING = 1.4
 
 Measure = Callable[[Assignment], tuple[int, int] | None]
 """A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    assignment: Assignment
+    score: Score
+    estimated: bool
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,7 @@ class _ConfirmingSearch:
         self.best: tuple[Assignment, Score] | None = None
         self.miscompiled = False
         self.margin = 0
-        """How much more shared memory than foreseen the schedules are taken to need."""
+        """How much more shared memory than estimated the schedules are taken to need."""
 
     def run(self) -> Confirmed:
         own = self.model.heuristic
@@ -141,18 +148,18 @@ class _ConfirmingSearch:
         return real
 
     def _smallest(self) -> tuple[Assignment, Score] | None:
-        """The foresight may be too gloomy, so frugal schedules are measured before giving up."""
+        """The estimate may be too high, so the smallest schedules are measured before giving up."""
         found = smallest_schedule(self.problem, self.budget).schedule
-        uniform = [tuple(_uniform(loop, n) for loop in self.problem.loops) for n in (0, 1)]
-        smallest = self._leanest([found, *uniform] if found else uniform)
+        uniform = [tuple(space.uniform(n) for space in self.model.spaces) for n in (0, 1)]
+        smallest = self._least_memory([found, *uniform] if found else uniform)
         if smallest and not self.best and smallest[1].shared < _NEAR * self.problem.shared_limit:
-            nearby = islice(_neighbours(self.problem, smallest[0]), _MOST_NEIGHBOURS)
-            smallest = self._leanest([smallest[0], *nearby])
+            nearby = islice(_neighbours(self.model, smallest[0]), _MOST_NEIGHBOURS)
+            smallest = self._least_memory([smallest[0], *nearby])
         if self.best:
             self.margin = min(self.best[1].shared - score(self.problem, self.best[0]).shared, 0)
         return smallest
 
-    def _leanest(self, schedules: list[Assignment]) -> tuple[Assignment, Score] | None:
+    def _least_memory(self, schedules: list[Assignment]) -> tuple[Assignment, Score] | None:
         wanted = (each for each in schedules if each not in self.unwanted)
         legal = (each for each in wanted if not score(self.problem, each).broken)
         measured = [(each, real) for each in legal if not self.best and (real := self._try(each))]
@@ -160,20 +167,10 @@ class _ConfirmingSearch:
         return min(measured, key=lambda pair: (pair[1].tmem > limit, pair[1].shared), default=None)
 
 
-def _uniform(loop: LoopProblem, latency: int) -> Values:
-    return (
-        0,
-        *(latency if latency in choice.values else choice.values[0] for choice in loop.choices[1:]),
-    )
-
-
-def _neighbours(problem: ScheduleProblem, schedule: Assignment) -> Iterator[Assignment]:
-    """One load changes between no ring and the shortest."""
-    for index, (loop, values) in enumerate(zip(problem.loops, schedule, strict=True)):
-        for at in range(1, len(values)):
-            if (other := int(not values[at])) in loop.choices[at].values:
-                changed = (*values[:at], other, *values[at + 1 :])
-                yield (*schedule[:index], changed, *schedule[index + 1 :])
+def _neighbours(model: KernelModel, assignment: Assignment) -> Iterator[Assignment]:
+    for index, space in enumerate(model.spaces):
+        for changed in space.neighbours(assignment[index]):
+            yield (*assignment[:index], changed, *assignment[index + 1 :])
 
 
 def _rank(scored: Score) -> tuple[int, int]:

@@ -50,7 +50,7 @@ def _why_no_deeper(space: LoopSpace, values: Values, room: int) -> str:
         return ""
     if room < min(slots):
         return "; no room for another slot"
-    return "; at --max-stages" if space.resolve(values).stages.count >= space.max_stages else ""
+    return "; at --max-stages" if space.schedule(values).stages >= space.max_stages else ""
 
 
 def _feeds_itself(body: LoopBody) -> bool:

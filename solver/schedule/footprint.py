@@ -1,6 +1,6 @@
-"""The shared and tensor memory that a kernel will need, foreseen from its unscheduled IR.
+"""The shared and tensor memory that a kernel will need, estimated from its unscheduled IR.
 
-The passes after the pipeliner add, move and fold buffers. The common cases are restated here;
+The passes after the pipeliner add, move and fold buffers. The common cases are followed here;
 the figure stays an estimate until Triton has confirmed it.
 """
 
@@ -51,28 +51,28 @@ class Footprint:
         self.shared = sorted(shared, key=lambda need: need.demand.live.start)
         self.tmem = [need for buffer in self._buffers.tmem for need in self._in_tmem(buffer)]
 
-    def totals(self, schedule: Assignment) -> tuple[int, int]:
+    def totals(self, assignment: Assignment) -> tuple[int, int]:
         """What Triton's allocators make of the buffers: shared bytes and TMEM columns."""
-        shared = [need.demand for need in self.present(self.shared, schedule)]
-        columns = self._columns(schedule)
+        shared = [need.demand for need in self.present(self.shared, assignment)]
+        columns = self._columns(assignment)
         return max(allocate_shared(shared).total, TMEM_ADDRESS_BYTES if columns else 0), columns
 
-    def _columns(self, schedule: Assignment) -> int:
-        tiles = [need.demand for need in self.present(self.tmem, schedule)]
+    def _columns(self, assignment: Assignment) -> int:
+        tiles = [need.demand for need in self.present(self.tmem, assignment)]
         return allocate_tmem(tiles, self._buffers.tmem_steps).total
 
     def columns_by_variant(self, loop: int) -> Sum:
         """Tensor memory depends only on the variants. Other loops are given their first."""
-        first = [(0,) * len(space.choices) for space in self._spaces]
+        first = [space.uniform(0) for space in self._spaces]
         space, terms = self._spaces[loop], []
-        for index, variant in enumerate(space.variants):
-            schedule = (*first[:loop], (index, *first[loop][1:]), *first[loop + 1 :])
-            terms.append(Summand(self._columns(schedule), space.under(variant)))
+        for variant in space.variants:
+            assignment = (*first[:loop], space.values(variant, lambda _: 0), *first[loop + 1 :])
+            terms.append(Summand(self._columns(assignment), space.under(variant)))
         return tuple(terms)
 
     @staticmethod
-    def present(needs: Sequence[Need], schedule: Assignment) -> list[Need]:
-        return [need for need in needs if not need.when or holds(need.when, schedule[need.loop])]
+    def present(needs: Sequence[Need], assignment: Assignment) -> list[Need]:
+        return [need for need in needs if not need.when or holds(need.when, assignment[need.loop])]
 
     def outside(self) -> tuple[int, int]:
         """The shared bytes and TMEM columns that no choice can go below."""
@@ -140,12 +140,12 @@ class Footprint:
 
     def _hoistable(self, op: Op, demand: Demand) -> Iterator[Need]:
         loop = self._loop_of.get(op)
-        if loop is None or not any(op in s.lowering.hoisted for _, s in self._samples[loop]):
+        if loop is None or not any(op in s.hoisted for _, s in self._samples[loop]):
             yield Need(op, demand)
             return
         space = self._spaces[loop]
         for variant, sample in self._samples[loop]:
-            live = self._around(space.body.loop) if op in sample.lowering.hoisted else demand.live
+            live = self._around(space.body.loop) if op in sample.hoisted else demand.live
             yield Need(op, replace(demand, live=live), loop, space.under(variant))
 
     def _added(self, op: Op) -> Iterator[Need]:
@@ -181,10 +181,10 @@ class Footprint:
         space = self._spaces[loop]
         live = self._around(space.body.loop)
         for variant, sample in self._samples[loop]:
-            sampled = sample.latencies.of.get(load, 0)
+            sampled = sample.latencies.get(load, 0)
             for latency in space.options_under(variant, load):
-                if load in sample.lowering.slots and bool(latency) == bool(sampled):
-                    count = sample.lowering.slots[load] + latency - sampled
+                if load in sample.rings and bool(latency) == bool(sampled):
+                    count = sample.slots(load) + latency - sampled
                     when = space.under(variant) + space.has(load, latency)
                     yield Need(load, self._slots(load, count, live), loop, when)
                     if load.name in ops.DESCRIPTOR_LOADS:
@@ -208,8 +208,8 @@ class Footprint:
             return
         space = self._spaces[loop]
         for variant, sample in self._samples[loop]:
-            wait = sample.lowering.waits.get(mma)
-            count = wait.stage - sample.stages.stage[mma] + 1 if wait else 0
+            wait = sample.waits.get(mma)
+            count = wait.stage - sample.stage[mma] + 1 if wait else 0
             demand = _barriers(count, self._around(space.body.loop)) if wait else alone
             yield Need(mma, demand, loop, space.under(variant))
 
@@ -222,7 +222,7 @@ class Footprint:
             return
         loop = self._loop_of[own[0]]
         for variant, sample in self._samples[loop]:
-            count = max(sample.lowering.accumulator_copies.get(mma, 1) for mma in own)
+            count = max(sample.accumulator_copies.get(mma, 1) for mma in own)
             when = self._spaces[loop].under(variant)
             yield Need(buffer.op, replace(demand, size=count * demand.size), loop, when)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,16 +14,17 @@ from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, n
 from ttsolve.heuristics.schedule.stages import latencies_behind, why_no_stages, written_stages
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
+from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Function, Op
-from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Summand, Values
+from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Summand
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.solver.machine import sharing
 from ttsolve.solver.machine.costs import DRAM, L2, SCHEDULERS, Costs, Work, moved_bytes
 from ttsolve.solver.machine.gpu import Gpu
-from ttsolve.solver.machine.registers import registers
+from ttsolve.solver.machine.registers import registers_in_flight, registers_in_loop
 from ttsolve.solver.schedule.footprint import Footprint
 from ttsolve.solver.schedule.hazards import Hazards
-from ttsolve.solver.schedule.space import VARIANT, LoopSpace
+from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.schedule.steps import Steps
 from ttsolve.solver.schedule.timing import Timing
 
@@ -173,38 +175,32 @@ class KernelModel:
             overhead=(Summand(self._outside[_TIME]), *timing.overhead),
             shared=footprint.moments(index),
             tmem=(footprint.columns_by_variant(index),),
-            registers=registers(space, self.costs),
+            registers=tuple(self._registers(space)),
         )
 
-    def objection(self, schedule: Assignment) -> str | None:
-        depths = {
-            space.variants[values[VARIANT]].num_stages
-            for space, values in zip(self.spaces, schedule, strict=True)
-        }
+    def _registers(self, space: LoopSpace) -> Iterator[Summand]:
+        yield Summand(registers_in_loop(space.body, self.costs))
+        for load in space.body.named(["tt.load"]):
+            when = space.has(load, 0) if space.can_have_ring(load) else ()
+            yield Summand(registers_in_flight(load, self.costs), when)
+
+    def schedules(self, assignment: Assignment) -> list[Schedule]:
+        return [space.schedule(each) for space, each in zip(self.spaces, assignment, strict=True)]
+
+    def objection(self, assignment: Assignment) -> str | None:
+        depths = {schedule.producer_slots for schedule in self.schedules(assignment)}
         if len(depths - {None}) > 1 and self.copies.switches.specialised_depth_is_the_kernels:
             return "the warp-specialised loops of a kernel share one depth"
-        found = (space.objection(each) for space, each in zip(self.spaces, schedule, strict=True))
+        found = (space.objection(each) for space, each in zip(self.spaces, assignment, strict=True))
         return next(filter(None, found), None)
 
-    def plan(self, index: int, values: Values) -> LoopPlan:
-        space = self.spaces[index]
-        position, pipelined = space.body.position, space.resolve(values)
-        latencies = {position[op]: ahead for op, ahead in pipelined.latencies.of.items() if ahead}
-        # A single 0 is enough to keep Triton from choosing latencies of its own.
-        silencers = space.loads[:1] or space.body.named(ops.MMAV5)[:1]
-        return LoopPlan(
-            loop=self.bodies.index(space.body),
-            latencies=latencies or {position[op]: 0 for op in silencers},
-            self_latencies={position[op]: n for op, n in pipelined.latencies.self_of.items()},
-            slots={position[load]: slots for load, slots in pipelined.lowering.slots.items()},
-            stages=pipelined.stages.count,
-            num_stages=space.variants[values[VARIANT]].num_stages,
-        )
-
-    def plans(self, schedule: Assignment) -> list[LoopPlan]:
+    def plans(self, assignment: Assignment, unchanged_too: bool = False) -> list[LoopPlan]:
         """For the loops that differ from Triton's own schedule."""
-        changed = (at for at, values in enumerate(schedule) if values != self.heuristic[at])
-        return [self.plan(at, schedule[at]) for at in changed]
+        return [
+            LoopPlan.of(schedule, self.bodies.index(space.body))
+            for space, schedule in zip(self.spaces, self.schedules(assignment), strict=True)
+            if unchanged_too or schedule is not space.tritons
+        ]
 
 
 def _counts_alone(op: Op) -> bool:

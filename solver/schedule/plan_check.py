@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ttsolve.ir import ops
-from ttsolve.ir.analysis.rings import Ring, rings_of
+from ttsolve.ir.analysis.rings import FollowedRing, rings_of
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 
@@ -37,14 +37,14 @@ def problems(before: Function, plans: Sequence[LoopPlan], final: Function) -> It
     yield from _wrong_slots(before, plans, rings)
 
 
-def ring_faults(rings: Sequence[Ring]) -> Iterator[str]:
+def ring_faults(rings: Sequence[FollowedRing]) -> Iterator[str]:
     for ring in rings:
         for fault in ring.faults:
             yield f"in the ring of {ring.alloc.source}, {fault}"
 
 
 def _unexpanded(
-    before: Function, plans: Sequence[LoopPlan], final: Function, rings: Sequence[Ring]
+    before: Function, plans: Sequence[LoopPlan], final: Function, rings: Sequence[FollowedRing]
 ) -> Iterator[str]:
     """An expanded loop has a prologue, in which its earliest loads appear once more."""
     for loop in dict.fromkeys(ring.loop for ring in rings if ring.loop):
@@ -66,7 +66,7 @@ def _count_loads(function: Function) -> int:
 
 
 def _wrong_slots(
-    before: Function, plans: Sequence[LoopPlan], rings: Sequence[Ring]
+    before: Function, plans: Sequence[LoopPlan], rings: Sequence[FollowedRing]
 ) -> Iterator[str]:
     """Loads lose their identity in the passes, so rings are matched to them by size."""
     loops = loops_of(before)

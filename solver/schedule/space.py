@@ -1,27 +1,28 @@
 """The schedules of one loop that Triton will compile correctly.
 
-A schedule is a latency for each load and a variant, which fixes everything else. Triton derives the
-stages from those, so they are the only schedules that can be handed back to it.
+Each follows from a latency for each load and a variant, which fixes everything else. Those are the
+problem's choices, and their `Values` are a view of the `Schedule` that only this file takes apart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ttsolve.heuristics.schedule import mmav5
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, load_latencies
-from ttsolve.heuristics.schedule.rings import Lowering, holders, lower, overwritten_in_use
-from ttsolve.heuristics.schedule.stages import Stages, schedule_loop, single_stage
+from ttsolve.heuristics.schedule.rings import holders, lower, overwritten_in_use
+from ttsolve.heuristics.schedule.stages import schedule_loop
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.schedule import Ring, Role, Schedule
 from ttsolve.ir.core import Op
 from ttsolve.ir.problems.schedule import Choice, Condition, Forbidden, Is, Values
 from ttsolve.solver.schedule.hazards import Hazards
 
-VARIANT = 0
+_VARIANT = 0
 """The index of the first choice. The loads follow, in program order."""
 _MANY_STAGES = 64
 
@@ -36,15 +37,6 @@ class Variant:
     """The loads whose latencies this variant restricts."""
     num_stages: int | None = None
     """The depth of every ring, in a warp-specialised loop."""
-
-
-@dataclass(frozen=True)
-class Pipelined:
-    """What Triton makes of one schedule."""
-
-    latencies: Latencies
-    stages: Stages
-    lowering: Lowering
 
 
 class LoopSpace:
@@ -65,8 +57,8 @@ class LoopSpace:
         self.specialised = mmav5.is_warp_specialised(body.loop, copies.switches) and bool(
             body.named(ops.MMAV5) and body.named(ops.DESCRIPTOR_LOADS)
         )
-        self.tritons = self.pipelined(heuristic, self._depth if self.specialised else None)
-        self.max_stages = max_stages or max(num_stages, self.tritons.stages.count)
+        self.tritons = self._derived(heuristic, self._depth if self.specialised else None)
+        self.max_stages = max_stages or max(num_stages, self.tritons.stages)
         self.held = {load: reason for load in self.loads if (reason := self._why_held(load))}
         """The loads that run no further ahead than under Triton's own schedule, and why."""
         self.options = {load: self._options(load) for load in self.loads}
@@ -75,8 +67,8 @@ class LoopSpace:
             self.variants += [] if variant in self.variants else [variant]
         own = self._tritons_variant()
         self.variants += [] if own in self.variants else [own]
-        self.heuristic_values = (self.variants.index(own), *map(self._tritons_latency, self.loads))
-        self._resolved = {self.heuristic_values: self.tritons}
+        self.heuristic_values = self.values(own, self.tritons.latency)
+        self._schedules = {self.heuristic_values: self.tritons}
 
     @cached_property
     def choices(self) -> tuple[Choice, ...]:
@@ -90,7 +82,7 @@ class LoopSpace:
         return self.has(load, *(latency for latency in self.options[load] if 0 < latency <= most))
 
     def under(self, variant: Variant) -> Condition:
-        return (Is(VARIANT, (self.variants.index(variant),)),) if self.variants[1:] else ()
+        return (Is(_VARIANT, (self.variants.index(variant),)),) if self.variants[1:] else ()
 
     def options_under(self, variant: Variant, load: Op) -> tuple[int, ...]:
         return variant.allowed.get(load, self.options[load])
@@ -105,55 +97,72 @@ class LoopSpace:
                 reason = f"{describe(load)} would be overwritten while {describe(reader)} reads it"
                 yield Forbidden(self.under(variant) + self.ahead(load), reason)
 
-    def races(self, pipelined: Pipelined) -> dict[Op, Op]:
-        if self.specialised:
-            return {}
-        return overwritten_in_use(pipelined.stages, pipelined.lowering, self.copies)
+    def races(self, schedule: Schedule) -> dict[Op, Op]:
+        """Barriers, and not the order of ops, guard the rings of a warp-specialised loop."""
+        return {} if schedule.roles else overwritten_in_use(schedule, self.copies)
 
-    def misordered(self, pipelined: Pipelined) -> tuple[Op, Op] | None:
-        return None if self.specialised else pipelined.stages.use_before_definition()
+    def values(self, variant: Variant, latency: Callable[[Op], int]) -> Values:
+        return (self.variants.index(variant), *map(latency, self.loads))
 
-    def resolve(self, values: Values) -> Pipelined:
-        if values not in self._resolved:
-            self._resolved[values] = self._resolve(values)
-        return self._resolved[values]
+    def variant(self, values: Values) -> Variant:
+        return self.variants[values[_VARIANT]]
 
-    def _resolve(self, values: Values) -> Pipelined:
-        variant = self.variants[values[VARIANT]]
-        loads = {load: ahead for load, ahead in zip(self.loads, values[1:], strict=True) if ahead}
-        latencies = Latencies({**loads, **variant.latencies}, dict(variant.self_latencies))
-        return self.pipelined(latencies, variant.num_stages)
+    def latencies(self, values: Values) -> dict[Op, int]:
+        return dict(zip(self.loads, values[_VARIANT + 1 :], strict=True))
 
-    def sample(self, variant: Variant) -> Pipelined:
+    def schedule(self, values: Values) -> Schedule:
+        if values not in self._schedules:
+            variant = self.variant(values)
+            loads = {load: ahead for load, ahead in self.latencies(values).items() if ahead}
+            latencies = Latencies({**loads, **variant.latencies}, dict(variant.self_latencies))
+            self._schedules[values] = self._derived(latencies, variant.num_stages)
+        return self._schedules[values]
+
+    def sample(self, variant: Variant) -> Schedule:
         """The variant with each load as little ahead as it can be while still ahead."""
-        least = (
-            min(filter(None, self.options_under(variant, load)), default=0) for load in self.loads
-        )
-        return self.resolve((self.variants.index(variant), *least))
 
-    def pipelined(self, latencies: Latencies, depth: int | None) -> Pipelined:
-        stages = schedule_loop(self.body, latencies.of, self.copies.switches)
-        if stages is None:
-            lowering = Lowering({}, {}, {}, frozenset())
-        else:
-            lowering = lower(stages, latencies, self.copies)
-        if depth is not None:
-            lowering.slots.update(dict.fromkeys(self.body.named(ops.DESCRIPTOR_LOADS), depth))
-        return Pipelined(latencies, stages or single_stage(self.body), lowering)
+        def least(load: Op) -> int:
+            return min(filter(None, self.options_under(variant, load)), default=0)
+
+        return self.schedule(self.values(variant, least))
+
+    def uniform(self, latency: int) -> Values:
+        """The plain variant, with this latency wherever it is on offer."""
+        nearest = {op: latency if latency in own else own[0] for op, own in self.options.items()}
+        return self.values(self.variants[0], nearest.__getitem__)
+
+    def neighbours(self, values: Values) -> Iterator[Values]:
+        """One load changes between no ring and the shortest."""
+        latencies = self.latencies(values)
+        for load, ahead in latencies.items():
+            if (other := int(not ahead)) in self.options[load]:
+                yield self.values(self.variant(values), (latencies | {load: other}).__getitem__)
+
+    def _derived(self, latencies: Latencies, depth: int | None) -> Schedule:
+        """What Triton makes of some latencies."""
+        schedule = Schedule.single_stage(self.body)
+        schedule = replace(schedule, latencies=latencies.of, self_latencies=latencies.self_of)
+        if staged := schedule_loop(self.body, latencies, self.copies.switches):
+            schedule = lower(staged, self.copies)
+        if depth is None:
+            return schedule
+        copies = self.body.named(ops.DESCRIPTOR_LOADS)
+        roles = {op: Role.PRODUCER if op in copies else Role.CONSUMER for op in self.body.ops}
+        rings = {load: replace(schedule.rings.get(load, Ring(0)), slots=depth) for load in copies}
+        return replace(schedule, roles=roles, rings={**schedule.rings, **rings})
 
     def objection(self, values: Values) -> str | None:
-        """What is wrong with the stages that Triton would derive from a schedule."""
-        pipelined = self.resolve(values)
-        stages = pipelined.stages
-        if stages.count > self.max_stages:
-            return f"it takes {stages.count} stages"
+        """What is wrong with the stages that Triton would derive from some choices."""
+        schedule = self.schedule(values)
+        if schedule.stages > self.max_stages:
+            return f"it takes {schedule.stages} stages"
         if values == self.heuristic_values:
             return None
-        if misordered := self.misordered(pipelined):
+        if misordered := schedule.use_before_definition():
             return f"{describe(misordered[1])} would run before {describe(misordered[0])}"
-        for load, reader in self.races(pipelined).items():
+        for load, reader in self.races(schedule).items():
             return f"{describe(load)} would be overwritten while {describe(reader)} reads it"
-        early = (op for op in self.pinned if stages.lead(op) > self.tritons.stages.lead(op))
+        early = (op for op in self.pinned if schedule.lead(op) > self.tritons.lead(op))
         return next((f"{describe(op)} would run too early" for op in early), None)
 
     @cached_property
@@ -170,9 +179,6 @@ class LoopSpace:
                     pinned[op] = "a wgmma outside the last stage is slower, or does not compile"
         return pinned
 
-    def _tritons_latency(self, load: Op) -> int:
-        return max(self.heuristic.of.get(load, 0), 0)
-
     @cached_property
     def _eligible(self) -> dict[Op, int]:
         return load_latencies(self.body, _MANY_STAGES, self.copies)[0]
@@ -180,7 +186,7 @@ class LoopSpace:
     def _why_held(self, load: Op) -> str | None:
         if self.hazards.may_read_own_writes(load):
             return "the loop may write what it reads"
-        if self._tritons_latency(load):
+        if self.tritons.latency(load):
             return None
         if not self.body.users(load):
             return "nothing uses it in the same iteration"
@@ -191,7 +197,7 @@ class LoopSpace:
         return None
 
     def _options(self, load: Op) -> tuple[int, ...]:
-        own = self._tritons_latency(load)
+        own = self.tritons.latency(load)
         if self.specialised:
             return tuple(sorted({own, *(each.of.get(load, 0) for each in self._by_depth.values())}))
         deepest = self.max_stages - 1
@@ -246,7 +252,7 @@ class LoopSpace:
             op: n for op, n in self.heuristic.of.items() if op.name not in ops.LOADS and n > 0
         }
         own = self.heuristic.self_of if self.heuristic.of else {}
-        rings = self._operand_rings({**others, **own}, lambda load: self._tritons_latency(load) > 0)
+        rings = self._operand_rings({**others, **own}, lambda load: self.tritons.latency(load) > 0)
         return Variant("Triton's own overlap", others, own, rings)
 
 

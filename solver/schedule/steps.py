@@ -60,7 +60,7 @@ class Steps:
                     yield from self._recurrences(source, active)
         for op, reason in space.pinned.items():
             if op in self._index:
-                most = space.tritons.stages.lead(op) + self._idle_under_triton()
+                most = space.tritons.lead(op) + self._idle_under_triton()
                 yield LeadLimit(self._index[op], most, f"{describe(op)} stays put: {reason}")
 
     def _latency(self, op: Op) -> Iterator[Summand]:
@@ -84,8 +84,8 @@ class Steps:
 
     def _idle_under_triton(self) -> int:
         space = self.space
-        variant = space.variants[space.heuristic_values[0]]
-        active = (op for op in self._timed if space.heuristic.of.get(op, 0) > 0)
+        variant = space.variant(space.heuristic_values)
+        active = (op for op in self._timed if space.tritons.latency(op))
         return min((self._idle(op, variant) for op in active), default=0)
 
     def _stage_count(self, source: Op, variant: Variant, active: Condition) -> LeadLimit:

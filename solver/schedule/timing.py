@@ -13,6 +13,7 @@ from itertools import pairwise
 
 from ttsolve.heuristics.schedule import wgmma
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.schedule import Role
 from ttsolve.ir.core import Op
 from ttsolve.ir.problems.schedule import Condition, Edge, Sum, Summand
 from ttsolve.solver.machine.costs import DRAM, L2, Costs, Work, moved_bytes
@@ -68,7 +69,8 @@ class _Iteration:
         self.timing, self.variant = timing, variant
         self.space, self.costs, self.body = timing.space, timing.costs, timing.space.body
         self.under = self.space.under(variant)
-        self.sample = self.space.sample(variant)
+        self.schedule = self.space.sample(variant)
+        """Only how far ahead the loads run is still open in it."""
         self.arrived = self._event("the copies have arrived")
         """Triton merges the waits for all `cp.async` rings into one, before their first use."""
         self.first = self.now = self.fence = self._event("start")
@@ -112,7 +114,7 @@ class _Iteration:
         lead: dict[Op, int] = {}
         for op in reversed(self.body.ops):
             ahead = max((lead[user] for user in self.body.users(op)), default=0)
-            lead[op] = ahead + self.variant.latencies.get(op, 0)
+            lead[op] = ahead + (0 if op.name in ops.LOADS else self.schedule.latency(op))
         return sorted(self.body.ops, key=lead.__getitem__)
 
     def _event(self, name: str) -> int:
@@ -155,7 +157,8 @@ class _Iteration:
 
     def _access(self, load: Op) -> Work:
         if load.name in ops.DESCRIPTOR_LOADS:
-            return Work() if self.variant.num_stages else Work(wait=self.costs.gpu.tma_issue_cycles)
+            is_elsewhere = self.schedule.role(load) is Role.PRODUCER
+            return Work(wait=0 if is_elsewhere else self.costs.gpu.tma_issue_cycles)
         return self.costs.global_access(load.result.type, self.space.copies.vector_bytes(load))
 
     def _load(self, load: Op) -> None:
@@ -202,7 +205,7 @@ class _Iteration:
             if 0 not in self._options(load):
                 continue
             issued, queue = self.issued[load]
-            delay = [(self.costs.latency(load), ALWAYS)]
+            delay = [(self.costs.first_byte_cycles(load), ALWAYS)]
             delay += [(self.costs.transfer(one, copied=False), space.has(one, 0)) for one in queue]
             edge = self._edge(issued, event, delay, when=space.has(load, 0), cause=LATENCY)
             self.timing.activities.append(Activity(load, MEMORY, edge))
@@ -263,11 +266,11 @@ class _Iteration:
     def _waits_after(self, dot: Op) -> Iterator[tuple[int, Condition]]:
         """Which iteration's dot is waited for right after this one is issued, and when."""
         if dot.name in ops.MMAV5:
-            wait = self.sample.lowering.waits.get(dot)
-            if self.variant.num_stages and not self.body.users(dot):
-                yield self.variant.num_stages, ALWAYS
+            wait = self.schedule.waits.get(dot)
+            if self.schedule.producer_slots and not self.body.users(dot):
+                yield self.schedule.producer_slots, ALWAYS
             elif wait is None or wait.before is None:
-                yield (wait.stage - self.sample.stages.stage[dot] if wait else 0), ALWAYS
+                yield (wait.stage - self.schedule.stage[dot] if wait else 0), ALWAYS
         elif dot not in self.running:
             yield 0, ALWAYS
         else:
@@ -275,9 +278,9 @@ class _Iteration:
             yield from ((0, self.space.has(load, 0)) for load in self.running[dot])
 
     def _wait_for_mmas_before(self, op: Op) -> None:
-        for mma, wait in self.sample.lowering.waits.items():
+        for mma, wait in self.schedule.waits.items():
             if wait.before is op:
-                distance = wait.stage - self.sample.stages.stage[mma]
+                distance = wait.stage - self.schedule.stage[mma]
                 event = self._flush(f"{describe(mma)} is waited for")
                 self.waits.append((mma, event, max(distance, mma not in self.done), ALWAYS))
 
@@ -303,9 +306,9 @@ class _Iteration:
             target = self.arrived if self._is_copied(load) else self.needed[load]
             # An index is in an earlier stage than the loads that it feeds, so it is copied last.
             is_last = load in indices and self._is_copied(load)
-            delay = [(max(map(costs.latency, ahead if is_last else [load])), ALWAYS)]
+            delay = [(max(map(costs.first_byte_cycles, ahead if is_last else [load])), ALWAYS)]
             for latency in filter(None, self._options(load)):
-                distance = self.variant.num_stages or latency
+                distance = self.schedule.producer_slots or latency
                 source, when = sent[deepest if is_last else latency], space.has(load, latency)
                 edge = self._edge(source, target, delay, distance, when, LATENCY)
                 self.timing.activities.append(Activity(load, MEMORY, edge, begun))
@@ -327,7 +330,7 @@ class _Iteration:
         timing.overhead += terms((cycles, self.under + when) for cycles, when in self._overheads())
 
     def _overheads(self) -> Iterator[tuple[float, Condition]]:
-        """What a deeper prefetch adds to the prologue, and what it takes from stray delays."""
+        """What a deeper prefetch adds to the prologue, and saves in waits for late tiles."""
         space, gpu, timing = self.space, self.costs.gpu, self.timing
         total = sum(map(moved_bytes, self.needed))
         unconditional = self.units[ALWAYS]

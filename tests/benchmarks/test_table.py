@@ -1,17 +1,10 @@
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
+from measured import assignments as ways
+from measured import table
 
 from ttsolve.ir.files import read_text
-
-sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks" / "schedules"))
-
-import table
-from assignments import assignments, function_of, loads_of, loop_of, stage_count, with_latencies
-
-del sys.path[0]  # its `kernels` would hide that of the examples
 
 FOLDERS = [table.FOLDER, table.HELD_OUT_FOLDER]
 
@@ -23,12 +16,12 @@ def named(name):
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_the_table_has_every_assignment_with_the_stage_count_that_triton_gave(folder):
     for kernel in table.load(folder):
-        loop = loop_of(function_of(read_text(kernel.ir)))
-        assert list(kernel.assigned) == list(assignments(loop, 6)), kernel.name
+        loop = ways.loop_of(ways.function_of(read_text(kernel.ir)))
+        assert list(kernel.assigned) == list(ways.assignments(loop, 6)), kernel.name
         assert list(kernel.uniform) == [1, 2, 3, 4, 5, 6]
         assert kernel.default.status == "correct"
         for variant in kernel.variants:
-            assert variant.stages == stage_count(loop, variant.latencies), kernel.name
+            assert variant.stages == ways.stage_count(loop, variant.latencies), kernel.name
             assert (variant.status == "too_large") == (variant.shared > 232448)
             assert (variant.status == "correct") == (variant.microseconds is not None)
 
@@ -45,9 +38,9 @@ def test_setting_tritons_own_latencies_load_by_load_gives_tritons_kernel(folder)
 
 def test_latencies_add_up_only_along_a_chain():
     text = read_text(named("block_sparse_128x128x64").ir)  # the first load addresses the third
-    loop = loop_of(function_of(with_latencies(text, (2, 4, 1))))
-    assert [op.attrs["tt.latency"] for op in loads_of(loop)] == [2, 4, 1]
-    assert [stage_count(loop, each) for each in [(2, 4, 1), (2, 4, 3), (0, 0, 0)]] == [5, 6, 1]
+    loop = ways.loop_of(ways.function_of(ways.with_latencies(text, (2, 4, 1))))
+    assert [op.attrs["tt.latency"] for op in ways.loads_of(loop)] == [2, 4, 1]
+    assert [ways.stage_count(loop, each) for each in [(2, 4, 1), (2, 4, 3), (0, 0, 0)]] == [5, 6, 1]
 
 
 def test_a_table_reads_back_as_it_was_written(tmp_path):

@@ -33,8 +33,7 @@ def mma_latencies(lines, **where):
 
 def lowered(lines, **where):
     body, copies, latencies = assigned(lines, **where)
-    stages = schedule_loop(body, latencies.of, copies.switches)
-    return stages, lower(stages, latencies, copies), copies
+    return lower(schedule_loop(body, latencies, copies.switches), copies), copies
 
 
 @pytest.mark.parametrize(("num_stages", "expected"), [(1, 0), (2, 1), (5, 4)])
@@ -140,32 +139,32 @@ def test_mmas_that_take_turns_on_an_accumulator(rules, expected):
 
 @pytest.mark.parametrize(("sm", "slots"), [(80, 2), (90, 3), (100, 3)])
 def test_an_asynchronous_dot_holds_one_more_slot(sm, slots):
-    stages, lowering, _ = lowered(GEMM[sm], sm=sm)
-    assert stages.count == 3
-    assert list(lowering.slots.values()) == [slots] * 2
+    schedule, _ = lowered(GEMM[sm], sm=sm)
+    assert schedule.stages == 3
+    assert list(map(schedule.slots, schedule.body.loads)) == [slots] * 2
 
 
 def test_later_stages_come_first_and_producers_join_their_users():
-    stages, _, _ = lowered([gathered("a", "p"), load("b", "q"), DOT], num_stages=5)
-    assert [stages.stage[op] for op in stages.body.ops] == [0, 2, 2, 2, 4, 4, 4]
-    assert [op.name for op in sorted(stages.body.ops, key=stages.place)][-2:] == ["tt.load"] * 2
-    assert stages.use_before_definition() is None
+    schedule, _ = lowered([gathered("a", "p"), load("b", "q"), DOT], num_stages=5)
+    assert [schedule.stage[op] for op in schedule.body.ops] == [0, 2, 2, 2, 4, 4, 4]
+    assert [op.name for op in sorted(schedule.body.ops, key=schedule.place)][-2:] == ["tt.load"] * 2
+    assert schedule.use_before_definition() is None
 
 
 @pytest.mark.parametrize(("rules", "scheduled"), [("3.6", True), ("3.9", False)])
 def test_an_assert_stops_only_the_newest_scheduler(rules, scheduled):
     body, copies, latencies = assigned([*GEMM[80], 'tt.assert %flag, "no" : i1'], rules=rules)
-    assert bool(schedule_loop(body, latencies.of, copies.switches)) == scheduled
+    assert bool(schedule_loop(body, latencies, copies.switches)) == scheduled
 
 
 def test_written_stages_give_back_their_latencies():
     body, copies, latencies = assigned([gathered("a", "p"), load("b", "q"), DOT], 5)
-    write_stages(schedule_loop(body, latencies.of, copies.switches))
+    write_stages(schedule_loop(body, latencies, copies.switches))
     assert latencies_behind(written_stages(body)).of == latencies.of
 
 
 def test_a_ring_with_a_second_user_is_too_short_for_a_running_wgmma():
     lines = [*TWO_LOADS, "%twice = arith.addf %a, %a : !T", stored("a"), stored("b")]
-    stages, lowering, copies = lowered([*lines, wgmma("next", "a_s", "b_s")], sm=90)
-    assert list(lowering.slots.values()) == [2, 3]
-    assert list(overwritten_in_use(stages, lowering, copies)) == stages.body.loads[:1]
+    schedule, copies = lowered([*lines, wgmma("next", "a_s", "b_s")], sm=90)
+    assert list(map(schedule.slots, schedule.body.loads)) == [2, 3]
+    assert list(overwritten_in_use(schedule, copies)) == schedule.body.loads[:1]

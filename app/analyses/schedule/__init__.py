@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.describing import Scored, loop_reports
+from ttsolve.analyses.schedule.describing import loop_reports
 from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, ScheduleResult
 from ttsolve.analyses.schedule.totals import Totals
 from ttsolve.heuristics.schedule.copies import Copies
@@ -18,7 +18,7 @@ from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.options import Options
 from ttsolve.solver.schedule.advice import doubt_about
 from ttsolve.solver.schedule.check import score
-from ttsolve.solver.schedule.confirm import confirmed_optimum, shortlist
+from ttsolve.solver.schedule.confirm import Scored, confirmed_optimum, shortlist
 from ttsolve.solver.schedule.explain import conflict
 from ttsolve.solver.schedule.kernel_model import KernelModel, ModelInputs
 from ttsolve.solver.schedule.search import trade_off
@@ -108,7 +108,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         conflict=tuple(blamed),
         curve=tuple(_curve(model, options)) if options.curve else (),
         notes=tuple(totals.notes),
-        best_plans=tuple(model.plans(best.schedule)) if best else (),
+        best_plans=tuple(model.plans(best.assignment)) if best else (),
     )
 
 
@@ -124,15 +124,17 @@ def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:
     """The model's optimum for each amount of shared memory, then Triton's for each num_stages."""
     for point in trade_off(model.problem, options.limit):
         if point.schedule is not None and point.score:
-            yield CurvePoint(point.score.shared, point.score.total, _latencies(point.schedule))
+            yield CurvePoint(
+                point.score.shared, point.score.total, _latencies(model, point.schedule)
+            )
     deepest = max(space.max_stages for space in model.spaces) if model.spaces else 0
     for num_stages in range(1, max(deepest, model.setting.num_stages) + 1):
         setting = replace(model.setting, num_stages=num_stages, overrides_loops=True)
         other = KernelModel(model.function, model.copies, setting)
         scored = score(other.problem, other.heuristic)
-        latencies = _latencies(other.heuristic)
+        latencies = _latencies(other, other.heuristic)
         yield CurvePoint(scored.shared, scored.total, latencies, scored.fits, num_stages)
 
 
-def _latencies(schedule: Assignment) -> tuple[tuple[int, ...], ...]:
-    return tuple(values[1:] for values in schedule)
+def _latencies(model: KernelModel, assignment: Assignment) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(map(each.latency, each.body.loads)) for each in model.schedules(assignment))

@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ttsolve.analyses.schedule.result import Bar, LoadReport, LoopReport, LoopSchedule
 from ttsolve.heuristics.schedule.latencies import Latencies
-from ttsolve.heuristics.schedule.stages import single_stage, why_no_stages, written_stages
+from ttsolve.heuristics.schedule.stages import why_no_stages, written_stages
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
+from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Op
-from ttsolve.ir.problems.schedule import Assignment
-from ttsolve.solver.schedule.check import Score, holds, total
+from ttsolve.solver.schedule.check import holds, total
+from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.explain import bottleneck
 from ttsolve.solver.schedule.kernel_model import KernelModel
-from ttsolve.solver.schedule.space import VARIANT, LoopSpace, describe
+from ttsolve.solver.schedule.space import LoopSpace, describe
 from ttsolve.solver.status import Status
-
-
-@dataclass(frozen=True)
-class Scored:
-    schedule: Assignment
-    score: Score
-    estimated: bool
 
 
 def loop_reports(
@@ -38,7 +32,7 @@ def loop_reports(
                 status=Status.SKIPPED,
                 reason=why_no_stages(body, model.copies.switches),
                 loads=_loads(body, latencies, {}),
-                heuristic=_unpipelined(body, latencies, own),
+                heuristic=_described(_unpipelined(body, latencies), own),
             )
             continue
         space, reference = model.spaces[index], (best or own).score
@@ -71,15 +65,21 @@ def _named(body: LoopBody, values: Mapping[Op, int]) -> tuple[tuple[str, int], .
     return tuple((op.name, values[op]) for op in body.ops if op in values)
 
 
-def _unpipelined(body: LoopBody, latencies: Latencies, kernel: Scored) -> LoopSchedule:
-    stages = written_stages(body) or single_stage(body)
+def _unpipelined(body: LoopBody, latencies: Latencies) -> Schedule:
+    schedule = written_stages(body) or Schedule.single_stage(body)
+    return replace(schedule, latencies=latencies.of, self_latencies=latencies.self_of)
+
+
+def _described(schedule: Schedule, kernel: Scored) -> LoopSchedule:
+    body = schedule.body
     return LoopSchedule(
-        latencies=_named(body, latencies.of),
-        self_latencies=_named(body, latencies.self_of),
-        load_latencies=tuple(max(latencies.of.get(load, 0), 0) for load in body.all_loads),
-        slots=(0,) * len(body.all_loads),
-        stages=stages.count,
-        op_stages=tuple(stages.stage[op] for op in body.ops),
+        latencies=_named(body, schedule.latencies),
+        self_latencies=_named(body, schedule.self_latencies),
+        load_latencies=tuple(map(schedule.latency, body.all_loads)),
+        slots=tuple(map(schedule.slots, body.all_loads)),
+        stages=schedule.stages,
+        op_stages=tuple(schedule.stage[op] for op in body.ops),
+        num_stages=schedule.producer_slots,
         shared=kernel.score.shared,
         tmem=kernel.score.tmem,
         blocks=kernel.score.blocks,
@@ -89,14 +89,9 @@ def _unpipelined(body: LoopBody, latencies: Latencies, kernel: Scored) -> LoopSc
 
 
 def _schedule(model: KernelModel, index: int, kernel: Scored) -> LoopSchedule:
-    space, values = model.spaces[index], kernel.schedule[index]
-    body, pipelined = space.body, space.resolve(values)
+    space, values = model.spaces[index], kernel.assignment[index]
     return replace(
-        _unpipelined(body, pipelined.latencies, kernel),
-        slots=tuple(pipelined.lowering.slots.get(load, 0) for load in body.all_loads),
-        stages=pipelined.stages.count,
-        op_stages=tuple(pipelined.stages.stage[op] for op in body.ops),
-        num_stages=space.variants[values[VARIANT]].num_stages,
+        _described(space.schedule(values), kernel),
         cycles=kernel.score.cycles[index],
         interval=kernel.score.loops[index].interval,
         limited_by=bottleneck(model, index, values, kernel.score),
@@ -105,15 +100,15 @@ def _schedule(model: KernelModel, index: int, kernel: Scored) -> LoopSchedule:
 
 
 def _timeline(model: KernelModel, index: int, kernel: Scored) -> Iterator[Bar]:
-    values, starts = kernel.schedule[index], kernel.score.loops[index].starts
-    stages = model.spaces[index].resolve(values).stages
+    values, starts = kernel.assignment[index], kernel.score.loops[index].starts
+    stage = model.spaces[index].schedule(values).stage
     for activity in model.timings[index].activities:
         if holds(activity.edge.when, values):
             op, edge = activity.op, activity.edge
             name = f"{op.name} {op.source.name or ''}".strip()
             start = starts[edge.source if activity.since is None else activity.since]
             cycles = starts[edge.source] + total(edge.delay, values) - start
-            yield Bar(name, op.source, activity.unit, stages.stage.get(op, 0), start, cycles)
+            yield Bar(name, op.source, activity.unit, stage.get(op, 0), start, cycles)
 
 
 def _warnings(space: LoopSpace) -> Iterator[str]:
@@ -122,6 +117,6 @@ def _warnings(space: LoopSpace) -> Iterator[str]:
             f"Triton's own schedule may refill the ring of {describe(load)} while "
             f"{describe(reader)} still reads it"
         )
-    if misordered := space.misordered(space.tritons):
+    if misordered := space.tritons.use_before_definition():
         producer, user = map(describe, misordered)
         yield f"Triton's own stages put {user} before {producer}, so it will not expand the loop"

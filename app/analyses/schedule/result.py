@@ -26,7 +26,7 @@ class Bar:
 @dataclass(frozen=True, kw_only=True)
 class LoopSchedule:
     latencies: tuple[tuple[str, int], ...]
-    """The ops that get a `tt.latency`, in program order."""
+    """The ops that get a `tt.latency`, in program order. A latency counts iterations."""
     self_latencies: tuple[tuple[str, int], ...] = ()
     load_latencies: tuple[int, ...]
     slots: tuple[int, ...]
@@ -37,7 +37,7 @@ class LoopSchedule:
     num_stages: int | None = None
     """The depth that a warp-specialised loop is given."""
     cycles: int | None = None
-    """Modelled: what an iteration costs its SM, with its share of the work around the loop."""
+    """Modelled: what one iteration costs its SM, with its share of the work around the loop."""
     interval: int | None = None
     """Modelled: the initiation interval of a block that has the SM to itself."""
     limited_by: str | None = None
@@ -47,7 +47,7 @@ class LoopSchedule:
     blocks: int
     fits: bool
     estimated: bool
-    """Whether `shared`, `tmem` and `fits` are foreseen rather than Triton's own figures."""
+    """Whether `shared`, `tmem` and `fits` are estimated rather than Triton's own figures."""
     timeline: tuple[Bar, ...] = ()
 
     def to_json(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A schedule's shared and tensor memory: asked of Triton where that may be, or else foreseen."""
+"""A schedule's shared and tensor memory: asked of Triton where that may be, or else estimated."""
 
 from __future__ import annotations
 
@@ -27,32 +27,32 @@ class Totals:
         if self.build and not self._has_final:
             child.start()
 
-    def is_estimate(self, schedule: Assignment) -> bool:
-        return not (self.build or (self._has_final and schedule == self._model.heuristic))
+    def is_estimate(self, assignment: Assignment) -> bool:
+        return not (self.build or (self._has_final and assignment == self._model.heuristic))
 
     def of_heuristic(self) -> tuple[int, int]:
         own = self._model.heuristic
         return self(own) or self._model.footprint.totals(own)
 
-    def __call__(self, schedule: Assignment) -> tuple[int, int] | None:
-        if schedule not in self._known:
-            self._known[schedule] = self._measure(schedule)
-        return self._known[schedule]
+    def __call__(self, assignment: Assignment) -> tuple[int, int] | None:
+        if assignment not in self._known:
+            self._known[assignment] = self._measure(assignment)
+        return self._known[assignment]
 
-    def _measure(self, schedule: Assignment) -> tuple[int, int] | None:
-        is_own = schedule == self._model.heuristic
+    def _measure(self, assignment: Assignment) -> tuple[int, int] | None:
+        is_own = assignment == self._model.heuristic
         if is_own and self._has_final:
             return _allocated(self._kernel)
         if self.build:
             try:
-                return self._compiled(schedule)
+                return self._compiled(assignment)
             except child.TritonFailed as failure:
                 if not is_own and self._compiles_at_all():
                     return None
                 self.build = None
                 cause = str(failure).strip().splitlines()[0]
                 self.notes.append(f"the installed Triton cannot compile this IR: {cause}")
-        return self._model.footprint.totals(schedule)
+        return self._model.footprint.totals(assignment)
 
     def _compiles_at_all(self) -> bool:
         try:
@@ -61,11 +61,11 @@ class Totals:
             return False
         return True
 
-    def _compiled(self, schedule: Assignment) -> tuple[int, int] | None:
+    def _compiled(self, assignment: Assignment) -> tuple[int, int] | None:
         assert self.build
-        before, plans = self._before, self._plans(schedule)
+        before, plans = self._before, self._plans(assignment)
         trial = trial_compile(annotated_text(before.module, before.function, plans), self.build)
-        if schedule != self._model.heuristic:
+        if assignment != self._model.heuristic:
             faults = set(
                 plan_check.problems(before.function, plans, self._function_in(trial.final))
             )
@@ -73,11 +73,9 @@ class Totals:
                 return None
         return trial.shared, trial.tmem
 
-    def _plans(self, schedule: Assignment) -> list[LoopPlan]:
-        if self._before.form is Form.SCHEDULED:
-            # The file's stages are overwritten, so they too must be given as latencies.
-            return [self._model.plan(index, values) for index, values in enumerate(schedule)]
-        return self._model.plans(schedule)
+    def _plans(self, assignment: Assignment) -> list[LoopPlan]:
+        # A file's stages are overwritten, so they too must be given as latencies.
+        return self._model.plans(assignment, unchanged_too=self._before.form is Form.SCHEDULED)
 
     def _faults_of_tritons_own(self) -> set[str]:
         assert self.build

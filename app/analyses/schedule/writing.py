@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ttsolve.analyses.schedule import ScheduleResult, model_of
+from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.inputs.paths import find_inputs, load_kernels
@@ -50,7 +51,7 @@ def write_schedule(
             f"num_stages={depths.pop()} instead"
         )
     as_stages = form == "stages" or (form is None and before.form is Form.SCHEDULED)
-    own = (model.plan(index, values) for index, values in enumerate(model.heuristic))
+    own = model.plans(model.heuristic, unchanged_too=True)
     plans = {plan.loop: plan for plan in (*own, *result.plans("best"))}
     annotate(before.function, plans.values())
     for plan in plans.values():
@@ -59,5 +60,7 @@ def write_schedule(
             for name in _STAGE_ATTRS:
                 op.set_attr(name, None)
         latencies = {body.ops[position]: ahead for position, ahead in plan.latencies.items()}
-        if as_stages and (stages := schedule_loop(body, latencies, model.copies.switches)):
+        if as_stages and (
+            stages := schedule_loop(body, Latencies(latencies), model.copies.switches)
+        ):
             write_stages(stages)
