@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from ttsolve.ir.analysis.liveness import Liveness
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts import LayoutError, layout_of
+from ttsolve.ir.target import threads_per_warp
 from ttsolve.ir.types import TensorType, Type
 
 _REGISTER_BITS = 32
-_WARP_THREADS = 32
 _REMADE_AT_EACH_USE = ("arith.constant", "tt.splat")
 
 
@@ -31,7 +31,8 @@ def exact_registers(value: Value) -> float:
     tensor = value.type
     if not isinstance(tensor, TensorType) or (value.op and value.op.name in _REMADE_AT_EACH_USE):
         return 0
-    threads = _WARP_THREADS * value.home.region.op.num_warps
+    owner = value.home.region.op
+    threads = threads_per_warp(owner) * owner.num_warps
     return elements_held(tensor, threads) * tensor.bits / _REGISTER_BITS
 
 

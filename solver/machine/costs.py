@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from ttsolve.heuristics.memory.scratch import scratch_bytes
 from ttsolve.heuristics.registers import elements_held
-from ttsolve.ir import layouts, ops
+from ttsolve.ir import effects, layouts, ops
 from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.target import WARP_SIZE
 from ttsolve.ir.types import MemDescType, Type, is_integer, pointee
 from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.machine.reuse import streamed_accesses
 
-WARP = 32
 SCHEDULERS = 4
 VECTOR_BYTES = 16
 L2, DRAM = "L2 bandwidth", "DRAM bandwidth"
@@ -29,7 +29,6 @@ _SPECIAL_FUNCTIONS = frozenset(
     "math.erf arith.divf tt.precise_divf tt.precise_sqrt tt.approx_divf tt.extern_elementwise "
     "arith.sitofp arith.uitofp arith.fptosi arith.fptoui".split()
 )
-_FENCES = ops.ATOMICS | ops.BARRIERS | ops.DESCRIPTOR_STORES | {"tt.store", "tt.call", "scf.if"}
 # Issue slots for each element, where that is not one.
 _INSTRUCTIONS = {
     "arith.mulf": 0.75,  # many fuse with an addition
@@ -72,7 +71,7 @@ class Costs:
     def __init__(self, function: Function, rules: str, gpu: Gpu) -> None:
         self.gpu, self.rules = gpu, rules
         self.warps = function.op.num_warps
-        self.threads = WARP * self.warps
+        self.threads = WARP_SIZE * self.warps
         self.streamed = streamed_accesses(function)
         self._data = _derived_from_tiles(function)
 
@@ -191,14 +190,15 @@ class Costs:
 
     def is_fence(self, op: Op) -> bool:
         """Whether a later load from global memory cannot be issued before this op."""
-        return op.name in _FENCES or bool(scratch_bytes(op, self.rules))
+        is_wall = effects.writes_global(op) or effects.of(op).synchronises or op.name == "scf.if"
+        return bool(is_wall or scratch_bytes(op, self.rules))
 
     def _elementwise(self, op: Op, tile: Value) -> Work:
         elements: float = self.per_thread(tile.type)
         if self.is_address(tile):
             elements /= self.gpu.elements_per_address
         special = elements * self.threads / self.gpu.sfu_lanes * (op.name in _SPECIAL_FUNCTIONS)
-        slots = _INSTRUCTIONS.get(op.name, 1) * SCHEDULERS * WARP / self.gpu.fp32_lanes
+        slots = _INSTRUCTIONS.get(op.name, 1) * SCHEDULERS * WARP_SIZE / self.gpu.fp32_lanes
         return self.instructions(elements * slots) + Work(sfu=special)
 
     def _dot(self, dot: Op) -> Work:
@@ -221,7 +221,7 @@ class Costs:
         try:
             lanes = layouts.layout_of(tile).distinct("lane")[op.attrs["axis"]]
         except layouts.LayoutError:
-            lanes = WARP
+            lanes = WARP_SIZE
         rounds = lanes.bit_length() - 1
         shuffles = rounds * self.per_thread(op.result.type)
         work = self.instructions((self.per_thread(tile) + 2 * shuffles) * combine)

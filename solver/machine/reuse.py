@@ -5,7 +5,7 @@ from __future__ import annotations
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Op, Value
 
-_WRITES = ops.DESCRIPTOR_STORES | {"tt.store", "tt.atomic_rmw"}
+_TILE_STORES = ops.DESCRIPTOR_STORES | {"tt.store", "tt.atomic_rmw"}
 _FEWEST_ROWS = 16
 _SPLITS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 
@@ -20,21 +20,23 @@ def streamed_accesses(function: Function) -> set[Op]:
     of_access: dict[Op, frozenset[Op]] = {}
     for op in function.walk():
         stored = op.operands[-1 if op.name in ops.DESCRIPTOR_STORES else 1 :][:1]
-        operands = [v for v in op.operands if op.name not in _WRITES or v not in stored]
+        operands = [v for v in op.operands if op.name not in _TILE_STORES or v not in stored]
         if op.name in ("tt.load", "tt.store"):
             operands = operands[:1]
         found = frozenset().union(*(coordinates.get(value, frozenset()) for value in operands))
         is_split = op.name in _SPLITS and found and not op.result.type.shape
         if op.name == "tt.get_program_id" or is_split:
             found |= {op}
-        if op.name in ops.LOADS | _WRITES:
+        if op.name in ops.LOADS | _TILE_STORES:
             of_access[op] = found
         coordinates.update(dict.fromkeys(op.results, found))
         if op.name == "scf.for":
             starts = zip(op.body.args, [op.operands[0], *op.operands[3:]], strict=True)
             coordinates.update((arg, coordinates.get(start, frozenset())) for arg, start in starts)
-    needed = frozenset().union(*(found for op, found in of_access.items() if op.name in _WRITES))
-    streamed = {op for op, found in of_access.items() if op.name in _WRITES or found >= needed}
+    needed = frozenset().union(
+        *(found for op, found in of_access.items() if op.name in _TILE_STORES)
+    )
+    streamed = {op for op, found in of_access.items() if op.name in _TILE_STORES or found >= needed}
     return streamed | _weights_of_small_batches(function)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ttsolve.ir.problems.schedule import WEIGHT_SCALE, OccupancyLevel
-from ttsolve.solver.machine.costs import SCHEDULERS, WARP
+from ttsolve.ir.target import WARP_SIZE
+from ttsolve.solver.machine.costs import SCHEDULERS
 from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.machine.occupancy import shared_for_blocks
 
@@ -26,7 +27,7 @@ _Line = tuple[float, float]
 def registers_for_blocks(gpu: Gpu, warps: int, blocks: int) -> int:
     """The most that a thread may use. Each scheduler has its own quarter of the register file."""
     per_scheduler = -(-warps * blocks // SCHEDULERS)
-    share = gpu.registers_per_sm // SCHEDULERS // per_scheduler // WARP
+    share = gpu.registers_per_sm // SCHEDULERS // per_scheduler // WARP_SIZE
     return min(share - share % _REGISTER_GRANULE, MOST_REGISTERS)
 
 
