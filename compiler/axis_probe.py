@@ -15,7 +15,7 @@ from ttsolve.compiler import child
 from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.program.statements import extents
-from ttsolve.ir.core import AttrSlot, Block, Module, Op, Region, Value
+from ttsolve.ir.core import Block, Hole, Module, Op, Region, Value
 from ttsolve.ir.target import WARP_SIZE, Target, threads_per_warp
 from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import MemDescType, PointerType, ScalarType, TensorType, Type, is_integer
@@ -73,27 +73,18 @@ class _Probed:
         self._floats_matter = any(map(_is_float, (*values, *casts)))
         root = self._copy(module.op)
         defaults = {"ttg.num-warps": 4, "ttg.num-ctas": 1, "ttg.threads-per-warp": WARP_SIZE}
-        root.spelling = ["module", AttrSlot("attributes"), *root.regions]
+        root.template = ("module", Hole("attributes", "attributes"), Hole("region", 0))
         for name, number in defaults.items():
             root.spelt_attrs.setdefault(name, f'"{name}" = {number} : i32')
         self.text = print_module(Module(root, module.aliases))
 
     def _copy(self, op: Op) -> Op:
-        regions = {
-            region: Region(op, [self._copy_block(block) for block in region.blocks])
-            for region in op.regions
-        }
-        spelling = [regions[piece] if isinstance(piece, Region) else piece for piece in op.spelling]
-        return replace(
-            op,
-            regions=list(regions.values()),
-            spelling=spelling,
-            spelt_attrs=dict(op.spelt_attrs),
-        )
+        regions = [Region(op, list(map(self._copy_block, one.blocks))) for one in op.regions]
+        return replace(op, regions=regions, spelt_attrs=dict(op.spelt_attrs))
 
     def _copy_block(self, block: Block) -> Block:
         def spelt(lines: Iterator[str]) -> list[Op]:
-            return [Op("", block.region.op.origin, 0, spelling=[line]) for line in lines]
+            return [Op("", block.region.op.origin, 0, template=(line,)) for line in lines]
 
         body = []
         for op in block.ops:

@@ -1,22 +1,41 @@
 """The tree of a module: ops hold regions, regions hold blocks, blocks hold ops.
 
-Custom and generic syntax give the same tree. An op remembers how it was spelt, so that printing
-changes nothing but the attributes that were set and the order of the ops in a block.
+Custom and generic syntax give the same tree. `ir.rewrite` changes it and keeps its links right.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ttsolve.ir.attributes import Attribute
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.literals import Typed, entry
 from ttsolve.ir.locations import Locations, Source
 from ttsolve.ir.types import Type
 
 
+class _Attributed:
+    __slots__ = ()
+    attrs: dict[str, Attribute]
+    spelt_attrs: dict[str, str]
+    """The entries of the printed dictionary, which keep the widths that `attrs` lacks."""
+
+    def set_attr(self, name: str, value: Attribute) -> None:
+        """`None` removes it. Numbers are `i32` or `f32` unless `Typed`; see also `UNIT`."""
+        if value is None:
+            self.attrs.pop(name, None)
+            self.spelt_attrs.pop(name, None)
+        else:
+            self.attrs[name] = value.value if isinstance(value, Typed) else value
+            entries = sorted({**self.spelt_attrs, name: entry(name, value)}.items())
+            self.spelt_attrs.clear()
+            self.spelt_attrs.update(entries)
+
+
 @dataclass(eq=False, repr=False, slots=True)
-class Value:
+class Value(_Attributed):
     """A result of `op`, or an argument of `block`."""
 
     name: str
@@ -25,10 +44,11 @@ class Value:
     op: Op | None = None
     block: Block | None = None
     users: list[Op] = field(default_factory=list)
-    """One entry for each use, in the order of the text."""
+    """One entry for each use, in the order in which they were read or made."""
     attrs: dict[str, Attribute] = field(default_factory=dict)
     """Those of a function's argument, such as `tt.divisibility`."""
     loc: str = ""
+    spelt_attrs: dict[str, str] = field(default_factory=dict)
 
     @property
     def home(self) -> Block:
@@ -47,11 +67,13 @@ class Successor:
     args: list[Value]
 
 
-@dataclass(frozen=True, slots=True)
-class AttrSlot:
-    """Where an op's attribute dictionary is printed, and the keyword before it."""
+class Hole(NamedTuple):
+    """A place in an op's template, which the printer fills from the op as it is by then."""
 
-    keyword: str = ""
+    kind: str
+    key: Any = ""
+    """Which operand, result, region or attribute; before a dictionary, its keyword."""
+    as_read: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +82,11 @@ class Origin:
 
     file: str
     locations: Locations
+    expanded_aliases: Mapping[str, str]
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Op:
+class Op(_Attributed):
     """One operation.
 
     `operands` are in the order of the text and include those passed to successors. `attrs` also
@@ -82,8 +105,8 @@ class Op:
     successors: list[Successor] = field(default_factory=list)
     block: Block | None = None
     loc: str = ""
-    spelling: list[str | Region | AttrSlot] = field(default_factory=list)
-    """Empty for a terminator that the text left out."""
+    template: tuple[str | Hole, ...] = ()
+    """The syntax that it was read in. Empty where the printer needs none."""
     spelt_attrs: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -147,16 +170,11 @@ class Op:
             yield from child.walk_post_order()
         yield self
 
-    def set_attr(self, name: str, value: int | None) -> None:
-        """Give the op an `i32` attribute, or with `None` remove an attribute."""
-        if value is None:
-            self.attrs.pop(name, None)
-            self.spelt_attrs.pop(name, None)
-        else:
-            self.attrs[name] = value
-            spelt = f'"{name}"' if "-" in name else name
-            self.spelt_attrs[name] = f"{spelt} = {value} : i32"
-            self.spelt_attrs = dict(sorted(self.spelt_attrs.items()))
+    def values_inside(self) -> Iterator[Value]:
+        """The results and block arguments of this op and of all inside it."""
+        for op in self.walk():
+            yield from op.results
+            yield from (arg for one in op.regions for block in one.blocks for arg in block.args)
 
     def error(self, cause: str) -> InputError:
         return InputError(cause, self.origin.file, self.line)
@@ -171,7 +189,6 @@ class Block:
     label: str = ""
     args: list[Value] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
-    spelling: str = ""
 
     @property
     def terminator(self) -> Op:

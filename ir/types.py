@@ -64,13 +64,15 @@ class ScalarType(_Unshaped):
 @dataclass(frozen=True)
 class PointerType(_Unshaped):
     pointee: Type
+    address_space: str = ""
+    """Empty for global memory."""
 
     @property
     def bits(self) -> int:
         return 64
 
     def __str__(self) -> str:
-        return f"!tt.ptr<{self.pointee}>"
+        return f"!tt.ptr<{self.pointee}{self.address_space and ', '}{self.address_space}>"
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,8 @@ class FunctionType:
 
 I1 = ScalarType("i1", 1)
 I32 = ScalarType("i32", 32)
+I64 = ScalarType("i64", 64)
+F32 = ScalarType("f32", 32)
 INDEX = ScalarType("index", 64)
 TOKEN = OpaqueType("!ttg.async.token")
 UNKNOWN = OpaqueType("!unknown.type")

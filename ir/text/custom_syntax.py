@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ttsolve.ir import ops
-from ttsolve.ir.attributes import Attribute
 from ttsolve.ir.core import Op
 from ttsolve.ir.text import inherent, signatures
 from ttsolve.ir.text.lexer import END
-from ttsolve.ir.text.reader import CANONICAL_NAMES, OP_NAME, Draft, Reader
+from ttsolve.ir.text.reader import CANONICAL_NAMES, OP_NAME, Reader
+from ttsolve.ir.text.templates import Draft
 from ttsolve.ir.text.type_parser import is_type
 from ttsolve.ir.types import Type
 
@@ -22,23 +22,23 @@ _ATTRS_COME_LAST = ("scf.if", "llvm.intr.assume", "builtin.unrealized_conversion
 
 def read_custom(reader: Reader, draft: Draft) -> Sequence[Type]:
     tokens, op = reader.tokens, draft.op
-    words: list[Attribute] = []
     before: list[Type] = []
     after: list[Type] = []
     side: list[Type] | None = None
-    depth = 0
+    depth = words = 0
     if op.name in _ATTRS_COME_FIRST:
-        reader.slot(draft)
+        draft.may_hold_attributes()
     while depth or not _at_end_of_op(reader):
         token = tokens.peek()
         if token == "{":
             (reader.region if _at_region(reader, op) else reader.attributes)(draft)
             continue
         if token == ":" and not depth and op.name not in _ATTRS_COME_LAST:
-            reader.slot(draft)
+            draft.may_hold_attributes()
         tokens.next()
         if token[0] == "%":
             reader.scopes.use(token, op)
+            draft.operand()
         elif token in ("(", "[", ")", "]"):
             depth += 1 if token in "([" else -1
             if depth < 0:
@@ -47,19 +47,20 @@ def read_custom(reader: Reader, draft: Draft) -> Sequence[Type]:
             side = before
         elif token == "->" or (token == "to" and side is before):
             side = after
-        elif side is not None and token[0] == "<":
-            prefix = signatures.elided_prefix(op.name, len(side), token)
+        elif side is not None and (token[0] == "<" or is_type(token)):
+            prefix = signatures.elided_prefix(op.name, len(side), token) if token[0] == "<" else ""
             side.append(reader.types.spelt_type(prefix + token))
-        elif side is not None and is_type(token):
-            side.append(reader.types.spelt_type(token))
+            draft.last_token("result type" if side is after else "operand type", side[-1])
         elif side is not None and token not in (",", "*", ":", "else") and ops.is_known(op.name):
             raise op.error(f"expected a type, found '{token[:40]}'")
         elif tokens.accept("="):
             if tokens.peek()[:1] not in "[(%":
                 op.attrs[token] = tokens.next()
+                draft.word(token, length=3)
         elif token[0] not in ",*:^=?|" and token not in ("+", "-"):
-            words.append(reader.types.literal(token))
-    inherent.name_bare_words(op, words)
+            if name := inherent.name_bare_word(op, reader.types.literal(token), not words):
+                draft.word(name)
+            words += 1
     count = draft.result_count or signatures.unnamed_results(op, after)
     return signatures.result_types(op, count, before, after) if count else ()
 

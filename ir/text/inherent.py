@@ -13,6 +13,9 @@ numbers. Either way an op ends up with:
 | dots | `inputPrecision` | `"tf32"` and so on |
 | scaled dots | `lhs`, `rhs` | `"e2m1"` and so on |
 | `tt.reshape` | `allow_reorder`, `efficient_layout` | `True`, if set |
+| `ttng.init_barrier`, `ttng.arrive_barrier` | `count` | a number |
+| `ttng.barrier_expect` | `size` | bytes |
+| `tt.elementwise_inline_asm` | `asm_string` | the text |
 """
 
 from __future__ import annotations
@@ -23,7 +26,8 @@ from itertools import chain
 
 from ttsolve.ir import ops
 from ttsolve.ir.attributes import Attribute, DialectAttr
-from ttsolve.ir.core import Block, Op, Successor, Value
+from ttsolve.ir.core import Block, Op, Successor
+from ttsolve.ir.literals import identifier, literal, quoted
 from ttsolve.ir.text.type_parser import with_type
 from ttsolve.ir.types import I1
 
@@ -37,19 +41,59 @@ _FIRST_WORD = {
     "arith.cmpi": "predicate",
     "arith.cmpf": "predicate",
     "tt.call": "callee",
+    "tt.elementwise_inline_asm": "asm_string",
+    "ttng.init_barrier": "count",
+    "ttng.arrive_barrier": "count",
+    "ttng.barrier_expect": "size",
     **dict.fromkeys(_GRID_OPS, "axis"),
 }
 _FLAGS = ("allow_reorder", "efficient_layout", "unsigned")
+_BINDS_OR_BRANCHES = "scf.for scf.if scf.while ttg.warp_specialize cf.br cf.cond_br".split()
 
 
-def name_bare_words(op: Op, words: Sequence[Attribute]) -> None:
-    if op.name in _FIRST_WORD and words:
-        op.attrs[_FIRST_WORD[op.name]] = words[0]
-    for word in words:
-        if isinstance(word, str) and word.startswith("overflow<"):
-            op.attrs["overflowFlags"] = word
-        elif word in _FLAGS:
-            op.attrs[word] = True
+def needs_template(op: Op, is_generic: bool) -> bool:
+    """A generic constant spells its type twice, so it too is printed in custom syntax."""
+    return op.name not in _BINDS_OR_BRANCHES and not (is_generic and op.name == "arith.constant")
+
+
+def name_bare_word(op: Op, word: Attribute, is_first: bool) -> str | None:
+    """Store a word as the attribute that it stands for, if any, and give that name."""
+    if is_first and op.name in _FIRST_WORD:
+        name = _FIRST_WORD[op.name]
+    elif isinstance(word, str) and word.startswith("overflow<"):
+        name = "overflowFlags"
+    elif word in _FLAGS:
+        name, word = word, True
+    else:
+        return None
+    op.attrs[name] = word
+    return name
+
+
+def bare_word(op: Op, name: str) -> str:
+    value = op.attrs[name]
+    if name == "value":
+        return literal(value, op.result.type)
+    if name in ("callee", "sym_name"):
+        return f"@{identifier(value)}"
+    if name == "overflowFlags":
+        return f"overflow<{', '.join(value)}>"
+    if name == "asm_string":
+        return quoted(value)
+    return "xyz"[value] if name == "axis" else name if name in _FLAGS else str(value)
+
+
+def enumerated(op: Op, name: str) -> str | None:
+    """The dictionary's entry for an attribute that `attrs` holds by its name."""
+    value: Attribute = op.attrs.get(name)
+    predicates = PREDICATES if op.name == "arith.cmpi" else _FLOAT_PREDICATES
+    if name == "predicate" and value in predicates and op.name.startswith("arith."):
+        return f"{name} = {predicates.index(value)} : i64"
+    if name == "inputPrecision" and value in _PRECISIONS:
+        return f"{name} = {_PRECISIONS.index(value)} : i32"
+    if name == "overflowFlags" and value:
+        return f"{name} = #arith.{bare_word(op, name)}"
+    return f"{name} = {bare_word(op, name)}" if name == "callee" and op.name == "tt.call" else None
 
 
 def normalise(op: Op) -> None:
@@ -84,9 +128,9 @@ def _is_tuple_of(value: Attribute, kind: type) -> bool:
     return isinstance(value, tuple) and all(isinstance(item, kind) for item in value)
 
 
-def _in_custom_order(op: Op) -> list[Value]:
+def custom_order(op: Op) -> list[int]:
     """A few ops spell their operands in another order than they hold them."""
-    held = op.operands
+    held = list(range(len(op.operands)))
     if op.name in ("tt.descriptor_store", "tt.descriptor_reduce", "ttg.local_scatter"):
         return [*held[:1], *held[2:], *held[1:2]]
     if op.name in ("ttng.async_tma_copy_global_to_local", "ttng.async_tma_gather"):
@@ -99,7 +143,7 @@ def _in_custom_order(op: Op) -> list[Value]:
         return [*held[:1], *held[3:split], *held[1:2], *held[split:], *held[2:3]]
     if op.name in ops.MMAV5:
         # After two flags come the barriers, and then the predicate of each.
-        start = next((at + 2 for at, value in enumerate(held) if value.type == I1), len(held))
+        start = next((at + 2 for at in held if op.operands[at].type == I1), len(held))
         count, odd = divmod(len(held[start:]), 2)
         pairs = (held[start + at :: count] for at in range(count))
         return held if odd else [*held[:start], *chain.from_iterable(pairs)]
@@ -107,8 +151,7 @@ def _in_custom_order(op: Op) -> list[Value]:
 
 
 def unpack_generic(op: Op, targets: Sequence[Block]) -> None:
-    """Undo what generic syntax does to operands, branches, function arguments and partitions."""
-    op.operands = _in_custom_order(op)
+    """Undo what generic syntax does to branches, function arguments and partitions."""
     if op.name == "cf.cond_br":
         sizes = op.attrs.get("operandSegmentSizes", ())
         if len(targets) != 2 or not (_is_tuple_of(sizes, int) and len(sizes) == 3):

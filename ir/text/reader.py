@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 
-from ttsolve.ir.attributes import Attribute
-from ttsolve.ir.core import AttrSlot, Block, Module, Op, Origin, Region
+from ttsolve.ir.core import Block, Hole, Module, Op, Origin, Region, Value
 from ttsolve.ir.locations import Locations
 from ttsolve.ir.text import inherent
 from ttsolve.ir.text.lexer import END, MAX_NESTING, Tokens
+from ttsolve.ir.text.names import UNNAMED
 from ttsolve.ir.text.scopes import Scopes
+from ttsolve.ir.text.templates import Draft
 from ttsolve.ir.text.type_parser import TypeParser, is_type, listed, unquote
 from ttsolve.ir.types import Type
 
@@ -28,24 +28,6 @@ CANONICAL_NAMES = {
 OP_NAME = re.compile(r"[A-Za-z_][\w$]*\.[\w$.]+")
 
 
-@dataclass
-class Argument:
-    name: str
-    type: Type
-    attrs: dict[str, Attribute] = field(default_factory=dict)
-    loc: str = ""
-
-
-@dataclass
-class Draft:
-    """An op being read. `cut` is where the text that `spelling` lacks so far begins."""
-
-    op: Op
-    result_count: int
-    cut: int
-    has_slot: bool = False
-
-
 Syntax = Callable[["Reader", Draft], Sequence[Type]]
 """Reads what follows an op's name, and gives the types of its results."""
 
@@ -57,13 +39,15 @@ class Reader:
         self.types = TypeParser()
         self.scopes = Scopes()
         self.aliases: dict[str, str] = {}
-        self.origin = Origin(file, Locations(self.aliases))
+        self.origin = Origin(file, Locations(self.aliases), self.types.aliases)
+        self._drafts: list[Draft] = []
         self._syntax_of = syntax_of
 
     def modules(self) -> list[Module]:
         outer = Op("builtin.module", self.origin, self.tokens.line or 1)
         region = Region(outer)
-        outer.regions, outer.spelling = [region], ["module", AttrSlot("attributes"), region]
+        outer.regions = [region]
+        outer.template = ("module", Hole("attributes", "attributes"), Hole("region", 0))
         region.blocks.append(block := Block(region))
         self.scopes.enter(region)
         while self.tokens.peek() != END:
@@ -72,6 +56,8 @@ class Reader:
             else:
                 self._op(block)
         self.scopes.leave()
+        for draft in self._drafts:  # only now has every operand its type
+            draft.op.template = draft.template()
         if any(op.name != "builtin.module" for op in block.ops):
             return [Module(outer, self.aliases)]
         for op in block.ops:
@@ -99,18 +85,17 @@ class Reader:
             raise tokens.expected("an operation")
         name = unquote(tokens.next())
         op = Op(CANONICAL_NAMES.get(name, name), self.origin, line, block=block)
-        draft = Draft(op, len(names), start)
+        draft = Draft(op, tokens, len(names))
         result_types = self._syntax_of(op.name, spelt.startswith('"'))(self, draft)
-        self.slot(draft)
+        if inherent.needs_template(op, spelt.startswith('"')):
+            draft.finish()
+            self._drafts.append(draft)
         op.loc = self.location()
-        self._spell(draft)
         if names and len(names) != len(result_types):
             raise op.error(f"{name} has {len(names)} results, but {len(result_types)} result types")
-        names = names or [f"%unnamed.{start}#{index}" for index in range(len(result_types))]
+        names = names or [f"{UNNAMED}{start}#{index}" for index in range(len(result_types))]
         for index, (result_name, type_) in enumerate(zip(names, result_types, strict=True)):
-            result = self.scopes.define(result_name, type_)
-            result.op, result.index = op, index
-            op.results.append(result)
+            op.results.append(self.scopes.define(Value(result_name, type_, index, op)))
         inherent.normalise(op)
         block.ops.append(op)
 
@@ -133,80 +118,64 @@ class Reader:
             raise self.tokens.expected("a %value")
         return self.tokens.next()
 
-    def operand(self, op: Op) -> None:
-        self.scopes.use(self.value_name(), op)
+    def operand(self, draft: Draft) -> None:
+        self.scopes.use(self.value_name(), draft.op)
+        draft.operand()
 
     def location(self) -> str:
         return self.tokens.next() if self.tokens.peek().startswith("loc(") else ""
 
-    def _spell(self, draft: Draft) -> None:
-        """Add the text up to the last token read to the op's spelling."""
-        end = self.tokens.previous_end
-        if end > draft.cut:
-            draft.op.spelling.append(self.tokens.text[draft.cut : end])
-            draft.cut = end
-
-    def slot(self, draft: Draft, keyword: str = "") -> None:
-        """If no dictionary was seen, mark this as the place for one."""
-        if not draft.has_slot:
-            self._spell(draft)
-            draft.op.spelling.append(AttrSlot(keyword))
-            draft.has_slot = True
-
     def attributes(self, draft: Draft, keyword: str = "") -> None:
         """An optional attribute dictionary."""
-        tokens, op = self.tokens, draft.op
+        tokens, first = self.tokens, self.tokens.index
         if tokens.peek() != (keyword or "{"):
-            return self.slot(draft, keyword)
-        self._spell(draft)
-        op.spelling = [piece for piece in op.spelling if not isinstance(piece, AttrSlot)]
-        draft.has_slot = False
-        self.slot(draft, keyword)
+            return draft.may_hold_attributes(keyword)
         if keyword:
             tokens.next()
-        tokens.expect("{")
+        self.dictionary(tokens, draft.op)
+        draft.attributes(keyword, first)
 
-        def entry(tokens: Tokens) -> None:
+    def dictionary(self, tokens: Tokens, holder: Op | Value) -> list[str]:
+        def entry(tokens: Tokens) -> str:
             start = tokens.start
             name, value = self.types.entry(tokens)
-            op.attrs[name] = value
-            op.spelt_attrs[name] = tokens.text[start : tokens.previous_end]
+            holder.attrs[name] = value
+            holder.spelt_attrs[name] = tokens.text[start : tokens.previous_end]
+            return name
 
-        listed(tokens, "}", entry)
-        draft.cut = tokens.previous_end
+        tokens.expect("{")
+        return listed(tokens, "}", entry)
 
-    def _argument(self, tokens: Tokens) -> Argument:
+    def _argument(self, tokens: Tokens) -> Value:
         name = "" if is_type(tokens.peek()) else self.value_name()
         if name:
             tokens.expect(":")
-        argument = Argument(name, self.types.type(tokens))
+        argument = Value(name, self.types.type(tokens))
         if tokens.peek() == "{":
-            argument.attrs = self.types.dictionary(tokens)
+            self.dictionary(tokens, argument)
         argument.loc = self.location()
         return argument
 
-    def arguments(self) -> list[Argument]:
+    def arguments(self) -> list[Value]:
         self.tokens.expect("(")
         return listed(self.tokens, ")", self._argument)
 
-    def _bind(self, block: Block, arguments: Sequence[Argument]) -> None:
-        for argument in arguments:
-            value = self.scopes.define(argument.name, argument.type)
+    def _bind(self, block: Block, arguments: Sequence[Value]) -> None:
+        for value in arguments:
             value.block, value.index = block, len(block.args)
-            value.attrs, value.loc = argument.attrs, argument.loc
-            block.args.append(value)
+            block.args.append(self.scopes.define(value))
 
-    def region(self, draft: Draft, arguments: Sequence[Argument] = ()) -> None:
-        tokens, op = self.tokens, draft.op
+    def region(self, draft: Draft, arguments: Sequence[Value] | None = None) -> None:
+        """`arguments` are the first block's, where the op's syntax binds them."""
+        tokens, op, first = self.tokens, draft.op, self.tokens.index
         if self.scopes.depth >= MAX_NESTING:
             raise tokens.error(f"regions nest deeper than {MAX_NESTING} levels")
-        self._spell(draft)
         tokens.expect("{")
         region = Region(op)
         self.scopes.enter(region)
         if arguments or not (tokens.peek() == "}" or tokens.peek().startswith("^")):
             region.blocks.append(Block(region))
-            self._bind(region.blocks[0], arguments)
+            self._bind(region.blocks[0], arguments or ())
         while not tokens.accept("}"):
             if tokens.peek().startswith("^"):
                 self._block_header(region)
@@ -217,21 +186,16 @@ class Reader:
         self.scopes.leave()
         if op.name in ("scf.for", "scf.if"):
             self._ensure_yield(region)
+        draft.region(first, args_are_bound=arguments is not None)
         op.regions.append(region)
-        op.spelling.append(region)
-        draft.cut = tokens.previous_end
 
     def _block_header(self, region: Region) -> None:
         tokens = self.tokens
-        start = tokens.start
         block = self.scopes.block(tokens.next())
-        if block.spelling:
-            raise tokens.error(f"the block {block.label} is defined twice")
         region.blocks.append(block)
         if tokens.peek() == "(":
             self._bind(block, self.arguments())
         tokens.expect(":")
-        block.spelling = tokens.text[start : tokens.previous_end]
 
     def _ensure_yield(self, region: Region) -> None:
         if not region.blocks and not region.op.regions:

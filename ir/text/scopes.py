@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ttsolve.ir.core import Block, Op, Region, Value
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.types import UNKNOWN, Type
+from ttsolve.ir.types import UNKNOWN
 
 
 @dataclass
@@ -15,6 +15,7 @@ class _Scope:
     values: dict[str, Value] = field(default_factory=dict)
     blocks: dict[str, Block] = field(default_factory=dict)
     block_uses: dict[str, Op] = field(default_factory=dict)
+    labels: set[str] = field(default_factory=set)
     awaited: dict[str, list[Value]] = field(default_factory=dict)
     """Values used before their definition, which a later block may still supply."""
     early: list[Value] = field(default_factory=list)
@@ -34,7 +35,7 @@ class Scopes:
     def leave(self) -> None:
         scope = self._stack.pop()
         for label, user in scope.block_uses.items():
-            if not scope.blocks[label].spelling:
+            if label not in scope.labels:
                 raise user.error(f"the block {label} is not defined")
         for name, values in scope.awaited.items():
             if not self._stack or scope.region.op.name == "tt.func":
@@ -57,11 +58,11 @@ class Scopes:
         user.operands.append(value)
         return value
 
-    def define(self, name: str, type_: Type) -> Value:
-        scope, key = self._stack[-1], name.removesuffix("#0")
+    def define(self, value: Value) -> Value:
+        scope, key = self._stack[-1], value.name.removesuffix("#0")
         if key in scope.values:
-            raise InputError(f"the value {name} is defined twice")
-        value = scope.values[key] = Value(name, type_)
+            raise InputError(f"the value {value.name} is defined twice")
+        scope.values[key] = value
         for stand_in in scope.awaited.pop(key, ()):
             user = stand_in.users[0]
             user.operands[user.operands.index(stand_in)] = value
@@ -73,9 +74,14 @@ class Scopes:
         return value
 
     def block(self, label: str, user: Op | None = None) -> Block:
+        """The block that `user` branches to or, without one, that begins here."""
         scope = self._stack[-1]
         if user:
             scope.block_uses.setdefault(label, user)
+        elif label in scope.labels:
+            raise InputError(f"the block {label} is defined twice")
+        else:
+            scope.labels.add(label)
         return scope.blocks.setdefault(label, Block(scope.region, label))
 
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from ttsolve.ir import types
 from ttsolve.ir.attributes import Attribute, Dense, DialectAttr
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.literals import FLOAT_CODES
 from ttsolve.ir.text.lexer import END, MAX_NESTING, Tokens
 from ttsolve.ir.types import FunctionType, MemDescType, TensorType, Type
 
@@ -59,25 +60,25 @@ def listed(tokens: Tokens, closer: str, item: Callable[[Tokens], _Item]) -> list
 
 class TypeParser:
     def __init__(self) -> None:
-        self._aliases: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}
         self._types: dict[str, Type] = {}
         self._hashed_attrs: dict[str, Attribute] = {}
         self._depth = 0
 
     def define(self, alias: str, text: str) -> None:
-        self._aliases[alias] = self._expanded(text)
+        self.aliases[alias] = self._expanded(text)
         self._types.clear()
         self._hashed_attrs.clear()
 
     def _expanded(self, text: str) -> str:
         length = len(text)
         for alias in filter(None, _ALIAS.findall(text)):
-            if alias not in self._aliases:
+            if alias not in self.aliases:
                 raise InputError(f"the alias {alias} is not defined")
-            length += len(self._aliases[alias])
+            length += len(self.aliases[alias])
         if length > MAX_EXPANDED_LENGTH:
             raise InputError(f"a type or layout is longer than {MAX_EXPANDED_LENGTH} characters")
-        return _ALIAS.sub(lambda match: self._aliases.get(match[1], match[0]), text)
+        return _ALIAS.sub(lambda match: self.aliases.get(match[1], match[0]), text)
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
@@ -123,7 +124,9 @@ class TypeParser:
         if name == "!ttg.memdesc":
             return self._memdesc(inside)
         if name == "!tt.ptr":
-            return types.PointerType(self.type(Tokens(inside)))
+            pointee = self.type(tokens := Tokens(inside))
+            space = tokens.peek(1) if tokens.peek() == "," and tokens.peek(1) != "1" else ""
+            return types.PointerType(pointee, space)
         if name == "!tt.tensordesc":
             wrapped = inside.startswith("tensor<")
             block = self._tensor(inside[len("tensor<") : -1] if wrapped else inside)
@@ -283,8 +286,8 @@ def with_type(value: Attribute, type_: Type) -> Attribute:
 
 def _float_from_bits(bits: int, name: str) -> float:
     if name == "bf16":
-        bits, name = bits << 16, "f32"
-    code = {"f16": "<e", "f32": "<f", "f64": "<d"}.get(name)
+        bits <<= 16
+    code = FLOAT_CODES.get(name)
     if code is None:
         return float("nan") if bits else 0.0
     return float(struct.unpack(code, bits.to_bytes(struct.calcsize(code), "little"))[0])

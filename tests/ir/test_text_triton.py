@@ -1,5 +1,6 @@
 """The reader and printer against the installed Triton."""
 
+import re
 from functools import cache
 
 import pytest
@@ -14,12 +15,15 @@ from ttsolve.compiler.frontend import ttir_of
 from ttsolve.compiler.passes import Backend
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
 from ttsolve.ir.analysis.form import unknown_ops
+from ttsolve.ir.rewrite.retyping import map_types, with_shape
 from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
-from ttsolve.ir.text.printer import print_module
+from ttsolve.ir.text.printer import print_module, print_op
 from ttsolve.ir.types import UNKNOWN
 
 CASES = pytest.mark.parametrize("name", ir_kernels.CASES)
+# Shapes that are no value's: those of descriptors and of attributes.
+_STAY = re.compile(r"<tensor|= dense<[^>]*> : tensor")
 
 
 @cache
@@ -56,6 +60,17 @@ def test_both_syntaxes_give_the_same_tree(name):
         generic = in_generic_syntax(backend, text)
         assert '"tt.func"' in generic
         assert tree_of(parse_module(generic)) == tree_of(parse_module(str(backend.parse(text))))
+
+
+@CASES
+def test_every_spelt_type_follows_a_value(name):
+    backend, texts = stages_of(name)
+    for text in (*texts, in_generic_syntax(backend, texts[2])):
+        module = parse_module(text)
+        map_types(module.op, lambda old: with_shape(old, [7]) if old.shape else old)
+        assert set(
+            re.findall(r"(?:tensor|memdesc|-> )<(\d+)x", _STAY.sub("", print_op(module.op)))
+        ) <= {"7"}
 
 
 @CASES
