@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ttsolve.analyses.results import SCHEMA
 from ttsolve.commands import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
 from ttsolve.commands.common import json_option
 from ttsolve.ir.errors import InputError
@@ -20,7 +21,6 @@ from ttsolve.solver.cpsat import model_text
 from ttsolve.solver.memory.packing import PackingResult, Search, packing_model, pinned_clash
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit, Status, gap
 
-SCHEMA = 1
 SECONDS_TO_FIT = 60.0
 _EXITS = {Status.INFEASIBLE: EXIT_FAILED, Status.TIMEOUT: EXIT_UNDECIDED}
 

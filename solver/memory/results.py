@@ -55,6 +55,10 @@ class BufferReport:
         return self.owner.source
 
     @property
+    def holds(self) -> str:
+        return f"{self.slots} slots of {self.tile}" if self.slots > 1 else self.tile
+
+    @property
     def weight(self) -> float:
         """Its share of the total: two buffers of 64 rows fit in the same columns."""
         return self.size / 2 if self.rows == 64 else self.size

@@ -18,7 +18,7 @@ from ttsolve.ir.rewrite.moves import MOVABLE, apply_moves, moved
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
-from ttsolve.reports.terminal.reorder import render
+from ttsolve.reports.terminal.memory import render_moves
 from ttsolve.solver.memory.moves import safe_moves
 from ttsolve.solver.memory.packing import pack
 from ttsolve.solver.memory.packing_bounds import peak_load
@@ -265,7 +265,7 @@ def test_added_registers_are_reported_and_can_be_forbidden():
         "later",
         4,
     )
-    shown = "\n".join(line.plain for line in render(result, heuristic, str))
+    shown = "\n".join(line.plain for line in render_moves(result, heuristic, str))
     assert "moving 1 op gives 8192, 8192 (50%) less" in shown
     assert "about 16 more registers" in shown
 

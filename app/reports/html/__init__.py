@@ -16,7 +16,7 @@ import jinja2
 from ttsolve.analyses.results import BatchResult, KernelResult
 from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
 from ttsolve.reports.terminal import schedule as terminal_schedule
-from ttsolve.reports.terminal.memory import UNITS, in_bytes
+from ttsolve.reports.words import UNITS, in_bytes, place
 
 _COLUMNS = {
     "schedule": "Schedule gap (modelled)",
@@ -97,7 +97,7 @@ def _templates() -> jinja2.Environment:
     environment.filters.update(
         bytes=in_bytes,
         grouped="{:,}".format,
-        place=sources.place,
+        place=place,
     )
     environment.globals.update(
         asset=_asset,

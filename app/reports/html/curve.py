@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ttsolve.analyses.schedule.result import CurvePoint, ScheduleResult
 from ttsolve.reports.html.drawing import Label, Scale, ticks
-from ttsolve.reports.terminal.memory import in_bytes
+from ttsolve.reports.words import in_bytes
 
 WIDTH, HEIGHT = 560, 230
 LEFT, RIGHT, TOP, BOTTOM = 58, 548, 14, 192

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from ttsolve.ir.locations import Source
 from ttsolve.reports.terminal import axis as terminal_axis
-
-if TYPE_CHECKING:
-    from ttsolve.solver.axis.results import AxisResult, ClaimResult
+from ttsolve.solver.axis.results import AxisResult, ClaimResult
 
 
 @dataclass(frozen=True)

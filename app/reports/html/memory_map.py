@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, ticks
-from ttsolve.reports.html.sources import place
-from ttsolve.reports.terminal.memory import UNITS
+from ttsolve.reports.words import UNITS, place
 from ttsolve.solver.memory.results import BufferReport, ProgramPoint, Space
 
 WIDTH, HEIGHT = 560, 236
@@ -98,7 +97,6 @@ def _shape(
     offset, half = (buffer.best_offset, buffer.best_half) if best else (buffer.offset, buffer.half)
     left, width = x(buffer.live.start), x(buffer.live.stop) - x(buffer.live.start)
     size = UNITS[name](buffer.size)
-    holds = f"{buffer.slots} slots of {buffer.tile}" if buffer.slots > 1 else buffer.tile
     short = buffer.source.name or buffer.cause.partition(",")[0]
     boxes, rules, labels = [], "", []
     for y in [ys[half]] if buffer.rows == 64 else ys:
@@ -108,8 +106,8 @@ def _shape(
         for index in range(1, buffer.slots if slot >= 4 else 0):
             rules += f"M{left:g} {top + index * slot:.1f}h{width:.1f}"
         room = box._replace(height=slot) if slot >= 11 else box
-        labels += centred(room, f"{short}: {holds or size}", f"{short}, {size}", short)
+        labels += centred(room, f"{short}: {buffer.holds or size}", f"{short}, {size}", short)
         boxes.append(box)
-    facts = (buffer.cause, f"{size} at offset {offset:,}", holds, place(buffer.source))
+    facts = (buffer.cause, f"{size} at offset {offset:,}", buffer.holds, place(buffer.source))
     title = "\n".join(filter(None, facts))
     return BufferShape(kind_of(buffer), title, outline(boxes), rules, labels, faulty)

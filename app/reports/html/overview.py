@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ttsolve.reports.terminal.memory import UNITS
+from ttsolve.reports.words import UNITS
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:

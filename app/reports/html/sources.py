@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import is_ir_name, read_text
@@ -11,10 +11,6 @@ from ttsolve.ir.locations import Source
 from ttsolve.reports.html.drawing import shortened
 
 _LONGEST_LINE = 240
-
-
-def place(source: Source) -> str:
-    return f"{PurePath(source.file).name}:{source.line}"
 
 
 def line_of(source: Source) -> str | None:

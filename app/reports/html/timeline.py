@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ttsolve.analyses.schedule.result import Bar, LoopReport, LoopSchedule
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, shortened
-from ttsolve.reports.html.sources import place
+from ttsolve.reports.words import place
 from ttsolve.solver.schedule.timing import ISSUE, MEMORY, TENSOR
 
 WIDTH = 560

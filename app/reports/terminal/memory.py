@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -12,28 +11,17 @@ from rich.table import Table
 from rich.text import Text
 
 from ttsolve.ir.locations import Source
-from ttsolve.reports.terminal import reorder as terminal_reorder
+from ttsolve.reports.words import UNITS, Unit, in_bytes, place
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
+    from ttsolve.solver.memory.moves import MovedOp, Reordered
     from ttsolve.solver.memory.results import BufferReport, LiveSet, MemoryResult, Space
 
 _LABEL = 9
 _SHOWN = 5
+_MOVES_SHOWN = 3
 _ORIGINS = {"read": "read from the file", "asked": "asked of Triton", "estimated": "estimated"}
-
-Unit = Callable[[int], str]
-
-
-def in_bytes(size: int) -> str:
-    return f"{size} B" if size < 1024 else f"{size / 1024:.1f} KiB"
-
-
-def in_columns(size: int) -> str:
-    return f"{size} column{'s' * (size != 1)}"
-
-
-UNITS: dict[str, Unit] = {"shared": in_bytes, "tmem": in_columns}
 
 
 def render(result: MemoryResult, verbose: bool = False) -> Iterator[RenderableType]:
@@ -113,10 +101,45 @@ def _details(space: Space, unit: Unit, verbose: bool) -> Iterator[RenderableType
         shown = live if verbose or len(live) == _SHOWN + 1 else live[:_SHOWN]
         yield _table(shown, unit, rest=live[len(shown) :])
     if space.reordered and space.buffers:
-        yield from terminal_reorder.render(space.reordered, space.heuristic, unit, verbose)
+        yield from render_moves(space.reordered, space.heuristic, unit, verbose)
     if verbose and space.buffers:
         yield Text("all buffers, in program order:")
         yield _table(space.buffers, unit, placed=True)
+
+
+def render_moves(
+    result: Reordered, heuristic: int, unit: Unit, verbose: bool = False
+) -> Iterator[Text]:
+    if not result.moves:
+        if verbose:
+            yield Text(f"no order of the ops needs less than {unit(result.bound)}", "dim")
+        return
+    count, saving = len(result.moves), heuristic - result.allocated
+    line = Text(
+        f"moving {count} op{'s' * (count != 1)} gives {unit(result.allocated)}, "
+        f"{unit(saving)} ({saving / heuristic:.0%}) less",
+        "green",
+    )
+    how = "confirmed by Triton's allocator" if result.confirmed else "estimated"
+    cost = f"about {result.added_registers}" if result.added_registers else "no"
+    yield line.append(f" ({how}; {cost} more registers a thread)", "dim")
+    moves = sorted(result.moves, key=lambda move: -move.size)
+    shown = moves if verbose or count == _MOVES_SHOWN + 1 else moves[:_MOVES_SHOWN]
+    yield from (Text(f"  {_describe(move, unit)}") for move in shown)
+    if count > len(shown):
+        yield Text(f"  and {count - len(shown)} more (--verbose)", "dim")
+    if result.hazard:
+        yield Text(f"  not applied: {result.hazard}", "yellow")
+    else:
+        yield Text("  `ttsolve run --apply` performs this", "dim")
+
+
+def _describe(move: MovedOp, unit: Unit) -> str:
+    verb = "sink" if move.sinks else "hoist"
+    return (
+        f"{verb} the {unit(move.size)} {move.op} of {place(move.source)} "
+        f"to before the {move.before_op} of {place(move.before_source)}"
+    )
 
 
 def _room(result: MemoryResult) -> Iterator[Text]:
@@ -134,8 +157,7 @@ def _room(result: MemoryResult) -> Iterator[Text]:
 
 
 def _place(source: Source) -> str:
-    name = f" ({source.name})" if source.name else ""
-    return f"{PurePath(source.file).name}:{source.line}{name}"
+    return place(source) + (f" ({source.name})" if source.name else "")
 
 
 def _where(snapshot: LiveSet) -> str:
@@ -153,9 +175,8 @@ def _table(
     for title in ("holds", "cause", "source", *("live", "offset", "best") * placed):
         table.add_column(title, overflow="fold")
     for buffer in buffers:
-        holds = f"{buffer.slots} slots of {buffer.tile}" if buffer.slots > 1 else buffer.tile
         size = "~" * (buffer.size_from == "estimated") + unit(buffer.size)
-        cells = [size, holds + ", 64 rows" * (buffer.rows == 64), buffer.cause]
+        cells = [size, buffer.holds + ", 64 rows" * (buffer.rows == 64), buffer.cause]
         cells.append(_place(buffer.source))
         if placed:
             cells.append(f"{buffer.live.start}-{buffer.live.stop}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -11,8 +10,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.ir.locations import Source
 from ttsolve.ir.ops import LOADS
+from ttsolve.reports.words import place
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
         if loop.status is not Status.SKIPPED:
             details += _loop(loop, verbose)
         elif loop.heuristic and (verbose or loop.loads) and loop.reason != result.reason:
-            details.append(Text(f"loop at {_short(loop.source)}: {loop.reason}", "dim"))
+            details.append(Text(f"loop at {place(loop.source)}: {loop.reason}", "dim"))
     if result.curve:
         details.append(_curve(result))
     details += [Text(f"note: {note}", "yellow") for note in result.notes]
@@ -73,15 +72,11 @@ def summary(result: ScheduleResult) -> Text:
     return Text(text + unproved, "yellow" if result.recommended == "best" else "green")
 
 
-def _short(source: Source) -> str:
-    return f"{PurePath(source.file).name}:{source.line}"
-
-
 def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     own, best = loop.heuristic, loop.best
     assert own
     assumed = " (assumed)" if loop.trips_assumed else ""
-    yield Text(f"loop at {_short(loop.source)}, {loop.trips} iterations{assumed}")
+    yield Text(f"loop at {place(loop.source)}, {loop.trips} iterations{assumed}")
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
     for heading in ("", "latencies", "stages", "cycles", "shared", "blocks/SM", "limited by"):
         table.add_column(
@@ -101,7 +96,7 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
         then = best.load_latencies[index] if best else now
         changed = then != now and loop.recommended == "best"
         if verbose or changed:
-            name = f"{load.source.name or load.op} ({_short(load.source)})"
+            name = f"{load.source.name or load.op} ({place(load.source)})"
             change = f"{now} -> {then}" if then != now else str(now)
             why = f"; Triton: {load.reason}" if verbose or not now else ""
             held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
