@@ -146,4 +146,5 @@ def _forget_parents_child() -> None:
 
 _child: _Child | None = None
 _lock = threading.Lock()
-os.register_at_fork(after_in_child=_forget_parents_child)
+if hasattr(os, "register_at_fork"):  # Windows does not fork
+    os.register_at_fork(after_in_child=_forget_parents_child)

@@ -1,4 +1,4 @@
-"""A CP-SAT model restated in SMT-LIB's linear integer arithmetic, for other solvers."""
+"""A CP-SAT model written in SMT-LIB's linear integer arithmetic, for other solvers."""
 
 from __future__ import annotations
 

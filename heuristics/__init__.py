@@ -1,1 +1,1 @@
-"""Triton's rules, restated."""
+"""ttsolve's copies of Triton's rules."""

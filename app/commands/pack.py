@@ -87,6 +87,8 @@ def command(
     except KeyboardInterrupt:
         interrupted = True
     result = search.result()
+    for note in search.notes:
+        click.echo(f"note: {note}", err=True)
 
     if as_json:
         click.echo(json.dumps(_document(file, problem, result), indent=1))

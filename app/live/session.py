@@ -129,7 +129,4 @@ def _save(journal: Journal, destination: Path, finished: bool) -> None:
     else:
         save_plans(destination, plans.values())
         if journal.verbosity:
-            print(
-                f"ttsolve: saved the plan as {destination}",
-                file=sys.stderr,
-            )
+            print(f"ttsolve: saved the plan as {destination}", file=sys.stderr)

@@ -6,7 +6,6 @@ Rows are only ever appended, one to a line, so a kill can leave no worse than an
 from __future__ import annotations
 
 import csv
-import fcntl
 import io
 import json
 import os
@@ -116,11 +115,13 @@ def open_table(path: str) -> Iterator[SweepTable]:
         raise InputError(f"cannot write: {error.strerror}", path) from None
     with stream:
         try:
+            import fcntl
+
             fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError("another sweep is writing this file", path) from None
-        except OSError:
-            pass  # some clusters' file systems have no locks
+        except (ImportError, OSError):
+            pass  # Windows, and some clusters' file systems, have no such locks
         yield SweepTable(path, stream)
 
 

@@ -1,4 +1,4 @@
-"""Triton's axis-info analysis, restated."""
+"""A copy of Triton's axis-info analysis."""
 
 from ttsolve.heuristics.axis.dataflow import infer_axis_info
 from ttsolve.heuristics.axis.info import Axis, AxisInfo

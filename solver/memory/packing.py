@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ttsolve.ir.errors import InputError
@@ -114,6 +115,7 @@ class Search:
     """The best packing and bound so far, which can be read after an interruption too."""
 
     def __init__(self, problem: PackingProblem, limit: Limit, minimize: bool = True) -> None:
+        self.notes: list[str] = []
         self._problem = problem
         self._budget = Budget(limit)
         self._minimize = minimize
@@ -185,19 +187,16 @@ class Search:
             return
         if sum(bool(b.size and b.live) for b in problem.buffers) not in LIBRARY_BUFFERS:
             return
-        from ttsolve.solver.memory.packing_library import OrderSearch
+        if find_spec("omnimalloc") is None:
+            self.notes.append("omnimalloc is not installed, so a tight packing may be missed")
+            return
+        from ttsolve.solver.memory.packing_library import orders
 
-        library = OrderSearch(problem)
-        budget = self._budget.part(_LIBRARY_SHARE)
-        for attempt in library.attempts():
-            if self._finished or not budget.left or self._wanted < library.bound:
-                break
-            # Aiming at the bound prunes the most, so it often succeeds where a looser aim fails.
-            for aim_low in (True, False) if self._minimize else (False,):
-                if not self._finished and budget.left:
-                    height = library.bound if aim_low else self._wanted
-                    if order := library.order_within(height, attempt, budget):
-                        self._offer(self._first_fit.place(order), "omnimalloc")
+        enough = self._bound if self._minimize else self._wanted
+        for order in orders(problem, enough, self._wanted, self._budget.part(_LIBRARY_SHARE)):
+            self._offer(self._first_fit.place(order), "omnimalloc")
+            if self._finished:
+                return
 
     def _ask_cpsat(self) -> None:
         problem = self._problem

@@ -1,4 +1,4 @@
-"""The restated rules, their audit, the probe of Triton, and the command."""
+"""The copies of Triton's rules, their audit, the probe of Triton, and the command."""
 
 import json
 import runpy
@@ -147,15 +147,15 @@ def test_bad_usage(kernel, arguments, message):
 
 
 @pytest.mark.skipif(not triton_version(), reason="needs Triton")
-def test_the_probe_reads_what_the_rules_restate(kernel):
+def test_the_probe_reads_what_the_rules_infer(kernel):
     from ttsolve.compiler.axis_probe import read_claims
 
     without_layouts = parse_modules(KERNEL.replace(", #rows", ""), "k.ttir", 1)[0]
     for module in (read_modules(kernel)[0], without_layouts):
-        values, restated = values_of(module), infer_axis_info(module, triton_rules())
+        values, inferred = values_of(module), infer_axis_info(module, triton_rules())
         asked = read_claims(module, [values[name] for name in ("%scaled", "%mask", "%at", "%x")])
         assert len(asked) == 4
-        assert all(claim.axes == restated.of(value).axes for value, claim in asked.items())
+        assert all(claim.axes == inferred.of(value).axes for value, claim in asked.items())
 
 
 @pytest.mark.skipif(not (triton_version() or "").startswith("3.9"), reason="needs Triton 3.9")

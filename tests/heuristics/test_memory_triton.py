@@ -1,4 +1,4 @@
-"""The restated rules against the installed Triton, on random IR.
+"""The copies of Triton's rules against the installed Triton, on random IR.
 
 TTSOLVE_RANDOM_CASES sets how many of each kind are tried.
 """

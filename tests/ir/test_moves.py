@@ -217,7 +217,7 @@ def test_the_optimum_is_that_of_every_legal_order():
 
 
 @pytest.mark.parametrize("tmem", [False, True])
-def test_every_option_of_the_search_is_legal_and_allocates_as_foreseen(tmem):
+def test_every_option_of_the_search_is_legal_and_allocates_as_estimated(tmem):
     for seed in range(60):
         rng = random.Random(seed)
         if seed % 2 or tmem:
@@ -230,11 +230,11 @@ def test_every_option_of_the_search_is_legal_and_allocates_as_foreseen(tmem):
         for _ in range(4):
             choice = tuple(rng.randrange(len(mover.times)) for mover in movable.problem.movers)
             if movable.problem.allows(choice):
-                foreseen = movable.problem.packing.total(movable.allocate(choice))
+                estimated = movable.problem.packing.total(movable.allocate(choice))
                 moves = [(number[op], number[to]) for op, to, _ in movable.moves(choice)]
                 with moved(kernel.function, moves):
                     after = buffers_of(kernel)
-                    assert (after.tmem_total if tmem else after.shared_total) == foreseen, seed
+                    assert (after.tmem_total if tmem else after.shared_total) == estimated, seed
 
 
 def test_the_real_allocator_confirms_a_saving(tmp_path, monkeypatch):
