@@ -11,6 +11,7 @@ from ttsolve.ir.core import Op
 
 WARP_SIZE = 32
 """NVIDIA's, and what Triton takes where a module gives none."""
+TMEM_CELL_BITS = 32
 _VENDORS = {"cuda": "NVIDIA", "hip": "AMD"}
 
 

@@ -12,7 +12,6 @@ from ttsolve.encodings.axis.tensors import (
     along,
     bits_of,
     flattened,
-    log2,
     number_of,
 )
 from ttsolve.encodings.axis.terms import Term, Terms
@@ -20,6 +19,7 @@ from ttsolve.ir.analysis.program.opcodes import combiner
 from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op
+from ttsolve.ir.layouts.linear import log2
 
 _SCALAR: Index = ((),)
 

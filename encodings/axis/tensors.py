@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 from ttsolve.encodings.axis.terms import Term, Terms
 from ttsolve.ir.analysis.program.statements import Property, Table, extents, step_of
+from ttsolve.ir.layouts.linear import log2
 from ttsolve.ir.types import Type
 
 Bit = int | tuple[Term, int]
@@ -23,10 +24,6 @@ Element = Callable[[Index], Term]
 
 _INDEX_BITS = 32
 _DEEPEST = 60
-
-
-def log2(size: int) -> int:
-    return size.bit_length() - 1
 
 
 def bits_of(number: Term | int, size: int) -> Position:

@@ -6,19 +6,15 @@ import operator
 from collections.abc import Callable
 
 from ttsolve.heuristics.axis.versions import AxisSwitches
+from ttsolve.ir.analysis.scalars import quotient
 from ttsolve.ir.core import Op
-
-
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": _quotient,
-    "rem": lambda left, right: left - _quotient(left, right) * right,
+    "div": quotient,
+    "rem": lambda left, right: left - quotient(left, right) * right,
     "and": operator.and_,
     "ori": operator.or_,
     "xor": operator.xor,

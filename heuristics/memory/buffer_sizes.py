@@ -9,11 +9,11 @@ from ttsolve.heuristics.memory.versions import MEMORY_RULES, TMEM_STEPS
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, parameters, shape_per_cta
 from ttsolve.ir.layouts.tmem import SCALES, block_shape
+from ttsolve.ir.target import TMEM_CELL_BITS
 from ttsolve.ir.types import Type
 
 TMEM_ROWS = 128
 TMEM_COLUMN_ALIGNMENT = 4
-_TMEM_CELL_BITS = 32
 
 
 def buffer_bytes(memdesc: Type) -> int:
@@ -69,13 +69,13 @@ def tmem_size(memdesc: Type, rules: str) -> TmemSize:
         return TmemSize(copies * scale_columns(max(m, 64), n), TMEM_ROWS if m > 16 else 64)
     block_m, block_n = block_shape(encoding)
     if encoding.get("unpacked"):
-        bits = _TMEM_CELL_BITS
+        bits = TMEM_CELL_BITS
     else:
         bits = memdesc.bits * parameters.power(encoding, "colStride", 1)
         bits *= 2 if encoding.get("fp4Padded") else 1
     is_half = block_m == 64 and m <= block_m and n <= block_n and not encoding.get("twoCTAs")
     rows = 64 if is_half else TMEM_ROWS
-    return TmemSize(_ceil(copies * m * n * bits, rows * _TMEM_CELL_BITS), rows)
+    return TmemSize(_ceil(copies * m * n * bits, rows * TMEM_CELL_BITS), rows)
 
 
 def scale_columns(rows: int, scales_per_row: int) -> int:

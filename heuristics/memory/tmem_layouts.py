@@ -14,10 +14,10 @@ from ttsolve.ir.layouts import Layout, layout_of, linear_layout, shape_per_cta
 from ttsolve.ir.layouts.linear import Shape, Span, Tiling, log2
 from ttsolve.ir.layouts.registers import LEVELS
 from ttsolve.ir.layouts.tmem import SCALES, block_shape
+from ttsolve.ir.target import TMEM_CELL_BITS
 from ttsolve.ir.types import MemDescType, Type
 
 _GROUP = 4  # warps
-_CELL_BITS = 32
 
 Cell = tuple[int, int]
 # The (row, column) to which each instruction sends its lane bits, and its first register bits.
@@ -91,7 +91,7 @@ def _matches_an_instruction(tensor: Layout, memdesc: MemDescType) -> bool:
 
     registers = [cell for cell in cells("register") if any(cell)]
     # A register holds one cell: several narrow elements, or two that lie unpacked in two cells.
-    per_register = max(_CELL_BITS // memdesc.bits, 1)
+    per_register = max(TMEM_CELL_BITS // memdesc.bits, 1)
     if memdesc.bits == 16 and registers[:1] == [(0, 2)] and not memory["column"][0]:
         per_register, registers = 4, registers[1:]
     for bit in range(log2(per_register)):
@@ -114,7 +114,7 @@ def _row_for_each_lane(memdesc: MemDescType, num_warps: int) -> Layout:
     memory = layout_of(memdesc)
     lanes, warps = list(memory["row"][:5]), list(memory["row"][5:])
     columns = list(memory["column"])
-    in_cell = log2(max(_CELL_BITS // memdesc.bits, 1))
+    in_cell = log2(max(TMEM_CELL_BITS // memdesc.bits, 1))
     is_unpacked = memdesc.bits == 16 and not columns[0] and len(columns) > 1
     first, rest = columns[: in_cell + is_unpacked], columns[in_cell + is_unpacked :]
     groups = log2(num_warps // _GROUP)

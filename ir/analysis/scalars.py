@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ttsolve.ir.core import Function, Op, Value
 
 
-def _quotient(left: int, right: int) -> int:
+def quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
 
 
@@ -20,10 +20,10 @@ _RULES = _rules(
     addi=operator.add,
     subi=operator.sub,
     muli=operator.mul,
-    divsi=_quotient,
-    divui=_quotient,
+    divsi=quotient,
+    divui=quotient,
     ceildivsi=lambda left, right: -(-left // right),
-    remsi=lambda left, right: left - _quotient(left, right) * right,
+    remsi=lambda left, right: left - quotient(left, right) * right,
     remui=operator.mod,
     andi=operator.and_,
     ori=operator.or_,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ttsolve.encodings.axis.execution import Execution
-from ttsolve.encodings.axis.tensors import log2
 from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.core import Value
+from ttsolve.ir.layouts.linear import log2
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.facts import Facts
 from ttsolve.solver.axis.guess import Circuit, guess

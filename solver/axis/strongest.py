@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ttsolve.encodings.axis.tensors import log2
 from ttsolve.heuristics.axis import Axis, AxisInfo
 from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.core import Value
+from ttsolve.ir.layouts.linear import log2
 from ttsolve.solver.axis.prover import Proved, Prover, Undecided
 from ttsolve.solver.budget import Budget
 
