@@ -78,10 +78,12 @@ def _at_end_of_op(reader: Reader) -> bool:
     """Custom syntax has no terminator: an op ends where the next thing begins."""
     tokens = reader.tokens
     token = tokens.peek()
+    if token[:1] == "%":
+        return tokens.peek(-1) != "," and _at_result_names(reader)
+    if token in (",", ":", "->"):  # the commonest, to save time
+        return False
     if token in (END, "}") or token.startswith("loc("):
         return True
-    if token[0] == "%":
-        return tokens.peek(-1) != "," and _at_result_names(reader)
     if token[0] == '"':
         return tokens.peek(1) == "("
     if token[0] == "^" or token in CANONICAL_NAMES:

@@ -98,6 +98,8 @@ def enumerated(op: Op, name: str) -> str | None:
 
 def normalise(op: Op) -> None:
     attrs = op.attrs
+    if not attrs:
+        return
     if op.name == "arith.constant" and "value" in attrs and op.results:
         attrs["value"] = with_type(attrs["value"], op.result.type)
     elif op.name == "arith.cmpi":

@@ -106,8 +106,10 @@ class Tokens:
         return "\n" in self.text[self.previous_end : self.start]
 
     def peek(self, ahead: int = 0) -> str:
-        index = self.index + ahead
-        return self.texts[index] if index < len(self.texts) else END
+        try:
+            return self.texts[self.index + ahead]
+        except IndexError:
+            return END
 
     def next(self) -> str:
         token = self.texts[self.index]

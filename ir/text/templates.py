@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ from ttsolve.ir.types import FunctionType
 
 _FARTHEST = 64
 """How many operands without a spelt type an op may have, so that the search stays linear."""
+_hole = lru_cache(maxsize=256)(Hole)
 
 
 class Draft:
@@ -50,7 +52,11 @@ class Draft:
         return self.tokens.starts[index] + len(self.tokens.texts[index])
 
     def operand(self) -> None:
-        self._operands.append(self._token(self.tokens.index - 1, "operand", len(self._operands)))
+        start, hole = (
+            self.tokens.starts[self.tokens.index - 1],
+            _hole("operand", len(self._operands)),
+        )
+        self._operands.append(self._add(start, self.tokens.previous_end, hole))
 
     def last_token(self, kind: str, key: Any) -> None:
         """The key of a type is the type itself, until `template` finds its value."""
@@ -116,5 +122,5 @@ def _claim(spelt: Hole, free: dict[str, list[tuple[int, Value]]]) -> str | Hole:
         for at, (index, value) in enumerate(islice(free[kind], _FARTHEST)):
             if value.type is spelt.key or value.type == spelt.key:
                 del free[kind][at]
-                return Hole(kind, index, spelt.as_read)
+                return _hole(kind, index, spelt.as_read[:1])
     return spelt.as_read
