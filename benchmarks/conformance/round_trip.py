@@ -23,6 +23,7 @@ from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import Type
 
 STAGES = ("before", "scheduled", "final", "allocated")
+REFUSED = ""
 # Created from name, operands, types and attributes alone. Any other op is cloned, since its
 # generic syntax differs between versions.
 CREATED = (
@@ -71,6 +72,15 @@ def rebuilt(module: Module) -> Module:
     return Module(root, module.aliases)
 
 
+def as_triton_prints(backend: Backend, text: str, has_locations: bool) -> str:
+    """Without locations, Triton would record its own temporary file as each op's."""
+    try:
+        module = backend.parse(text)
+    except RuntimeError:
+        return REFUSED
+    return str(module) if has_locations else module.str_nodebug()
+
+
 def main() -> int:
     arguments = argument_parser(__doc__).parse_args()
     checked, same = 0, {"as read": 0, "rebuilt": 0}
@@ -82,14 +92,12 @@ def main() -> int:
             original = read_text(case.path(stage))
             module = parse_module(original)
             texts = original, print_module(module), print_module(rebuilt(module))
-            # Without locations, Triton would record its own temporary file as each op's.
             expected, *printed = (
-                str(parsed) if "loc(" in original else parsed.str_nodebug()
-                for parsed in map(backend.parse, texts)
+                as_triton_prints(backend, one, "loc(" in original) for one in texts
             )
             checked += 1
             for way, text in zip(same, printed, strict=True):
-                same[way] += text == expected
+                same[way] += text == expected != REFUSED
                 if text != expected:
                     print(f"{case.name}/{stage} differs, {way}", flush=True)
     counts = " and ".join(f"{count} {way}" for way, count in same.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -64,13 +65,16 @@ def map_layouts(type_: Type, convert: Callable[[DialectAttr], DialectAttr]) -> T
 def with_params(layout: DialectAttr, **changes: Attribute) -> DialectAttr:
     """A layout with other parameters, such as `warpsPerCTA=(4, 1)`. `None` removes one."""
     params = {key: one for key, one in {**layout.params, **changes}.items() if one is not None}
-    inside = ", ".join(_parameter(key, one) for key, one in params.items() if key != "pads")
-    if "pads" in params:
-        pads = ", ".join(f"{interval}:+{padding}" for interval, padding in params["pads"])
-        inside = f"[{pads}] {{{inside}}}"
-    elif layout.text.partition("<")[2].startswith("{"):
-        inside = f"{{{inside}}}"
-    return DialectAttr(layout.kind, params, f"#{layout.kind}{inside and f'<{inside}>'}")
+    _, opened, before = layout.text.partition("<")
+    spelt = {key: _parameter(key, one) for key, one in params.items() if key != "pads"}
+    parts = list(spelt.values())
+    if before.startswith(("{", "[")):
+        trailing = re.findall(r"(\w+) *=", before.rpartition("}")[2])
+        parts = [spelt.pop(key) for key in trailing if key in spelt]
+        pads = ", ".join(f"{interval}:+{padding}" for interval, padding in params.get("pads", ()))
+        parts.insert(0, f"{pads and f'[{pads}] '}{{{', '.join(spelt.values())}}}")
+    inside = f"<{', '.join(parts)}>" if opened or parts else ""
+    return DialectAttr(layout.kind, params, f"#{layout.kind}{inside}")
 
 
 def _parameter(key: str, value: Attribute) -> str:

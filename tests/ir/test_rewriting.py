@@ -249,6 +249,8 @@ def test_attributes_outside_the_dictionary_can_be_set(body, name, value, printed
         "#ttg.slice<{dim = 1, parent = #ttg.linear<{register = [[0, 1]], block = []}>}>",
         "#ttng.tensor_memory_encoding<blockM = 128, unpacked = true>",
         "#ttg.padded_shared<[32:+4, 64:+8] {order = [1, 0]}>",
+        "#ttg.shared_linear<{offset = [[0, 1]], block = []}, alignment = 16>",
+        "#ttng.tensor_memory_scales_encoding<>",
         "#ttg.shared_memory",
     ],
 )
