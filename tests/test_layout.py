@@ -14,7 +14,6 @@ ROOT = Path(__file__).parent.parent
 FLOORS = ("app", "solver", "compiler", "encodings", "heuristics", "ir")
 # Faults that are still to be mended. Nothing is added here.
 KNOWN_IMPORTS = {(("ir", "locations"), ("ir", "text"))}
-KNOWN_TWINS = {"Form"}
 
 
 def module_of(path):
@@ -107,7 +106,7 @@ def test_only_compiler_imports_triton_or_torch(package):
 
 
 def test_no_class_name_means_two_things(package):
-    assert package.twice_defined().keys() - KNOWN_TWINS == set()
+    assert package.twice_defined().keys() == set()
 
 
 def test_only_the_two_lazy_tables_import_by_a_computed_name(package):

@@ -141,9 +141,9 @@ def _chosen(
 def _claims(
     kernel: Kernel, chosen: list[Value], values: list[Value]
 ) -> tuple[AxisClaims, str, tuple[str, ...]]:
-    restated = infer_axis_info(kernel.module, kernel.rules)
+    by_rules = infer_axis_info(kernel.module, kernel.rules)
     if not (kernel.build and chosen):
-        return restated, f"rules {kernel.rules}", ()
+        return by_rules, f"rules {kernel.rules}", ()
     from ttsolve.compiler.axis_probe import read_claims
     from ttsolve.compiler.child import TritonFailed
 
@@ -155,15 +155,15 @@ def _claims(
     ]
     try:
         asked = read_claims(kernel.module, list(dict.fromkeys(chosen + telling)))
-        if any(claim.axes != restated.of(value).axes for value, claim in asked.items()):
+        if any(claim.axes != by_rules.of(value).axes for value, claim in asked.items()):
             asked = read_claims(kernel.module, values)
     except TritonFailed as failure:
         note = f"the installed Triton could not be asked for its claims: {failure}"
-        return restated, f"rules {kernel.rules}", (note,)
-    # From 3.9 a probe loses the constant, so where the figures agree the restated claim is kept.
-    differing = {v: claim for v, claim in asked.items() if claim.axes != restated.of(v).axes}
+        return by_rules, f"rules {kernel.rules}", (note,)
+    # From 3.9 a probe loses the constant, so where the figures agree the copied claim is kept.
+    differing = {v: claim for v, claim in asked.items() if claim.axes != by_rules.of(v).axes}
     return (
-        replace(restated, known={**restated.known, **differing}),
+        replace(by_rules, known={**by_rules.known, **differing}),
         f"Triton {installed.triton_version()}",
         (),
     )

@@ -43,15 +43,15 @@ def loads_if_final(kernel: Kernel) -> tuple[Load, ...]:
 
 
 def loads_of(kernel: Kernel, report: KernelReport) -> tuple[Load, ...]:
-    foreseen = tuple(_foreseen(kernel.before or kernel, report))
+    by_rules = tuple(_by_rules(kernel.before or kernel, report))
     if not is_final(kernel):
-        return foreseen
-    reasons = {(load.where, load.is_pipelined): load.reason for load in foreseen if load.where}
+        return by_rules
+    reasons = {(load.where, load.is_pipelined): load.reason for load in by_rules if load.where}
     reasons = reasons if kernel.before else {}
     return tuple(_observed(kernel.function, reasons))
 
 
-def _foreseen(kernel: Kernel, report: KernelReport) -> Iterator[Load]:
+def _by_rules(kernel: Kernel, report: KernelReport) -> Iterator[Load]:
     loops = report.schedule.loops if report.schedule else ()
     for op, loop in zip(loops_of(kernel.function), loops, strict=False):
         for at, load in enumerate(LoopBody(op).all_loads if loop.heuristic else ()):

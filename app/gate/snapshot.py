@@ -25,9 +25,9 @@ class Figure:
 
     value: int
     estimated: bool = False
-    """By Triton's rules as restated, and not read from the file or asked of Triton."""
+    """By ttsolve's copy of Triton's rules and not read from the file or asked of Triton."""
     estimate: int | None = None
-    """What the restated rules give, where `value` was asked of Triton."""
+    """What the copied rules give, where `value` was asked of Triton."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class Load(Placed):
     """Iterations. For a load that is not `observed`, its `tt.latency`."""
     slots: int
     observed: bool
-    """Read from final IR, and not foreseen by Triton's rules."""
+    """Read from final IR, and not derived from Triton's rules."""
     reason: str = ""
     """Why those rules pipeline it, or do not."""
 

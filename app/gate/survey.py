@@ -193,12 +193,12 @@ def _accesses(kernel: Kernel, axis: AxisResult) -> tuple[AccessRecord, ...]:
     if kernel.form is Form.TTIR or not accesses:
         return ()
     # The claims that were judged may be those of a development build.
-    restated = infer_axis_info(kernel.module, kernel.rules)
+    by_rules = infer_axis_info(kernel.module, kernel.rules)
     judged = {(claim.value, claim.line): claim.claim for claim in axis.claims}
     values = (value for one in accesses for value in (one.pointer, one.mask) if value)
     keys = {value: (value.name, (value.op or value.home.region.op).line) for value in values}
     known = {value: judged[key] for value, key in keys.items() if key in judged}
-    claims = replace(restated, known={**restated.known, **known})
+    claims = replace(by_rules, known={**by_rules.known, **known})
     narrowest: dict[object, AccessRecord] = {}
     for one in accesses:
         role = "store" if one.op.name == "tt.store" else "load"

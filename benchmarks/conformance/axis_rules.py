@@ -1,4 +1,4 @@
-"""The restated axis-info rules against Triton's own tests and, if installed, against Triton.
+"""The copied axis-info rules against Triton's own tests and, if installed, against Triton.
 
 The installed compiler is asked about each pointer and mask in the corpus cases of its version.
 """
@@ -68,13 +68,13 @@ def check_corpus(chosen: list[Case]) -> bool:
             module = case.module(stage)
             accesses = [each for f in module.functions if f.is_public for each in accesses_of(f)]
             values = list(dict.fromkeys(v for a in accesses for v in (a.pointer, a.mask) if v))
-            restated = infer_axis_info(module, case.rules)
+            by_rules = infer_axis_info(module, case.rules)
             for value, claim in read_claims(module, values).items():
                 total += 1
-                if claim.axes == restated.of(value).axes:
+                if claim.axes == by_rules.of(value).axes:
                     agreed += 1
                 else:
-                    print(f"  {case.name} {stage} {value}: {restated.of(value)}, not {claim}")
+                    print(f"  {case.name} {stage} {value}: {by_rules.of(value)}, not {claim}")
     print(f"Triton {triton_version()}: {agreed} of {total} pointers and masks agree")
     return agreed >= LEAST_AGREEMENT * total
 

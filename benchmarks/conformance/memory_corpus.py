@@ -1,7 +1,7 @@
 """Shared and tensor memory against the corpus.
 
 From `final`: the totals and offsets that `ttsolve memory` reports, and how fast it proves the best
-packing. From `allocated`, with the offsets taken out: what the restated allocators give. With
+packing. From `allocated`, with the offsets taken out: what the copied allocators give. With
 --ask, only the cases of the installed Triton's version are run, and that Triton is asked.
 """
 

@@ -1,4 +1,4 @@
-"""Compare the restated pipeliner with what Triton decided for each case of the corpus."""
+"""Compare the copied pipeliner with what Triton decided for each case of the corpus."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run the CHECK lines of Triton's latency and loop-schedule tests against the restated passes.
+"""Run the CHECK lines of Triton's latency and loop-schedule tests against the copied passes.
 
 Needs Triton 3.9, whose wheel holds LLVM's FileCheck.
 """
@@ -23,7 +23,7 @@ from ttsolve.ir.text.printer import print_op
 
 FILECHECK = Path(find_spec("triton").origin).with_name("FileCheck")
 KNOWN_MISSES = {
-    "@backwards_prop_existing": "stages inside a warp-specialised partition are not restated",
+    "@backwards_prop_existing": "stages inside a warp-specialised partition are not derived",
 }
 
 

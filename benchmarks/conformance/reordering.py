@@ -1,7 +1,7 @@
 """What moving ops saves on the corpus, and whether the real allocator agrees.
 
 Cases of the installed Triton's version are moved, printed and given to Triton. `--all` adds the
-other versions, with Triton's rules as restated.
+other versions, with ttsolve's copy of Triton's rules.
 """
 
 import statistics
@@ -62,7 +62,7 @@ def main() -> int:
             count["not proved optimal"] += result.status != "optimal"
             count["not safe to apply"] += result.hazard is not None
     for version, count in counts.items():
-        origin = "real allocator" if version == triton_version() else "restated"
+        origin = "real allocator" if version == triton_version() else "estimated"
         print(f"{version} ({origin}):", ", ".join(f"{n} {what}" for what, n in count.items()))
         if arguments.every == 1 and not arguments.match:
             misses += count["shared 5% smaller"] < EXPECTED_LARGE_SAVINGS.get(version, 0)

@@ -19,7 +19,7 @@ from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.parser import parse_modules
-from ttsolve.solver.axis.audit_cases import FORMS, MERGE, Form
+from ttsolve.solver.axis.audit_cases import FORMS, MERGE, AuditedOp
 from ttsolve.solver.axis.lemmas import Operand, follows
 from ttsolve.solver.axis.premises import promised
 from ttsolve.solver.axis.prover import Prover, Refuted, Undecided
@@ -151,7 +151,7 @@ def _result(text: str) -> Value:
 
 def _decide(
     audit: RuleAudit,
-    form: Form,
+    form: AuditedOp,
     operands: tuple[AxisInfo, ...],
     claim: AxisInfo,
     statement: Property,

@@ -53,7 +53,7 @@ class _Type(NamedTuple):
         return [Axis(run, divisor, equal) for run, equal in patterns for divisor in divisors]
 
 
-class Form(NamedTuple):
+class AuditedOp(NamedTuple):
     """One op, whose result is `%v` and whose operands are `%a`, `%b` and `%c`."""
 
     spelling: str
@@ -98,28 +98,28 @@ def _tile(*shape: int) -> _Type:
     return _Type(shape, "i8")
 
 
-def _converts(name: str, old: _Type, new: _Type, attrs: str = "") -> Form:
+def _converts(name: str, old: _Type, new: _Type, attrs: str = "") -> AuditedOp:
     arrow = "to" if name.startswith("arith.") else "->"
-    return Form(f"{name} %a{attrs} : {old} {arrow} {new}", (old,))
+    return AuditedOp(f"{name} %a{attrs} : {old} {arrow} {new}", (old,))
 
 
-def _binary(head: str) -> list[Form]:
-    return [Form(f"{head} %a, %b : {type_}", (type_, type_)) for type_ in (_line(), _tile())]
+def _binary(head: str) -> list[AuditedOp]:
+    return [AuditedOp(f"{head} %a, %b : {type_}", (type_, type_)) for type_ in (_line(), _tile())]
 
 
-def _forms() -> dict[str, list[Form]]:
+def _forms() -> dict[str, list[AuditedOp]]:
     line, mask, pointers, words = _line(), _line("i1"), _line(_POINTER), _line("i32")
     forms = {name: _binary(name) for name in sorted(opcodes.BINARY)}
     forms["arith.cmpi"] = [form for each in PREDICATES for form in _binary(f"arith.cmpi {each},")]
-    forms["tt.addptr"] = [Form(f"tt.addptr %a, %b : {pointers}, {line}", (pointers, line))]
+    forms["tt.addptr"] = [AuditedOp(f"tt.addptr %a, %b : {pointers}, {line}", (pointers, line))]
     forms["arith.select"] = [
-        Form(f"arith.select %a, %b, %c : {test}, {line}", (test, line, line))
+        AuditedOp(f"arith.select %a, %b, %c : {test}, {line}", (test, line, line))
         for test in (_Type((), "i1"), mask)
     ]
     branches = " else ".join(f"{{ scf.yield %{name} : {line} }}" for name in "ab")
-    forms[MERGE] = [Form(f"scf.if %taken -> ({line}) {branches}", (line, line))]
+    forms[MERGE] = [AuditedOp(f"scf.if %taken -> ({line}) {branches}", (line, line))]
     forms["tt.load"] = [
-        Form(f"tt.load {', '.join(['%a', '%b', '%c'][: len(types)])} : {pointers}", types)
+        AuditedOp(f"tt.load {', '.join(['%a', '%b', '%c'][: len(types)])} : {pointers}", types)
         for types in ((pointers,), (pointers, mask), (pointers, mask, words))
     ]
     conversions = [
@@ -145,10 +145,12 @@ def _forms() -> dict[str, list[Form]]:
     for name, *rest in conversions:
         forms.setdefault(name, []).append(_converts(name, *rest))  # type: ignore[arg-type]
     forms["tt.make_range"] = [
-        Form(f"tt.make_range {{start = {start} : i32, end = {start + 4} : i32}} : {words}", ())
+        AuditedOp(f"tt.make_range {{start = {start} : i32, end = {start + 4} : i32}} : {words}", ())
         for start in range(9)
     ]
-    forms["arith.constant"] = [Form(f"arith.constant dense<{n}> : {line}", ()) for n in _CONSTANTS]
+    forms["arith.constant"] = [
+        AuditedOp(f"arith.constant dense<{n}> : {line}", ()) for n in _CONSTANTS
+    ]
     return forms
 
 

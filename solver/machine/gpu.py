@@ -81,7 +81,7 @@ class Gpu:
     l2_reuse_gain: float = 1.58
     """How much faster L2 serves a tile that many blocks read at about the same time."""
     queueing_latency: float = 98.2
-    """What queues and stray misses in L2 add to a typical tile's latency."""
+    """What queues and odd misses in L2 add to a typical tile's latency."""
     latency_spread: float = 180
     """The mean wait for tiles that come later than that, if there is no slack to absorb it."""
     latency_tail: float = 2550

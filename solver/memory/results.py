@@ -109,7 +109,7 @@ class Space:
 
     heuristic: int
     heuristic_from: str
-    """"read" (from the file), "asked" (of Triton) or "estimated" (by Triton's rules, restated)."""
+    """"read" (from the file), "asked" (of Triton) or "estimated" (by the copied rules)."""
     best: int
     bound: int
     status: Status
@@ -132,7 +132,7 @@ class Space:
 
     @property
     def estimated(self) -> bool:
-        """Whether a figure rests on Triton's rules as restated, and not on Triton's own word."""
+        """Whether a figure rests on the copied rules and not on Triton's own word."""
         return "estimated" in (self.heuristic_from, *(one.size_from for one in self.buffers))
 
     def to_json(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A kernel's buffers and Triton's answer for them, each figure from the surest source at hand.
 
-That is the file, then the installed Triton, then Triton's rules as restated.
+That is the file, then the installed Triton, then ttsolve's copy of Triton's rules.
 """
 
 from __future__ import annotations
@@ -58,9 +58,9 @@ class Survey:
         """Triton's offsets and total for the shared buffers, or for those in tensor memory."""
         buffers = self.buffers.tmem if tmem else self.buffers.shared
         steps = self.buffers.tmem_steps
-        restated = allocate_tmem(buffers, steps) if tmem else allocate_shared(buffers)
+        by_rules = allocate_tmem(buffers, steps) if tmem else allocate_shared(buffers)
         if self._custom and not tmem:
-            return Answer(restated, "estimated")
+            return Answer(by_rules, "estimated")
         for origin, placements in self._sources():
             total = placements.tmem if tmem else placements.shared
             total = total if self._is_only_kernel else None
@@ -70,16 +70,16 @@ class Survey:
                 height = packing_problem(buffers, tmem=tmem, steps=steps).total(packing)
                 total = height if total is None else total
                 return Answer(Allocation(packing.offsets, total, packing.halves), origin)
-            if origin == "asked" and total not in (None, restated.total):
+            if origin == "asked" and total not in (None, by_rules.total):
                 unit = "columns" if tmem else "bytes"
                 self._note(
                     "analysed as written: Triton would first remove dead code or inline calls, "
                     f"and then need {total} {unit}"
                 )
-        return Answer(restated, "estimated")
+        return Answer(by_rules, "estimated")
 
     def origin_of_size(self, buffer: OpBuffer) -> str:
-        """A call's size is always an estimate: the restated allocator packs the callee."""
+        """A call's size is always an estimate: the copied allocator packs the callee."""
         if buffer.kind == "scratch":
             return self._size_from.get(buffer.op, "type")
         return "estimated" if buffer.kind == "call" else "type"
@@ -89,9 +89,9 @@ class Survey:
         for rules in dict.fromkeys([self._rules, *reversed(MEMORY_RULES)]):
             buffers = FunctionBuffers(self._function, rules).shared
             written = self._packing(self._read, buffers, tmem=False)
-            restated = allocate_shared(buffers)
-            is_total = self._read.shared in (None, restated.total) or not self._is_only_kernel
-            if written and written.offsets == restated.offsets and is_total:
+            by_rules = allocate_shared(buffers)
+            is_total = self._read.shared in (None, by_rules.total) or not self._is_only_kernel
+            if written and written.offsets == by_rules.offsets and is_total:
                 if rules != self._rules:
                     self._rules, self._build = rules, None
                     self._note(f"the offsets are those of Triton {rules}, so its sizes are used")

@@ -14,6 +14,7 @@ from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, n
 from ttsolve.heuristics.schedule.stages import latencies_behind, why_no_stages, written_stages
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
+from ttsolve.ir.analysis.hazards import Hazards
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.problems.schedule import Assignment, LoopProblem, ScheduleProblem, Summand
@@ -23,7 +24,6 @@ from ttsolve.solver.machine.costs import DRAM, L2, SCHEDULERS, Costs, Work, move
 from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.machine.registers import registers_in_flight, registers_in_loop
 from ttsolve.solver.schedule.footprint import Footprint
-from ttsolve.solver.schedule.hazards import Hazards
 from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.schedule.steps import Steps
 from ttsolve.solver.schedule.timing import Timing
@@ -31,7 +31,7 @@ from ttsolve.solver.schedule.timing import Timing
 DEFAULT_TRIPS = 32
 DEFAULT_OUTER_TRIPS = 4
 MOST_TRIPS = 2**20
-_TIME = "time"
+TIME = "time"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ class KernelModel:
         other.footprint = self.footprint
         other.setting = replace(self.setting, gpu=gpu, trip_count=trip_count)
         other.costs = Costs(self.function, self.copies.rules, gpu)
-        for name in ("timings", "problem", "_outside", "_trips_of"):
+        for name in ("timings", "problem", "outside", "_trips_of"):
             vars(other).pop(name, None)
         return other
 
@@ -133,7 +133,7 @@ class KernelModel:
             return DEFAULT_OUTER_TRIPS
         return self.setting.trip_count or DEFAULT_TRIPS
 
-    def _runs(self, op: Op) -> int:
+    def runs(self, op: Op) -> int:
         """How often a block executes an op."""
         loops = (outer for outer in op.ancestors() if outer.name in ("scf.for", "scf.while"))
         return min(math.prod(map(self._trips_of.__getitem__, loops)), MOST_TRIPS)
@@ -144,27 +144,27 @@ class KernelModel:
         return {loop: self.trips(loop) for loop in loops}
 
     @cached_property
-    def _outside(self) -> Counter[str]:
+    def outside(self) -> Counter[str]:
         """Each iteration's share of the time and the memory traffic of the rest of the kernel."""
         gpu, costs = self.setting.gpu, self.costs
         modelled = {op for space in self.spaces for op in space.body.loop.walk()}
-        spent: dict[str, float] = {_TIME: gpu.block_cycles, L2: 0, DRAM: 0}
+        spent: dict[str, float] = {TIME: gpu.block_cycles, L2: 0, DRAM: 0}
         for op in self.function.walk():
             if op not in modelled and op.name != "scf.if" and _counts_alone(op):
                 tensor = Work(tensor=costs.tensor_cycles(op) if op.name in ops.DOTS else 0)
                 time = costs.alone(costs.of(op) + tensor) + moved_bytes(op) / gpu.load_bandwidth
-                for key, cycles in {_TIME: time, **costs.traffic(op)}.items():
-                    spent[key] += self._runs(op) * cycles
-        iterations = sum(self._runs(space.body.block.terminator) for space in self.spaces)
+                for key, cycles in {TIME: time, **costs.traffic(op)}.items():
+                    spent[key] += self.runs(op) * cycles
+        iterations = sum(self.runs(space.body.block.terminator) for space in self.spaces)
         return Counter({key: round(cycles / iterations) for key, cycles in spent.items()})
 
     def _loop_problem(self, index: int) -> LoopProblem:
         space, timing, footprint = self.spaces[index], self.timings[index], self.footprint
         steps = Steps(space)
-        busy = {unit: (*terms, Summand(self._outside[unit])) for unit, terms in timing.busy.items()}
+        busy = {unit: (*terms, Summand(self.outside[unit])) for unit, terms in timing.busy.items()}
         return LoopProblem(
             name=f"the loop at {space.body.loop.source}",
-            trips=self._runs(space.body.block.terminator),
+            trips=self.runs(space.body.block.terminator),
             choices=space.choices,
             forbidden=tuple(space.forbidden()),
             steps=steps.steps(),
@@ -172,7 +172,7 @@ class KernelModel:
             events=tuple(timing.events),
             edges=tuple(timing.edges),
             busy=busy,
-            overhead=(Summand(self._outside[_TIME]), *timing.overhead),
+            overhead=(Summand(self.outside[TIME]), *timing.overhead),
             shared=footprint.moments(index),
             tmem=(footprint.columns_by_variant(index),),
             registers=tuple(self._registers(space)),

@@ -17,10 +17,10 @@ from ttsolve.heuristics.schedule.rings import holders, lower, overwritten_in_use
 from ttsolve.heuristics.schedule.stages import schedule_loop
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.hazards import Hazards
 from ttsolve.ir.analysis.schedule import Ring, Role, Schedule
 from ttsolve.ir.core import Op
 from ttsolve.ir.problems.schedule import Choice, Condition, Forbidden, Is, Values
-from ttsolve.solver.schedule.hazards import Hazards
 
 _VARIANT = 0
 """The index of the first choice. The loads follow, in program order."""

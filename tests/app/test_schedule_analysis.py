@@ -48,7 +48,7 @@ def test_the_optimum_of_real_ir_equals_brute_force_over_tritons_rules(lines, sm,
     for values in itertools.product(*(choice.values for choice in space.choices)):
         scored = score(model.problem, (values,), *model.footprint.totals((values,)))
         if not any(rule in scored.broken for rule in (each.reason for each in space.forbidden())):
-            # The model's own stage rules must say what Triton's scheduler, restated, says.
+            # The model's own stage rules must say what Triton's scheduler says.
             assert bool(scored.broken) == bool(space.objection(values)), values
         totals += [scored.total] if scored.allowed else []
     result = analyze_schedule(kernel, options)
@@ -134,7 +134,7 @@ def test_a_winner_that_really_overflows_gives_way_to_the_next():
     assert second.status is Status.OPTIMAL and second.score.total >= first.score.total
 
 
-def test_a_schedule_that_really_fits_is_found_although_none_is_foreseen_to():
+def test_a_schedule_that_really_fits_is_found_although_none_is_estimated_to():
     model = model_of(*kernel_of(GEMM[90], 90, smem_limit=TILE))
     only = ((0, 1, 1),)
     found = confirmed_optimum(model, lambda each: (TILE if each == only else 9 * TILE, 0), Limit())
