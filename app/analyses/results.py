@@ -29,12 +29,36 @@ class KernelResult:
     num_stages: int
     gpu: Gpu
     smem_limit: int
+    num_stages_from: str = "default"
+    """"option" or "metadata"; or else a guess: "inferred" from the IR, or "default"."""
+    recorded_shared: int | None = None
+    """`shared` in Triton's metadata, where that is of the build analysed."""
     notes: tuple[str, ...] = ()
     unknown_ops: tuple[str, ...] = ()
     schedule: ScheduleResult | None = None
     memory: MemoryResult | None = None
     axis: AxisResult | None = None
     errors: tuple[InputError, ...] = ()
+
+    @property
+    def num_stages_guessed(self) -> bool:
+        return self.num_stages_from not in ("option", "metadata")
+
+    @property
+    def shared_mismatch(self) -> str | None:
+        """Says so if the buffers that were found do not add up to what Triton recorded."""
+        recorded = self.recorded_shared
+        if self.memory and self.memory.shared:
+            totals = [self.memory.shared.heuristic]
+        else:
+            loops = self.schedule.loops if self.schedule else ()
+            totals = [loop.heuristic.shared for loop in loops if loop.heuristic]
+        if recorded is None or not totals or totals[0] == recorded:
+            return None
+        return (
+            f"Triton's metadata records {recorded:,} bytes of shared memory, but the buffers found "
+            f"in this IR take {totals[0]:,}: the launch uses Triton's figure"
+        )
 
     def to_json(self) -> dict[str, Any]:
         document: dict[str, Any] = {
@@ -45,6 +69,9 @@ class KernelResult:
             "rules_from": self.rules_from,
             "stage": self.stage,
             "num_stages": self.num_stages,
+            "num_stages_from": self.num_stages_from,
+            "recorded_shared": self.recorded_shared,
+            "shared_mismatch": self.shared_mismatch,
             "gpu": {
                 "name": self.gpu.name,
                 "version": self.gpu.version,

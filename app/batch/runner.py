@@ -37,6 +37,8 @@ def analyze_kernel(
         rules_from=kernel.rules_from,
         stage=kernel.form.value,
         num_stages=kernel.num_stages,
+        num_stages_from=kernel.num_stages_from,
+        recorded_shared=kernel.recorded_shared,
         gpu=kernel.gpu,
         smem_limit=kernel.smem_limit,
         notes=kernel.notes,

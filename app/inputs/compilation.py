@@ -109,7 +109,9 @@ def _complete(
     if not before:
         text = unscheduled_for(build)
         before = _parse(text, f"{compilation.file} (unscheduled)")
-        final = final or _parse(trial_compile(text, build).final, f"{compilation.file} (final)")
+        if not final:
+            final = _parse(trial_compile(text, build).final, f"{compilation.file} (final)")
+            metadata = replace(metadata, shared=None)  # the options may differ from those recorded
     return replace(compilation, before=before, final=final, metadata=metadata), notes
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from ttsolve.compiler import installed
@@ -30,6 +31,8 @@ class Metadata:
     """The other compile options, as `Build` takes them."""
     optimised: bool = False
     """Whether ttsolve changed this compilation."""
+    shared: int | None = None
+    """The bytes of shared memory that a launch asks for."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ class Kernel:
     """For `compiler.trial`. `None` where the installed Triton must not answer for this kernel."""
     given: Kernel | None = None
     """The TTIR that the user named, where `function` was compiled from that."""
+    num_stages_from: str = "default"
+    """"option", "metadata", "inferred" or "default"."""
+    has_ttir: bool = False
+    """Whether the compilation's TTIR is at hand. Gluon has none."""
 
     @property
     def name(self) -> str:
@@ -62,12 +69,29 @@ class Kernel:
     def form(self) -> Form:
         return form_of(self.function)
 
+    @property
+    def is_final(self) -> bool:
+        """Final IR in which nothing was pipelined looks unscheduled, unless something tells."""
+        if self.form is not Form.BEFORE:
+            return self.form in (Form.FINAL, Form.ALLOCATED)
+        named = PurePath(self.module.file).name.split(".")
+        from_cache = self.metadata.triton_version and "before" not in named
+        return bool(self.before or from_cache or "final" in named)
+
+    @property
+    def recorded_shared(self) -> int | None:
+        """Triton's own total for this very IR."""
+        is_alone = sum(function.is_public for function in self.module.functions) == 1
+        return self.metadata.shared if self.is_final and is_alone else None
+
 
 def kernels_of(module: Module, options: Options, metadata: Metadata | None = None) -> list[Kernel]:
     """A kernel for each public function, with the options' defaults settled."""
     metadata = metadata or Metadata()
     rules, rules_from = _choose_rules(module, options, metadata)
     num_stages = _first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES)
+    origins = {"option": options.num_stages, "metadata": metadata.num_stages}
+    num_stages_from = next((name for name, n in origins.items() if n is not None), "default")
     kernels = []
     for function in module.functions:
         if not function.is_public:
@@ -85,6 +109,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
                 rules=rules,
                 rules_from=rules_from,
                 num_stages=num_stages,
+                num_stages_from=num_stages_from,
                 target=target,
                 gpu=gpu,
                 smem_limit=_first(options.smem_limit, gpu.shared_per_block),

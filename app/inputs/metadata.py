@@ -21,7 +21,13 @@ _OPTIONS: dict[str, type] = {
     "instrumentation_mode": str,
     **dict.fromkeys(SWITCHES, str),
 }
-_TYPES = {**_OPTIONS, "num_stages": int, "triton_version": str, "target": dict[str, Any]}
+_TYPES = {
+    **_OPTIONS,
+    "num_stages": int,
+    "shared": int,
+    "triton_version": str,
+    "target": dict[str, Any],
+}
 
 
 def read_metadata(path: Path) -> Metadata | None:
@@ -43,5 +49,6 @@ def metadata_from(record: Mapping[str, Any]) -> Metadata:
         target=f"{target.get('backend')}:{arch}" if target else None,
         num_stages=record.get("num_stages"),
         options=tuple((key, record[key]) for key in _OPTIONS if record.get(key) is not None),
+        shared=record.get("shared"),
         optimised=bool(record.get("ttsolve_changed")),
     )

@@ -79,6 +79,7 @@ def _described(schedule: Schedule, kernel: Scored) -> LoopSchedule:
         slots=tuple(map(schedule.slots, body.all_loads)),
         stages=schedule.stages,
         op_stages=tuple(schedule.stage[op] for op in body.ops),
+        op_order=tuple(body.position[op] for op in sorted(body.ops, key=schedule.place)),
         num_stages=schedule.producer_slots,
         shared=kernel.score.shared,
         tmem=kernel.score.tmem,

@@ -9,6 +9,23 @@ from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
 from ttsolve.solver.status import Status, gap
 
+COMPILED, RULES = "compiled", "rules"
+
+
+@dataclass(frozen=True)
+class ScheduleFault:
+    """Something in Triton's own build that can give wrong results, a crash or no code at all."""
+
+    kind: str
+    """"race", "alignment" or "illegal stages"."""
+    source: Source
+    message: str
+    decided: bool = True
+    """`False` where ttsolve could not follow the code: then this is a doubt, not a fault."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "source": str(self.source)}
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -34,6 +51,10 @@ class LoopSchedule:
     stages: int
     op_stages: tuple[int, ...]
     """`loop.stage` for each op of the body."""
+    op_order: tuple[int, ...] = ()
+    """The positions of the body's ops, in the order of the pipelined body."""
+    read_from: str | None = None
+    """Of Triton's schedule: `COMPILED` if the IR shows it, or `RULES` if it is predicted."""
     num_stages: int | None = None
     """The depth that a warp-specialised loop is given."""
     cycles: int | None = None
@@ -80,6 +101,10 @@ class LoopReport:
     recommended: str = "heuristic"
     bound: int | None = None
     warnings: tuple[str, ...] = ()
+    unexpanded: str | None = None
+    """The cause and the cure, if Triton gave the loop rings but no pipeline."""
+    differences: tuple[str, ...] = ()
+    """Where the schedule that was read is not the one that the rules give."""
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -98,6 +123,8 @@ class LoopReport:
                 for load in self.loads
             ],
             "warnings": list(self.warnings),
+            "unexpanded": self.unexpanded,
+            "differences": list(self.differences),
         }
 
 
@@ -121,7 +148,9 @@ class ScheduleResult:
     reason: str | None = None
     heuristic: int | None = None
     heuristic_allowed: bool = True
-    """Whether Triton's schedule keeps to the limits on memory and stages."""
+    """Whether Triton's schedule keeps to the limits on memory and stages, and has no fault."""
+    faults: tuple[ScheduleFault, ...] = ()
+    """Also where the status is `SKIPPED`."""
     best: int | None = None
     bound: int | None = None
     recommended: str = "heuristic"
@@ -139,6 +168,16 @@ class ScheduleResult:
             None if self.heuristic is None or self.best is None else gap(self.heuristic, self.best)
         )
 
+    @property
+    def decided_faults(self) -> tuple[ScheduleFault, ...]:
+        return tuple(fault for fault in self.faults if fault.decided)
+
+    @property
+    def read_from(self) -> str | None:
+        """`COMPILED` if that holds of every loop that has a schedule."""
+        origins = {loop.heuristic.read_from for loop in self.loops if loop.heuristic}
+        return RULES if RULES in origins else next(iter(origins), None)
+
     def plans(self, which: str = "recommended") -> list[LoopPlan]:
         """For the loops in which "best" or "recommended" differs from Triton's own schedule."""
         return list(self.best_plans) if "best" in (which, self.recommended) else []
@@ -149,6 +188,8 @@ class ScheduleResult:
             "reason": self.reason,
             "heuristic": self.heuristic,
             "heuristic_allowed": self.heuristic_allowed,
+            "read_from": self.read_from,
+            "faults": [fault.to_json() for fault in self.faults],
             "best": self.best,
             "bound": self.bound,
             "gap": self.gap,
