@@ -16,6 +16,7 @@ from ttsolve.compiler.passes import Backend
 from ttsolve.ir.core import Block, Module, Op, Region, Value
 from ttsolve.ir.files import read_text
 from ttsolve.ir.rewrite.builder import Builder, add_block
+from ttsolve.ir.rewrite.edits import copy_attrs
 from ttsolve.ir.rewrite.retyping import map_layouts, with_params
 from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
@@ -44,6 +45,7 @@ def rebuild(op: Op, builder: Builder, values: dict[Value, Value], blocks: dict[B
         targets = [blocks[to.block] for to in op.successors]
         types = [value.type for value in op.results]
         new = builder.create(op.name, operands, types, op.attrs, targets)
+        copy_attrs(op, new)
         values.update(zip(op.results, new.results, strict=True))
     else:
         hollow = copy(op)
@@ -55,8 +57,7 @@ def rebuild(op: Op, builder: Builder, values: dict[Value, Value], blocks: dict[B
             blocks[block] = add_block(new.regions[-1], [value.type for value in block.args])
             for old, value in zip(block.args, blocks[block].args, strict=True):
                 values[old], value.loc = value, old.loc
-                for name, attribute in old.attrs.items():
-                    value.set_attr(name, attribute)
+                copy_attrs(old, value)
         for block in region.blocks:
             with builder.inside(blocks[block]):
                 for inner in block.ops:

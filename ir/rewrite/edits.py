@@ -72,6 +72,14 @@ def add_argument(block: Block, type_: Type) -> Value:
     return block.args[-1]
 
 
+def copy_attrs(source: Op | Value, target: Op | Value) -> None:
+    """Unlike `set_attr` from `attrs`, this keeps widths, and tells a unit from `true`."""
+    target.attrs.update(
+        {name: source.attrs[name] for name in source.spelt_attrs if name in source.attrs}
+    )
+    target.spelt_attrs.update(source.spelt_attrs)
+
+
 def erase(*ops: Op) -> None:
     """Remove ops, with all that they hold. Only they may use their results."""
     going = {inner: None for op in ops for inner in op.walk()}

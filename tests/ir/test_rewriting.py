@@ -221,6 +221,12 @@ def test_attributes_of_every_kind_read_back(value, text):
     assert last_op(print_op(op)).attrs == op.attrs
 
 
+def test_copied_attributes_keep_their_kinds():
+    source, target = last_op("some.op {a, b = 1 : i64}"), last_op("other.op")
+    edits.copy_attrs(source, target)
+    assert (print_op(target), target.attrs) == ("other.op {a, b = 1 : i64}", source.attrs)
+
+
 @pytest.mark.parametrize(
     ("body", "name", "value", "printed"),
     [
