@@ -11,6 +11,10 @@ from ttsolve.ir.attributes import Attribute, Dense
 from ttsolve.ir.types import F32, I1, I32, OpaqueType, TensorType, Type, is_integer
 
 FLOAT_CODES = {"f16": "<e", "bf16": "<f", "f32": "<f", "f64": "<d"}
+MAX_NESTING = 48
+"""Of brackets and locations, and of regions too."""
+
+_ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,21 @@ UNIT = Typed(True, OpaqueType("unit"))
 def quoted(text: str) -> str:
     escaped = re.sub(rb'[^ -~]|["\\]', lambda byte: b"\\%02X" % byte[0][0], text.encode())
     return f'"{escaped.decode()}"'
+
+
+def unquote(token: str) -> str:
+    """The name or string that a token spells."""
+    token = token.removeprefix("@")
+    if not token.startswith('"'):
+        return token
+    return _ESCAPE.sub(_unescaped, token[1:-1].encode()).decode(errors="replace")
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    if len(code) == 2:
+        return bytes([int(code, 16)])
+    return {b"n": b"\n", b"t": b"\t"}.get(code, code)
 
 
 def identifier(name: str) -> str:

@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ttsolve.ir.text.lexer import MAX_NESTING
-from ttsolve.ir.text.type_parser import unquote
+from ttsolve.ir.literals import MAX_NESTING, unquote
 
 _PART = re.compile(r'("(?:[^"\\]|\\.)*")(?::(\d{1,9})(?::(\d{1,9}))?)?|(#[\w$]+)')
 _TRITON_LIBRARY = re.compile(r"(^|[/\\])triton[/\\](language|experimental)[/\\]")

@@ -12,8 +12,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FLOORS = ("app", "solver", "compiler", "encodings", "heuristics", "ir")
-# Faults that are still to be mended. Nothing is added here.
-KNOWN_IMPORTS = {(("ir", "locations"), ("ir", "text"))}
 
 
 def module_of(path):
@@ -56,7 +54,7 @@ class Package:
         graph, because = defaultdict(set), {}
         for a, b in self.imports():
             depth = next((n for n in range(1, len(a) + 2) if a[:n] != b[:n]), None)
-            if depth and (a[:depth], b[:depth]) not in KNOWN_IMPORTS:
+            if depth:
                 graph[a[:depth]].add(b[:depth])
                 because[a[:depth], b[:depth]] = f"{'/'.join(a)} imports {'/'.join(b)}"
         try:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ttsolve.ir.core import Op, Successor, Value
+from ttsolve.ir.literals import unquote
 from ttsolve.ir.text import inherent
 from ttsolve.ir.text.lexer import Tokens
 from ttsolve.ir.text.reader import Reader, Syntax
 from ttsolve.ir.text.templates import Draft
-from ttsolve.ir.text.type_parser import listed, unquote
+from ttsolve.ir.text.type_parser import listed
 from ttsolve.ir.types import INDEX, UNKNOWN, Type
 
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.literals import MAX_NESTING
 
-MAX_NESTING = 48
 MAX_TOKENS = 2_000_000
 END = ""
 

@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Sequence
 
 from ttsolve.ir.core import Block, Hole, Module, Op, Origin, Region, Value
+from ttsolve.ir.literals import MAX_NESTING, unquote
 from ttsolve.ir.locations import Locations
 from ttsolve.ir.text import inherent
-from ttsolve.ir.text.lexer import END, MAX_NESTING, Tokens
+from ttsolve.ir.text.lexer import END, Tokens
 from ttsolve.ir.text.names import UNNAMED
 from ttsolve.ir.text.scopes import Scopes
 from ttsolve.ir.text.templates import Draft
-from ttsolve.ir.text.type_parser import TypeParser, is_type, listed, unquote
+from ttsolve.ir.text.type_parser import TypeParser, is_type, listed
 from ttsolve.ir.types import Type
 
 MAX_RESULTS = 10_000

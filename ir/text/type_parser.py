@@ -11,8 +11,8 @@ from typing import TypeVar
 from ttsolve.ir import types
 from ttsolve.ir.attributes import Attribute, Dense, DialectAttr
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.literals import FLOAT_CODES
-from ttsolve.ir.text.lexer import END, MAX_NESTING, Tokens
+from ttsolve.ir.literals import FLOAT_CODES, MAX_NESTING, unquote
+from ttsolve.ir.text.lexer import END, Tokens
 from ttsolve.ir.types import FunctionType, MemDescType, TensorType, Type
 
 MAX_ELEMENTS = 2**31
@@ -23,27 +23,11 @@ _SHAPE = re.compile(r"\s*((?:\d{1,10}x)*)(.*)", re.DOTALL)
 _ALLOC_SHAPE = re.compile(r",\s*(\d{1,10}(?:x\d{1,10})*)\s*$")
 _ALIAS = re.compile(r'"(?:[^"\\]|\\.)*"|([#!][A-Za-z_][\w$]*)(?![\w$.<])')
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]{1,64}|\d{1,64})")
-_ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _BUILTIN_SHAPED = ("tensor<", "vector<", "memref<")
 
 
 def is_type(token: str) -> bool:
     return token.startswith(("!", *_BUILTIN_SHAPED)) or bool(types.SCALAR_NAME.fullmatch(token))
-
-
-def unquote(token: str) -> str:
-    """The name or string that a token spells."""
-    token = token.removeprefix("@")
-    if not token.startswith('"'):
-        return token
-    return _ESCAPE.sub(_unescaped, token[1:-1].encode()).decode(errors="replace")
-
-
-def _unescaped(match: re.Match[bytes]) -> bytes:
-    code = match[1]
-    if len(code) == 2:
-        return bytes([int(code, 16)])
-    return {b"n": b"\n", b"t": b"\t"}.get(code, code)
 
 
 def listed(tokens: Tokens, closer: str, item: Callable[[Tokens], _Item]) -> list[_Item]:
