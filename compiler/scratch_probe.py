@@ -12,23 +12,23 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from ttsolve.compiler import child, installed
 from ttsolve.compiler.trial import Build, trial_allocate
-from ttsolve.ir.analysis.placements import Placement, Placements, read_placements
+from ttsolve.ir.analysis.placements import Placements, read_placements
 from ttsolve.ir.core import Module, Op
+from ttsolve.ir.documents import Decoder, encode
 from ttsolve.ir.errors import InputError
-from ttsolve.ir.files import write_whole
+from ttsolve.ir.files import make_folder, read_json, write_whole
 from ttsolve.ir.ops import nested_operands
 from ttsolve.ir.target import Target, threads_per_warp
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_op
 
-FORMAT = 1
+FORMAT = 2
 _SIZED_BY_RULE = ("ttg.local_alloc", "tt.call", "tt.func", "ttg.warp_specialize")
 
 
@@ -37,15 +37,17 @@ def ask_placements(text: str, build: Build) -> Placements | str:
     """What Triton's allocators make of TTGIR, with every scratch size; or why they refused it."""
     key = json.dumps([FORMAT, _identity(), repr(build), text])
     path = _cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
-    with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-        return _from_json(path.read_text("utf-8"))
+    with suppress(InputError):
+        placements: Placements = Decoder().read(Placements, read_json(path))
+        return placements
     try:
         placements = _ask(text, build)
     except (child.TritonFailed, InputError) as error:
         return str(error)
     with suppress(OSError, InputError):  # a cache that cannot be written only costs time
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, json.dumps(asdict(placements)))
+        make_folder(path.parent)
+        stored = encode(placements, lambda field, value: value != field.default)
+        write_whole(path, json.dumps(stored))
     return placements
 
 
@@ -61,15 +63,6 @@ def _identity() -> list[object]:
     root = Path(spec.origin).parent if spec and spec.origin else Path()
     files = [*sorted(root.glob("_C/libtriton*")), *root.glob("backends/nvidia/compiler.py")]
     return [installed.triton_version(), *(file.stat().st_mtime_ns for file in files)]
-
-
-def _from_json(text: str) -> Placements:
-    stored = json.loads(text)
-    places = {
-        function: {name: [Placement(*place) for place in each] for name, each in named.items()}
-        for function, named in stored["places"].items()
-    }
-    return Placements(stored["shared"], stored["tmem"], places)
 
 
 def _ask(text: str, build: Build) -> Placements:

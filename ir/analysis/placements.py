@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ttsolve.ir.core import Function, Module, Op
 
 _SECOND_HALF_ROW = 16
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True)
+class Placement:
     offset: int | None = None
     size: int | None = None
     """Of scratch. Only Triton 3.9 writes it."""
@@ -23,12 +23,12 @@ class Placements:
 
     shared: int | None
     tmem: int | None
-    places: dict[str, dict[str, list[Placement]]]
+    places: dict[str, dict[str, tuple[Placement, ...]]]
     """By function and op name, in program order."""
 
-    def of(self, function: Function, name: str, count: int) -> list[Placement] | None:
+    def of(self, function: Function, name: str, count: int) -> tuple[Placement, ...] | None:
         """The places of a function's `count` ops of one name; `None` if it had another number."""
-        places = self.places.get(function.name, {}).get(name, [])
+        places = self.places.get(function.name, {}).get(name, ())
         return places if len(places) == count else None
 
 
@@ -41,7 +41,9 @@ def ops_by_name(function: Function) -> dict[str, list[Op]]:
 
 def read_placements(module: Module) -> Placements:
     places = {
-        function.name: {name: list(map(_place, ops)) for name, ops in ops_by_name(function).items()}
+        function.name: {
+            name: tuple(map(_place, ops)) for name, ops in ops_by_name(function).items()
+        }
         for function in module.functions
     }
     totals = (_number(module.op, name) for name in ("ttg.shared", "ttg.tensor_memory_size"))

@@ -320,8 +320,9 @@ def test_triton_is_asked_once_and_its_answer_kept_on_disk(ask, tmp_path):
     (stored,) = tmp_path.rglob("*.json")
     stored.write_text(stored.read_text().replace(f'"shared": {space.heuristic}', '"shared": 9999'))
     assert ask(*lines).shared.heuristic == 9999
-    stored.write_text("{")
-    assert ask(*lines).shared == space
+    for damaged in (stored.read_text().replace("9999", '"9999"'), "{", "[]"):
+        stored.write_text(damaged)
+        assert ask(*lines).shared == space
 
 
 def test_the_rules_stand_in_when_triton_refuses(ask):
