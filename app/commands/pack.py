@@ -44,7 +44,7 @@ _EXITS = {Status.INFEASIBLE: EXIT_FAILED, Status.TIMEOUT: EXIT_UNDECIDED}
     help=f"Default: {SECONDS_TO_FIT:g} to fit a capacity, {DEFAULT_SECONDS:g} to minimise.",
 )
 @click.option(
-    "--deterministic", is_flag=True, help="Limit work, not time: any machine gives this answer."
+    "--deterministic", is_flag=True, help="Limit work, not time. Only omnimalloc may still vary."
 )
 @click.option("--export-model", metavar="FILE", help="Write the CP-SAT model as a text proto.")
 @json_option

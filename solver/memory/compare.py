@@ -9,7 +9,7 @@ from ttsolve.heuristics.memory.buffers import OpBuffer, packing_problem
 from ttsolve.ir.problems.packing import Packing
 from ttsolve.solver.memory import causes, faults, snapshots
 from ttsolve.solver.memory.audit import overlaps, with_true_lives
-from ttsolve.solver.memory.packing import pack
+from ttsolve.solver.memory.packing import pack_kernel
 from ttsolve.solver.memory.packing_check import clashes
 from ttsolve.solver.memory.results import BufferReport, ProgramPoint, Space
 from ttsolve.solver.memory.survey import Survey
@@ -30,7 +30,7 @@ def compare_space(
     if not overlapping and any(clashes(packing_problem(buffers, tmem=tmem), tritons)):
         buffers = seen_by_triton
     problem = packing_problem(buffers, tmem=tmem, steps=function.tmem_steps)
-    best = pack(problem, limit, start=tritons)
+    best = pack_kernel(problem, limit, start=tritons)
     assert best.packing and best.value is not None
     reports = [
         _report(survey, buffer, at, tritons, best.packing, tmem)

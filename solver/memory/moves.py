@@ -17,7 +17,7 @@ from ttsolve.ir.problems.packing import Packing, PackingProblem
 from ttsolve.ir.problems.reorder import Positions
 from ttsolve.ir.rewrite.moves import Move, moved
 from ttsolve.solver.budget import Budget
-from ttsolve.solver.memory.packing import PackingResult, pack
+from ttsolve.solver.memory.packing import PackingResult, pack_kernel
 from ttsolve.solver.memory.packing_check import check_packing, clashes
 from ttsolve.solver.memory.reorder import reorder, reorder_bound, shortest_lives, suit_allocator
 from ttsolve.solver.status import CheckFailed, Limit, Status
@@ -136,7 +136,7 @@ def find_moves(
     choice = suit_allocator(problem, starts, total_of, optimum.value, tolerance, budget.share(0.2))
     if not any(choice):
         return unmoved
-    best = pack(problem.fixed(choice), budget.share(0.1), start=optimum.packing)
+    best = pack_kernel(problem.fixed(choice), budget.share(0.1), start=optimum.packing)
     result = _tried(rules, ask, movable, choice, best, known)
     if result is None or result.allocated >= given.heuristic - tolerance:
         return unmoved

@@ -62,13 +62,27 @@ def pack(
     """The smallest packing or, without `minimize`, the first that fits the capacity.
 
     The result is never worse than `start`, which is ignored if it breaks a rule. `constrain` adds
-    constraints to the CP-SAT model; only CP-SAT knows those, so it then searches alone.
+    constraints to the CP-SAT model; only CP-SAT knows those, so it then searches alone. A
+    deterministic limit does not bind OmniMalloc, so with 30 buffers or more answers may vary.
     """
     search = Search(problem, limit, minimize)
     if constrain:
         search.run_constrained(constrain)
     else:
         search.run(start)
+    return search.result()
+
+
+def pack_kernel(
+    problem: PackingProblem, limit: Limit, start: Packing | None = None
+) -> PackingResult:
+    """As `pack`, but under a limit on work the answer is the same on every machine.
+
+    OmniMalloc counts only time, so it is then left out. Otherwise a gap that a slow machine wrote
+    into a baseline would fail on a quicker one, which finds a tighter packing.
+    """
+    search = Search(problem, limit)
+    search.run(start, with_library=not limit.deterministic)
     return search.result()
 
 
@@ -123,11 +137,12 @@ class Search:
         self._best: tuple[Packing, int, str] | None = None
         self._ceiling = problem.rounded(problem.ceiling)
 
-    def run(self, start: Packing | None = None) -> None:
+    def run(self, start: Packing | None = None, with_library: bool = True) -> None:
         if start is not None and not any(packing_faults(self._problem, start)):
             self._best = (start, self._problem.total(start), "start")
         self._bound = lower_bound(self._problem, self._wanted + 1)
-        for step in (self._try_first_fits, self._ask_library, self._ask_cpsat):
+        library = [self._ask_library] if with_library else []
+        for step in (self._try_first_fits, *library, self._ask_cpsat):
             if not self._finished:
                 step()
 

@@ -9,7 +9,7 @@ from ttsolve.ir.problems.packing import Packing
 from ttsolve.ir.problems.reorder import Positions, ReorderProblem
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.cpsat import solve_within
-from ttsolve.solver.memory.packing import pace_of, pack
+from ttsolve.solver.memory.packing import pace_of, pack_kernel
 from ttsolve.solver.memory.packing_bounds import lower_bound
 from ttsolve.solver.memory.packing_check import check_packing
 from ttsolve.solver.status import CheckFailed, Limit, Status
@@ -71,7 +71,7 @@ def reorder(problem: ReorderProblem, limit: Limit) -> Reordering:
     pace = pace_of(problem.packing)
     bound = reorder_bound(problem)
     choice = shortest_lives(problem)
-    first = pack(problem.fixed(choice), budget.share(0.25))
+    first = pack_kernel(problem.fixed(choice), budget.share(0.25))
     budget.charge(0.25 * limit.seconds * (first.value != first.bound))
     assert first.packing and first.value is not None
     packing, value = first.packing, first.value

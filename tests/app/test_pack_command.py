@@ -17,7 +17,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.problems.files import load_problem, save_problem
 from ttsolve.ir.problems.packing import Buffer, Gap, PackingProblem
 from ttsolve.ir.problems.packing_csv import dump_csv, parse_csv
-from ttsolve.solver.memory.packing import compare_packing, pack, packing_model
+from ttsolve.solver.memory.packing import compare_packing, pack, pack_kernel, packing_model
 from ttsolve.solver.status import Limit, Status
 
 PLAIN = "id,lower,upper,size\na,0,3,4\nb,3,9,4\nc,0,9,6\n"
@@ -198,6 +198,14 @@ def test_the_library_packs_what_first_fit_cannot():
     result = pack(problem, limit, minimize=False)
     assert (result.status, result.value, result.found_by) == (Status.OPTIMAL, 1000, "omnimalloc")
     assert pack(problem, limit, minimize=False) == result
+
+
+def test_a_kernels_gap_under_a_limit_on_work_does_not_depend_on_the_machine(monkeypatch):
+    problem, limit = cut_up(120, 3), Limit(0.3, deterministic=True)
+    assert pack(problem, limit).found_by == "omnimalloc"
+    on_a_quick_machine = pack_kernel(problem, limit)
+    monkeypatch.setattr("ttsolve.solver.memory.packing_library._SLOWEST_MACHINE", 1e-9)
+    assert pack_kernel(problem, limit) == on_a_quick_machine
 
 
 def test_a_large_problem_gets_a_packing_however_short_the_time():
