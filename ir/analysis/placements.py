@@ -46,21 +46,14 @@ def read_placements(module: Module) -> Placements:
         }
         for function in module.functions
     }
-    totals = (_number(module.op, name) for name in ("ttg.shared", "ttg.tensor_memory_size"))
-    return Placements(next(totals), next(totals), places)
+    attrs = module.attrs
+    return Placements(attrs.get("ttg.shared"), attrs.get("ttg.tensor_memory_size"), places)
 
 
 def _place(op: Op) -> Placement:
     if op.name == "ttng.tmem_alloc":
-        row = _number(op, "tensor_memory_row_offset") or 0
+        row = op.attrs.get("tensor_memory_row_offset", 0)
         if row not in (0, _SECOND_HALF_ROW):
             raise op.error(f"'tensor_memory_row_offset' must be 0 or {_SECOND_HALF_ROW}")
-        return Placement(_number(op, "tensor_memory_col_offset"), half=row // _SECOND_HALF_ROW)
-    return Placement(_number(op, "allocation.offset"), _number(op, "allocation.size"))
-
-
-def _number(op: Op, name: str) -> int | None:
-    value = op.attrs.get(name)
-    if value is not None and not (isinstance(value, int) and 0 <= value < 2**32):
-        raise op.error(f"'{name}' must be a whole number that fits 32 bits")
-    return value
+        return Placement(op.attrs.get("tensor_memory_col_offset"), half=row // _SECOND_HALF_ROW)
+    return Placement(op.attrs.get("allocation.offset"), op.attrs.get("allocation.size"))

@@ -52,8 +52,6 @@ def result_types(op: Op, count: int, before: Sequence[Type], after: Sequence[Typ
         if ops.is_known(op.name):
             raise op.error(f"{op.name} has {count} results, but {len(after)} result types")
         return [UNKNOWN] * count
-    if op.name == "arith.addui_extended" and len(before) == count:
-        return list(before)
     if len(before) == count > 1:
         return list(before)
     return [_inferred(op, before)] * count
