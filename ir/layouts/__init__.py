@@ -20,7 +20,6 @@ __all__ = [
     "UnknownLayout",
     "contiguous_per_thread",
     "copy_vector_bytes",
-    "elements_per_thread",
     "layout_of",
     "linear_layout",
     "order",
@@ -64,11 +63,6 @@ def order(type_: Type) -> Shape:
 def contiguous_per_thread(type_: Type) -> Shape:
     """Along each dimension, how many neighbouring elements a thread holds in a row."""
     return layout_of(type_).contiguous
-
-
-def elements_per_thread(type_: Type) -> int:
-    """The registers' worth of elements that each thread holds, copies included; 1 for a scalar."""
-    return layout_of(type_).size("register") if type_.shape else 1
 
 
 def shape_per_cta(type_: Type) -> Shape:

@@ -69,7 +69,7 @@ def test_order_and_contiguity_shrink_with_the_tensor():
     wide, narrow = type_of("tensor<64x64xf16, #columns>"), type_of("tensor<2x64xf16, #columns>")
     assert (layouts.order(wide), layouts.contiguous_per_thread(wide)) == ((0, 1), (4, 1))
     assert layouts.contiguous_per_thread(narrow) == (2, 1)
-    assert layouts.elements_per_thread(wide) == 64 * 64 // 128
+    assert layouts.layout_of(wide).size("register") == 64 * 64 // 128
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_padded_tile_is_one_pass_of_both_layouts_plus_a_vector():
     found = conversion_tile(
         type_of("tensor<128x128xf32, #columns>"), type_of("tensor<128x128xf32, #rows>")
     )
-    assert found == ((32, 32), (32, 36), 1, 4)
+    assert found == [32, 32 + 4]
 
 
 @pytest.mark.parametrize(
@@ -193,6 +193,6 @@ def test_the_suggested_layout_suits_a_tile_and_a_coalesced_one_does_not(rules, p
     memdesc = type_of(tile(m, 64, packing=packing))
     suggested = type_of(f"tensor<{m}x64xf32, {suitable_layout(memdesc, warps, rules)}>")
     assert suits(suggested, memdesc, warps, rules)
-    assert layouts.elements_per_thread(suggested) == m * 64 // (32 * warps)
+    assert layouts.layout_of(suggested).size("register") == m * 64 // (32 * warps)
     assert not suits(type_of(f"tensor<{m}x64xf32, #rows>"), memdesc, warps, rules)
     assert suitable_layout(memdesc, 2, rules) is None

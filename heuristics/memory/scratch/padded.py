@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from ttsolve.ir.layouts import Layout, layout_of
 from ttsolve.ir.types import TensorType, Type
@@ -11,33 +10,24 @@ from ttsolve.ir.types import TensorType, Type
 _VECTOR_BITS = 128
 
 
-class Tile(NamedTuple):
-    shape: tuple[int, ...]
-    padded_shape: tuple[int, ...]
-    store_vector: int
-    """Elements that a thread writes at once."""
-    load_vector: int
-
-
 def conversion_bytes(source: Type, target: Type) -> int:
     if not _needs_memory(source, target):
         return 0
-    return math.prod(conversion_tile(source, target).padded_shape) * source.scalar.bytes
+    return math.prod(conversion_tile(source, target)) * source.scalar.bytes
 
 
-def conversion_tile(source: Type, target: Type) -> Tile:
+def conversion_tile(source: Type, target: Type) -> list[int]:
+    """One pass of both layouts, each row padded by the wider of the two vectors."""
     before, after = layout_of(source), layout_of(target)
     if before["block"] != after["block"]:
-        shape = before.shape_per_cta
+        shape = list(before.shape_per_cta)
     else:
-        shape = tuple(map(max, _one_pass(before), _one_pass(after)))
+        shape = list(map(max, _one_pass(before), _one_pass(after)))
     inner = after.order("register")[0]
     widest = min(shape[inner], _VECTOR_BITS // source.bits)
-    store, load = (min(vector, widest) for vector in _vectors(source, target))
-    padded = list(shape)
     if math.prod(shape) > shape[inner]:
-        padded[inner] += max(store, load)
-    return Tile(shape, tuple(padded), store, load)
+        shape[inner] += min(max(_vectors(source, target)), widest)
+    return shape
 
 
 def _kind(type_: Type) -> str:
