@@ -92,6 +92,11 @@ class FunctionBuffers:
             self._callees[function.op] = callee
         return self._callees[function.op]
 
+    def true_life(self, buffer: OpBuffer) -> range:
+        """As long as any alias is live, and not only those that Triton follows."""
+        values = self.aliases.of(buffer.op.result) if buffer.values else []
+        return self.liveness.interval(values) if len(values) > len(buffer.values) else buffer.live
+
     @cached_property
     def shared_total(self) -> int:
         """What Triton's allocator makes of `shared`."""

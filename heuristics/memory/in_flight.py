@@ -25,7 +25,7 @@ def with_held_lives(function: FunctionBuffers, buffers: Sequence[OpBuffer]) -> l
 def _held(function: FunctionBuffers, buffer: OpBuffer) -> range:
     liveness = function.liveness
     values = function.aliases.of(buffer.op.result)
-    life = liveness.interval(values) if len(values) > len(buffer.values) else buffer.live
+    life = function.true_life(buffer)
     users = [user for value in values for user in value.users]
     if any(user.name == DEALLOC for user in users):
         return life

@@ -25,15 +25,7 @@ class Overlap:
 
 
 def with_true_lives(function: FunctionBuffers, buffers: Sequence[OpBuffer]) -> list[OpBuffer]:
-    """The buffers, each live as long as any of its aliases is."""
-    widened = []
-    for buffer in buffers:
-        values = function.aliases.of(buffer.op.result) if buffer.values else []
-        if len(values) > len(buffer.values):
-            widened.append(replace(buffer, live=function.liveness.interval(values)))
-        else:
-            widened.append(buffer)
-    return widened
+    return [replace(buffer, live=function.true_life(buffer)) for buffer in buffers]
 
 
 def overlaps(
