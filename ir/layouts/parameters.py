@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ttsolve.ir.attributes import DialectAttr
-from ttsolve.ir.layouts.linear import LayoutError, Shape, log2
+from ttsolve.ir.layouts.linear import LayoutError, Shape, Tiling, log2
 
 _LARGEST = 2**31
 
@@ -63,6 +63,10 @@ def parent(encoding: DialectAttr) -> DialectAttr:
     if not isinstance(value, DialectAttr):
         raise malformed(encoding, "parent", "a layout")
     return value
+
+
+def tiling(shape: Shape, encoding: DialectAttr, levels: tuple[str, ...]) -> Tiling:
+    return Tiling(shape, cta_steps(encoding, len(shape)), levels)
 
 
 def cta_steps(encoding: DialectAttr, rank: int) -> list[Shape]:

@@ -26,14 +26,10 @@ def register_layout(shape: Shape, encoding: DialectAttr) -> Layout:
     return _BUILDERS[encoding.kind](shape, encoding)
 
 
-def _tiling(shape: Shape, encoding: DialectAttr) -> Tiling:
-    return Tiling(shape, read.cta_steps(encoding, len(shape)), LEVELS)
-
-
 def _blocked(shape: Shape, encoding: DialectAttr, whole: int | None = None) -> Layout:
     """With `whole`, each thread holds all of that dimension, as an FMA dot's operand needs."""
     order = read.permutation(encoding, "order", len(shape))
-    tiling = _tiling(shape, encoding)
+    tiling = read.tiling(shape, encoding, LEVELS)
     for level, key in zip(LEVELS, ("sizePerThread", "threadsPerWarp", "warpsPerCTA"), strict=False):
         counts = read.counts(encoding, key, len(shape))
         for dim in order:
@@ -92,7 +88,8 @@ def _instruction_shape(mma: DialectAttr, rank: int) -> Shape:
 
 def _mma(shape: Shape, encoding: DialectAttr) -> Layout:
     tile = _instruction_shape(encoding, len(shape))
-    return _fragments(_tiling(shape, encoding), encoding, tile, 2, len(shape) - 1, None)
+    tiling = read.tiling(shape, encoding, LEVELS)
+    return _fragments(tiling, encoding, tile, 2, len(shape) - 1, None)
 
 
 def _dot_operand(shape: Shape, encoding: DialectAttr) -> Layout:
@@ -116,7 +113,7 @@ def _dot_operand(shape: Shape, encoding: DialectAttr) -> Layout:
     return _fragments(tiling, parent, tile, width, k, k)
 
 
-def spelt_layout(shape: Shape, encoding: DialectAttr, levels: Sequence[str]) -> Layout:
+def spelt_layout(shape: Shape, encoding: DialectAttr, levels: Sequence[str] = LEVELS) -> Layout:
     """A layout given by its bases, repeated or cut down to `shape` at its first level."""
     first = levels[0]
     spelt = {level: list(read.vectors(encoding, level, len(shape))) for level in levels}
@@ -137,15 +134,11 @@ def spelt_layout(shape: Shape, encoding: DialectAttr, levels: Sequence[str]) -> 
     return layout.replacing(**bases)
 
 
-def _linear(shape: Shape, encoding: DialectAttr) -> Layout:
-    return spelt_layout(shape, encoding, LEVELS)
-
-
 _BUILDERS: dict[str, Callable[[Shape, DialectAttr], Layout]] = {
     "ttg.blocked": _blocked,
     "ttg.slice": _slice,
     "ttg.nvidia_mma": _mma,
     "ttg.dot_op": _dot_operand,
-    "ttg.linear": _linear,
-    "ttg.generic_linear": _linear,
+    "ttg.linear": spelt_layout,
+    "ttg.generic_linear": spelt_layout,
 }

@@ -6,20 +6,16 @@ from collections.abc import Callable
 
 from ttsolve.ir.attributes import DialectAttr
 from ttsolve.ir.layouts import parameters as read
-from ttsolve.ir.layouts.linear import Layout, Shape, Tiling, log2
+from ttsolve.ir.layouts.linear import Layout, Shape, log2
 from ttsolve.ir.layouts.registers import spelt_layout
 
 LEVELS = ("offset", "block")
 _TMA_BOX = 256  # elements along one dimension of one TMA transfer
 
 
-def _tiling(shape: Shape, encoding: DialectAttr) -> Tiling:
-    return Tiling(shape, read.cta_steps(encoding, len(shape)), LEVELS)
-
-
 def _swizzled(shape: Shape, encoding: DialectAttr) -> Layout:
     order = (0,) if len(shape) == 1 else read.permutation(encoding, "order", len(shape))
-    tiling = _tiling(shape, encoding)
+    tiling = read.tiling(shape, encoding, LEVELS)
     layout = tiling.finish("offset", order)
     if len(shape) == 1:
         return layout
@@ -39,7 +35,7 @@ def _nvmma(shape: Shape, encoding: DialectAttr) -> Layout:
     bits = read.power(encoding, "elementBitWidth")
     padded = bool(encoding.get("fp4Padded")) and swizzle > 0
     inner = 0 if encoding.get("transposed") else rank - 1
-    tiling = _tiling(shape, encoding)
+    tiling = read.tiling(shape, encoding, LEVELS)
     box = [min(size, _TMA_BOX) for size in tiling.per_cta]
     if swizzle:
         box[inner] = min(max(8 * swizzle // bits >> padded, 1), box[inner])
@@ -59,7 +55,7 @@ def _nvmma(shape: Shape, encoding: DialectAttr) -> Layout:
 def _spelt(shape: Shape, encoding: DialectAttr) -> Layout:
     if "order" in encoding.params:
         order = read.permutation(encoding, "order", len(shape))
-        return _tiling(shape, encoding).finish("offset", order)
+        return read.tiling(shape, encoding, LEVELS).finish("offset", order)
     return spelt_layout(shape, encoding, LEVELS)
 
 

@@ -24,7 +24,7 @@ def block_shape(encoding: DialectAttr) -> tuple[int, int]:
 def _tiling(shape: Shape, encoding: DialectAttr) -> Tiling:
     if len(shape) != 2:
         raise LayoutError(f"#{encoding.kind} lays out two dimensions")
-    return Tiling(shape, read.cta_steps(encoding, 2), LEVELS)
+    return read.tiling(shape, encoding, LEVELS)
 
 
 def _matrix(shape: Shape, encoding: DialectAttr) -> Layout:
