@@ -56,7 +56,7 @@ def points(
 
 
 def files_of(path: str) -> list[Path]:
-    """The file, and the other stages and the metadata that are read along with it."""
+    """The file, and the other forms of its IR and the metadata that are read along with it."""
     file = Path(path)
     stem = _PART.sub("", file.name)
     names = (stem + part + packed for part in _PARTS for packed in ("", ".gz"))

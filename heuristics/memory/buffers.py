@@ -1,4 +1,4 @@
-"""The buffers that Triton's allocators see in a function, at any stage of its compilation."""
+"""The buffers that Triton's allocators see in a function, in any form of its IR."""
 
 from __future__ import annotations
 

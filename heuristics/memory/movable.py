@@ -84,7 +84,7 @@ class Movable:
         self.function = function
         self.tmem = tmem
         self._keep_registers = keep_registers
-        self._stretches: dict[Block, _BlockOrder] = {}
+        self._orders: dict[Block, _BlockOrder] = {}
         self.buffers = function.tmem if tmem else function.shared
         self._held = with_held_lives(function, self.buffers)
         self.ranges = (
@@ -99,7 +99,7 @@ class Movable:
         for one, targets, option in zip(self.ranges, self._targets, choice, strict=True):
             if option:
                 at = targets[option - 1]
-                yield one.op, self._stretch(one.op).block.ops[at], self._registers(one.op, at)
+                yield one.op, self._order(one.op).block.ops[at], self._registers(one.op, at)
 
     def allocate(self, choice: Positions) -> Packing:
         """What Triton's allocator would do after the moves, in the order of `buffers`."""
@@ -113,11 +113,11 @@ class Movable:
         back = sorted(range(len(order)), key=order.__getitem__)
         return allocated(self.function, demands, self.tmem, back)
 
-    def _stretch(self, op: Op) -> _BlockOrder:
+    def _order(self, op: Op) -> _BlockOrder:
         assert op.block
-        if op.block not in self._stretches:
-            self._stretches[op.block] = _BlockOrder(op.block)
-        return self._stretches[op.block]
+        if op.block not in self._orders:
+            self._orders[op.block] = _BlockOrder(op.block)
+        return self._orders[op.block]
 
     def _ranges(self) -> list[MoveRange]:
         point = self.function.liveness.point
@@ -131,43 +131,43 @@ class Movable:
         # A conversion can follow a user that moves, and can rise with an operand that does.
         floors: dict[Op, int] = {}
         for op in conversions:
-            stretch, source = self._stretch(op), op.operands[0].op
-            floors[op] = stretch.floor(op, stretch.register_waits)
+            order, source = self._order(op), op.operands[0].op
+            floors[op] = order.floor(op, order.register_waits)
             if source and source.block is op.block:
-                floors[op] = max(floors[op], floors.get(source, stretch.position[source] + 1))
+                floors[op] = max(floors[op], floors.get(source, order.position[source] + 1))
         for op, index in reversed(conversions.items()):
-            stretch = self._stretch(op)
+            order = self._order(op)
             needed = [
-                found[user].last if user in found and user.block is op.block else stretch.of(user)
+                found[user].last if user in found and user.block is op.block else order.of(user)
                 for user in op.users
             ]
-            found[op] = MoveRange(op, index, "both", floors[op], stretch.ceiling(op, needed))
+            found[op] = MoveRange(op, index, "both", floors[op], order.ceiling(op, needed))
         return sorted(found.values(), key=lambda one: point[one.op])
 
     def _ends_of_life(self, buffer: OpBuffer, index: int) -> Iterator[MoveRange]:
         op, point = buffer.op, self.function.liveness.point
-        stretch = self._stretch(op)
+        order = self._order(op)
         users = [user for value in self.function.aliases.of(op.result) for user in value.users]
-        in_flight = [stretch.of(user) for user in users if effects.may_be_asynchronous(user)]
+        in_flight = [order.of(user) for user in users if effects.may_be_asynchronous(user)]
         accesses = [
-            stretch.of(user)
+            order.of(user)
             for user in users
             if not (user.name in ops.MEMDESC_VIEWS and user.block is op.block)
         ]
         if buffer.live.start == point[op] and accesses:
-            here, fences = stretch.position[op], []
+            here, fences = order.position[op], []
             if in_flight and op.operands and not self.tmem:
-                fences = [fence for fence in stretch.fences if here < fence[0] < min(in_flight)]
+                fences = [fence for fence in order.fences if here < fence[0] < min(in_flight)]
             # The last fence that surely runs will do; without one, all that might run must.
             needed = [at for at, sure in fences if sure][-1:] or [at for at, _ in fences]
-            yield MoveRange(op, index, "start", here, stretch.ceiling(op, accesses + needed))
+            yield MoveRange(op, index, "start", here, order.ceiling(op, accesses + needed))
         frees = [user for user in users if user.name == DEALLOC]
         if len(frees) == 1 and frees[0].block is op.block:
-            free, here = frees[0], stretch.position[frees[0]]
+            free, here = frees[0], order.position[frees[0]]
             is_last = buffer.live.stop == point[free] + 1 == self.buffers[index].live.stop
             if is_last and free.operands == op.results and min(accesses) < here:
-                obstacles = [*map(stretch.of, users), *(stretch.waits if in_flight else ())]
-                yield MoveRange(free, index, "stop", stretch.floor(free, obstacles), here)
+                obstacles = [*map(order.of, users), *(order.waits if in_flight else ())]
+                yield MoveRange(free, index, "stop", order.floor(free, obstacles), here)
 
     @cached_property
     def _first_point(self) -> dict[Op, int]:
@@ -188,20 +188,20 @@ class Movable:
         for buffer in self._held:
             for end in (points[buffer.live.start], points[buffer.live.stop - 1]):
                 for op in (end, *end.ancestors()):
-                    if op.block and op.block in self._stretches:
-                        at = self._stretches[op.block].position[op]
+                    if op.block and op.block in self._orders:
+                        at = self._orders[op.block].position[op]
                         events[op.block] |= {at, at + 1}
         for one in self.ranges:
-            events[self._stretch(one.op).block] |= {one.first, one.last}
+            events[self._order(one.op).block] |= {one.first, one.last}
         return events
 
     def _targets_of(self, one: MoveRange) -> list[int]:
-        stretch = self._stretch(one.op)
-        here = stretch.position[one.op]
+        order = self._order(one.op)
+        here = order.position[one.op]
         # Where it stands, an op still changes its order among the others that arrive there.
         return [
             at
-            for at in sorted(self._events[stretch.block])
+            for at in sorted(self._events[order.block])
             if one.first <= at <= one.last
             and (at != here or one.sets != "start")
             and not (self._keep_registers and self._registers(one.op, at))
@@ -211,8 +211,8 @@ class Movable:
         """The registers a thread holds in addition, at worst, if only this op moves."""
         if op.name == DEALLOC or not op.operands:
             return 0
-        stretch, source = self._stretch(op), op.operands[0]
-        here = stretch.position[op]
+        order, source = self._order(op), op.operands[0]
+        here = order.position[op]
         if target in (here, here + 1):
             return 0
         held = 0 if self._outlives(source, op, max(here + 1, target)) else registers_of(source)
@@ -220,8 +220,8 @@ class Movable:
         return max(0, change if target > here else -change)
 
     def _outlives(self, value: Value, op: Op, position: int) -> bool:
-        stretch = self._stretch(op)
-        others = (stretch.of(user) for user in value.users if user is not op)
+        order = self._order(op)
+        others = (order.of(user) for user in value.users if user is not op)
         return value.home is not op.block or any(at >= position for at in others)
 
     def _scaled(self, buffer: OpBuffer) -> range:
@@ -234,7 +234,7 @@ class Movable:
         tick = {one.op: at for at, one in enumerate(arrival)}
         movers = []
         for one, targets in zip(self.ranges, self._targets, strict=True):
-            block = self._stretch(one.op).block
+            block = self._order(one.op).block
             times, costs = [(point[one.op] + 1) * ticks - 1], [0]
             for at in targets:
                 there = self._first_point[block.ops[at]]

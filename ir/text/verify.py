@@ -1,7 +1,7 @@
 """Refuse ops whose shape the analyses could not rely on.
 
 This is far less than Triton's verifier checks: the structure of regions, the attributes that the
-analyses read, and the agreement of types (`ir.verify_types`).
+analyses read, and the agreement of types (`verify_types`).
 """
 
 from __future__ import annotations
