@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ttsolve.ir.attributes import Attribute, Dense
 from ttsolve.ir.types import F32, I1, I32, OpaqueType, TensorType, Type, is_integer
 
-FLOAT_CODES = {"f16": "<e", "bf16": "<f", "f32": "<f", "f64": "<d"}
+FLOAT_CODES = {"f16": "<e", "bf16": "<f", "f32": "<f", "f64": "<d", "f8E5M2": "<e"}
 MAX_NESTING = 48
 """Of brackets and locations, and of regions too."""
 
@@ -92,5 +92,7 @@ def literal(value: Attribute, type_: Type) -> str:
     if math.isfinite(value):
         return f"{value:.6e}" if float(f"{value:.6e}") == value else f"{value:.16e}"
     # Only bits can spell these. A float of 8 bits is the upper half of an f16, if it has them.
+    if type_.bits == 8 and math.isnan(value):
+        return "0x80" if str(type_).endswith("FNUZ") else "0x7F"
     bits = struct.pack(FLOAT_CODES.get(str(type_), "<e"), value)[::-1][: type_.bytes]
-    return "0x7F" if type_.bits == 8 and math.isnan(value) else f"0x{bits.hex().upper()}"
+    return f"0x{bits.hex().upper()}"

@@ -269,8 +269,7 @@ def with_type(value: Attribute, type_: Type) -> Attribute:
 
 
 def _float_from_bits(bits: int, name: str) -> float:
-    if name == "bf16":
-        bits <<= 16
+    bits <<= {"bf16": 16, "f8E5M2": 8}.get(name, 0)  # the upper halves of an f32 and an f16
     code = FLOAT_CODES.get(name)
     if code is None:
         return float("nan") if bits else 0.0
