@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import MockTensor
 
 from ttsolve.compiler.frontend import jit_under
 from ttsolve.compiler.hooks import Request, Unscheduled, intercepted
@@ -39,10 +41,17 @@ def autotuner_under(function: Any) -> Any:
     return function
 
 
+def traced_by_torch() -> bool:
+    """Whether `torch.compile` is tracing the caller, in which case nothing can be compiled."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
 def launch_of(
     tuner: Any, config: Any, positional: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> Launch | None:
     """`None` if the kernel has no schedule to look at. Raises what Triton's front end raises."""
+    # `warmup` takes a dtype in place of a tensor.
+    positional = {name: MockTensor.wrap_dtype(value) for name, value in positional.items()}
     jit, thread = jit_under(tuner), threading.get_ident()
     bound = {each.name: each.default for each in jit.params if each.has_default} | {**positional}
     run = jit.run

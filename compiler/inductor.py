@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -18,13 +18,13 @@ def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
 
     def configure(config: Any) -> Any:
         # A graph that is cached with its binaries would be loaded without compiling them.
-        wanted = {"bundle_triton_into_fx_graph_cache": False}
+        off = ["bundle_triton_into_fx_graph_cache"]
         if not own_launcher:
-            wanted["use_static_cuda_launcher"] = False
-        return config.patch({key: value for key, value in wanted.items() if hasattr(config, key)})
+            off += ["use_static_cuda_launcher", "use_static_triton_launcher"]
+        return _overridden(config, off, lambda _: False)
 
     def tag_caches(config: Any) -> Any:
-        return config.patch(cache_key_tag=f"{config.cache_key_tag}ttsolve-{salt}")
+        return _overridden(config, ["cache_key_tag"], lambda tag: f"{tag}ttsolve-{salt}")
 
     def keep_out_of_workers(async_compile: Any) -> Any:
         return replaced(async_compile.AsyncCompile, "use_process_pool", staticmethod(lambda: False))
@@ -36,6 +36,23 @@ def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
         if salt:
             stack.enter_context(once_imported("torch.compiler.config", tag_caches))
             stack.enter_context(once_imported("torch.utils._triton", _backend_hash_forgotten))
+        yield
+
+
+@contextmanager
+def _overridden(config: Any, names: Sequence[str], change: Callable[[Any], Any]) -> Iterator[None]:
+    """Change what every thread reads, whatever the program sets; `config.patch` reaches one.
+
+    Each of PyTorch's config modules has a class of its own.
+    """
+
+    def setting(name: str) -> property:
+        return property(lambda module: change(module.__getattr__(name)))
+
+    with ExitStack() as stack:
+        for name in names:
+            if hasattr(config, name):
+                stack.enter_context(replaced(type(config), name, setting(name)))
         yield
 
 

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ttsolve.heuristics.rules import rules_for_version
+from ttsolve.heuristics.rules import NEWEST, rules_for_version
 from ttsolve.ir.target import Target
 
 _VERSION = re.compile(r"""^__version__ = ['"]([^'"]+)['"]""", re.MULTILINE)
@@ -41,6 +41,14 @@ def triton_rules() -> str | None:
     """The rule set of the installed Triton."""
     version = triton_version()
     return rules_for_version(version) if version else None
+
+
+def triton_is_newer_than_known() -> bool:
+    return _numbers(triton_version() or "") > _numbers(NEWEST)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 @cache

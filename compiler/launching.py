@@ -51,6 +51,16 @@ def explained_overflows(explain: Callable[[Any], str | None]) -> Iterator[None]:
         yield
 
 
+def failure_to_load(kernel: Any) -> Any | None:
+    """Load it on the GPU; gives the `OutOfResources` if it has too many registers, say."""
+    if "_failure" not in vars(kernel):  # Triton raises that one only once
+        try:
+            kernel._init_handles()
+        except OutOfResources as error:
+            kernel._failure = error.with_traceback(None)
+    return vars(kernel).get("_failure")
+
+
 def spilled_bytes(kernel: Any) -> int:
     """Each thread's stack, read from the binary; ptxas puts spilled registers there."""
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:

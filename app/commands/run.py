@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
 import json
 import os
-import runpy
 import sys
-import traceback
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from ttsolve.commands import EXIT_FAILED, EXIT_INTERRUPTED
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED
 from ttsolve.commands.common import (
     json_option,
     only_option,
@@ -23,14 +23,16 @@ from ttsolve.commands.common import (
     verbose_option,
 )
 from ttsolve.ir.errors import InputError
-from ttsolve.live.journal import PlanRefused, Session
-from ttsolve.live.session import session
+from ttsolve.live import program
+from ttsolve.live.journal import Journal, PlanRefused, Session
+from ttsolve.live.session import close, following, journal_for
+from ttsolve.live.workers import spawned_workers_following
 
 _OWN_FLAGS = {"--apply", "--plan", "--save-plan", "--measure"}
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option("--apply", is_flag=True, help="Compile each kernel with the recommended schedule.")
+@click.option("--apply", is_flag=True, help="Use the recommended schedule where it is faster.")
 @click.option(
     "--measure",
     type=click.IntRange(0),
@@ -43,7 +45,7 @@ _OWN_FLAGS = {"--apply", "--plan", "--save-plan", "--measure"}
     "--plan", metavar="FILE", help="Replay a plan. With --apply, solve the kernels it lacks."
 )
 @click.option(
-    "--strict", is_flag=True, help="Fail where Triton's own schedule would be used instead."
+    "--strict", is_flag=True, help="Fail in place of falling back, or of using an uncompared build."
 )
 @only_option
 @solver_options
@@ -59,7 +61,7 @@ def command(script: str, args: tuple[str, ...], module: bool, **arguments: Any) 
     Options go before SCRIPT; all that follows it is the script's. Reports go to stderr, and the
     exit status is the script's.
     """
-    sys.path.insert(0, os.getcwd() if module else str(Path(script).resolve().parent))
+    program.put_on_path(script, module)
     if not (find_spec(script.partition(".")[0]) if module else Path(script).exists()):
         raise InputError("no such module" if module else "no such file", script)
     for flag in sorted(_OWN_FLAGS.intersection(args)):
@@ -69,38 +71,51 @@ def command(script: str, args: tuple[str, ...], module: bool, **arguments: Any) 
     document = _take_stdout() if arguments["as_json"] else None
     quiet = arguments["quiet"] or arguments["as_json"]
     keywords = ("apply", "plan", "save_plan", "measure", "only", "strict")
-    sys.argv = [script, *args]
-    results = None
-    try:
-        with session(
-            options_from(arguments),
-            verbosity=0 if quiet else 1 + arguments["verbose"],
-            **{name: arguments[name] for name in keywords},
-        ) as results:
-            _run(script, module)
-    finally:
-        if results and document is not None:
-            _write_json(results, document)
+    journal = journal_for(
+        options_from(arguments),
+        verbosity=0 if quiet else 1 + arguments["verbose"],
+        **{name: arguments[name] for name in keywords},
+    )
+    _ScriptRun(journal, document).start(script, args, module)
 
 
-def _run(script: str, module: bool) -> None:
-    """Ends as Python would, with a traceback that starts in the script."""
-    try:
-        if module:
-            runpy.run_module(script, run_name="__main__", alter_sys=True)
-        else:
-            runpy.run_path(os.path.abspath(script), run_name="__main__")
-    except PlanRefused as refusal:
-        click.echo(f"error: {refusal}", err=True)
-        sys.exit(EXIT_FAILED)
-    except KeyboardInterrupt:
-        sys.exit(EXIT_INTERRUPTED)
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        sys.exit(EXIT_FAILED)
+class _ScriptRun:
+    """The session lasts until the script's threads and its own exit handlers are done."""
+
+    def __init__(self, journal: Journal, document: int | None) -> None:
+        self._journal, self._document = journal, document
+        self._finished = False
+        self._hooks = ExitStack()
+        self._hooks.enter_context(following(journal))
+        self._hooks.enter_context(spawned_workers_following(journal))
+        atexit.register(self._end)
+
+    def start(self, script: str, args: tuple[str, ...], module: bool) -> None:
+        try:
+            program.run_as_main(script, args, module)
+        except SystemExit as ending:
+            self._finished = not ending.code
+            raise
+        except PlanRefused as refusal:
+            click.echo(f"error: {refusal}", err=True)
+            sys.exit(EXIT_FAILED)
+        except BaseException as error:
+            program.report_uncaught(error)
+            sys.exit(EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else EXIT_FAILED)
+        self._finished = True
+
+    def _end(self) -> None:
+        if self._journal.process != os.getpid():
+            return
+        self._hooks.close()
+        if self._document is not None:
+            _write_json(self._journal.results, self._document)
+        try:
+            close(self._journal, self._finished)
+        except InputError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.stdout.flush()
+            os._exit(EXIT_BAD_INPUT)  # an exit handler has no other way to set the status
 
 
 def _take_stdout() -> int:

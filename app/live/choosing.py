@@ -39,6 +39,8 @@ _RESCUE_ATTEMPTS = 5
 class Candidate:
     plan: KernelPlan
     compiled: CompiledKernel
+    keeps_order: bool = True
+    """Whether its arithmetic is in the order of Triton's own, so that its bits must be too."""
 
 
 @dataclass
@@ -62,12 +64,22 @@ class Chooser:
         return memory_of(self.plain).excess_over(self.limit) is None
 
     @property
+    def fault(self) -> str | None:
+        """What makes Triton's own build race or crash."""
+        faults = self.report.schedule.decided_faults if self.report.schedule else ()
+        return f"{faults[0].source}: {faults[0].message}" if faults else None
+
+    @property
+    def plain_is_usable(self) -> bool:
+        return self.plain_fits and not self.fault
+
+    @property
     def tritons_own(self) -> Candidate:
         return Candidate(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
 
     def baseline(self) -> Candidate | None:
         """The build whose results the others must give: Triton's own, or else the plainest."""
-        if self.plain_fits:
+        if self.plain_is_usable:
             return self.tritons_own
         with suppress(Rejected):
             plan = self._leanest()
@@ -85,19 +97,23 @@ class Chooser:
                     self.refusals.append(str(rejection))
         return self.tritons_own
 
-    def contenders(self, count: int) -> list[Candidate]:
-        """The baseline, and the best distinct schedules that pass."""
-        baseline = self.baseline()
-        variants = [baseline] if baseline else []
+    def contenders(self, count: int, baseline: Candidate | None) -> list[Candidate]:
+        """The best schedules that pass, and whose code is neither the baseline's nor another's."""
+        variants: list[Candidate] = []
         for rank, loops in enumerate(ranked_plans(self.kernel, self.options, count), 1):
             try:
                 variant = self._with_moves(tuple(loops), f"schedule {rank} of the model", True)
             except Rejected as rejection:
                 self.refusals.append(str(rejection))
                 continue
-            if all(_code(variant) != _code(other) for other in variants):
+            if not any(same_code(variant, other) for other in (baseline, *variants)):
                 variants.append(variant)
         return variants
+
+    def rebuilt(self, candidate: Candidate) -> Candidate:
+        """A candidate of another compilation with the same key, as a build of this one."""
+        build = self._compile(candidate.plan) if candidate.plan.changes else self.tritons_own
+        return replace(candidate, compiled=build.compiled)
 
     def why_nothing_fits(self) -> str:
         """About the kernel at its leanest, since pipelining is not what has to go."""
@@ -114,24 +130,25 @@ class Chooser:
         )
 
     @property
-    def _before(self) -> Kernel:
+    def before(self) -> Kernel:
         return self.kernel.before or self.kernel
 
     def _preferences(self) -> Iterator[tuple[tuple[LoopPlan, ...], str]]:
         schedule = self.report.schedule
         if schedule and (loops := tuple(schedule.plans("recommended"))):
             yield loops, "the model's fastest schedule that fits"
-        if schedule and not self.plain_fits:
+        if schedule and not self.plain_is_usable:
             for other in map(tuple, ranked_plans(self.kernel, self.options, _RESCUE_ATTEMPTS)):
                 if other != loops:
                     yield other, "the model's fastest schedule that fits and passes the checks"
-        yield (), "Triton's own schedule"
-        if not self.plain_fits:
+        if not self.fault:
+            yield (), "Triton's own schedule"
+        if not self.plain_is_usable:
             leanest = self._leanest()
             yield leanest.loops, leanest.why
 
     def _leanest(self) -> KernelPlan:
-        return self._plan(overflow.unpipelined(self._before.function), "the least pipelining")
+        return self._plan(overflow.unpipelined(self.before.function), "the least pipelining")
 
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Candidate:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
@@ -145,7 +162,7 @@ class Chooser:
         unmoved = None
         if not excess:
             unmoved = self._compile(plan) if loops else self.tritons_own
-            if loops and self.plain_fits and not timed:
+            if loops and self.plain_is_usable and not timed:
                 _refuse_more_spills(unmoved, self.tritons_own, why)
         for moves in _move_sets(kernel, memory, self.options) if memory else ():
             try:
@@ -183,7 +200,7 @@ class Chooser:
         return Candidate(plan, compiled)
 
     def _plan(self, loops: Sequence[LoopPlan], why: str) -> KernelPlan:
-        bodies = [loop.body.ops for loop in loops_of(self._before.function)]
+        bodies = [loop.body.ops for loop in loops_of(self.before.function)]
         labels = {}
         for loop in loops:
             for position in {*loop.latencies, *loop.self_latencies, *loop.slots}:
@@ -196,6 +213,10 @@ class Chooser:
         module, _ = read(final, self.kernel.name)
         compilation = Compilation(self.kernel.file, final=module, metadata=self.kernel.metadata)
         return kernels_from(compilation, self.options)[0]
+
+
+def same_code(one: Candidate, other: Candidate | None) -> bool:
+    return other is not None and _code(one) == _code(other)
 
 
 def _code(variant: Candidate) -> list[str]:

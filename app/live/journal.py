@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ttsolve.ir.target import OnChipMemory
+from ttsolve.live.plan_keeper import PlanKeeper
 from ttsolve.live.plans import KernelPlan, Key, stale_because
 from ttsolve.live.replay import Rejected, compile_planned, memory_of, salt_of
 from ttsolve.options import Options
-from ttsolve.reports.report import Report
-from ttsolve.solver.machine.gpu import find_gpu, gpu_for_capability
+from ttsolve.reports.report import KernelReport, Report
+from ttsolve.solver.machine.gpu import dump_gpu, find_gpu, gpu_for_capability
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request
@@ -21,7 +24,7 @@ _FALL_BACKS = ("fell back", "stale")
 
 
 class PlanRefused(Exception):
-    """Raised in a strict session, in place of falling back to Triton's own schedule."""
+    """Raised in a strict session, in place of falling back or of launching an uncompared build."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class KernelOutcome:
     shared: int
     """Bytes, in the build that the message is about."""
     milliseconds: tuple[tuple[str, float], ...] = ()
-    """Of each build that was timed."""
+    """Of each build that was timed, the baseline first. All gave the same results."""
 
 
 @dataclass
@@ -59,38 +62,78 @@ class Journal:
     verbosity: int
     plan_file: str | None
     loaded: dict[Key, KernelPlan]
+    keeper: PlanKeeper | None
+    process: int = field(default_factory=os.getpid)
     chosen: dict[Key, KernelPlan] = field(default_factory=dict)
     explanations: dict[str, str] = field(default_factory=dict)
     """By a build's hash: what to add to its `OutOfResources`."""
     results: Session = field(default_factory=Session)
-    _recorded: set[tuple[str, str]] = field(default_factory=set)
+    _places: dict[str, int] = field(default_factory=dict)
+    """By kernel, its place among the outcomes."""
+    _unsaid: dict[str, tuple[KernelOutcome, KernelReport | None]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def salt(self) -> str:
         """Stands for all that decides which builds the program gets; empty if they are plain."""
         if not self.apply and self.plan_file is None:
             return ""
-        decisive = (self.apply, self.measure, self.options, salt_of(self.loaded.values()))
+        gpu = self.options.gpu and dump_gpu(find_gpu(self.options.gpu))
+        decisive = (self.apply, self.measure, self.options, gpu, salt_of(self.loaded.values()))
         return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
 
-    def record(
+    def record(self, kernel: CompiledKernel, action: str, message: str) -> None:
+        outcome = KernelOutcome(kernel.name, action, message, kernel.metadata.shared)
+        self.note(f"{kernel.hash} {action}", outcome)
+
+    def note(
         self,
-        kernel: CompiledKernel,
-        action: str,
-        message: str,
-        milliseconds: tuple[tuple[str, float], ...] = (),
+        kernel: str,
+        outcome: KernelOutcome,
+        report: KernelReport | None = None,
+        provisional: bool = False,
+        warn: bool = False,
     ) -> None:
-        if action in _FALL_BACKS:
-            if self.strict:
-                raise PlanRefused(f"{kernel.name}: {message}")
-            message += "; Triton's own schedule is used"
-        if (kernel.hash, action) in self._recorded:
+        """A kernel has one outcome. A provisional one is printed only if no other follows."""
+        falls_back = outcome.action in _FALL_BACKS
+        if self.strict and (warn or falls_back):
+            self._unsaid.pop(kernel, None)
+            refusal = replace(outcome, action="fell back", message=f"refused: {outcome.message}")
+            if kernel in self._places:
+                self.results.outcomes[self._places[kernel]] = refusal
+            raise PlanRefused(f"{outcome.name}: {outcome.message}")
+        if falls_back:
+            outcome = replace(outcome, message=f"{outcome.message}; Triton's own schedule is used")
+        outcomes = self.results.outcomes
+        place = self._places.setdefault(kernel, len(outcomes))
+        if outcomes[place : place + 1] == [outcome]:
             return
-        self._recorded.add((kernel.hash, action))
-        outcome = KernelOutcome(kernel.name, action, message, kernel.metadata.shared, milliseconds)
-        self.results.outcomes.append(outcome)
-        if self.verbosity or action in _FALL_BACKS:
-            print(f"ttsolve: {kernel.name}: {message}", file=sys.stderr)
+        outcomes[place : place + 1] = [outcome]
+        self._unsaid.pop(kernel, None)
+        if provisional:
+            self._unsaid[kernel] = outcome, report
+        elif self.verbosity or warn or falls_back:
+            self._say(outcome, report)
+
+    def say_the_rest(self) -> None:
+        while self._unsaid and self.verbosity:
+            self._say(*self._unsaid.pop(next(iter(self._unsaid))))
+
+    def show(self, report: KernelReport) -> None:
+        if self.verbosity:
+            from ttsolve.reports import terminal  # a replay loads no solver
+
+            terminal.print_kernel(report, self.verbosity > 1, stderr=True)
+
+    def _say(self, outcome: KernelOutcome, report: KernelReport | None) -> None:
+        left_alone = self.apply and outcome.action in ("kept", "fell back")
+        if report and (not left_alone or self.verbosity > 1 or "axis" in self.only):
+            self.show(report)
+        print(f"ttsolve: {outcome.name}: {outcome.message}", file=sys.stderr)
+
+    def choose(self, plan: KernelPlan) -> None:
+        self.chosen[plan.key] = plan
+        if self.keeper:
+            self.keeper.add(plan, self.loaded.values())
 
     def replay(self, request: Request) -> CompiledKernel:
         """The kernel under the loaded plan, and as Triton makes it where that has none."""
@@ -102,7 +145,8 @@ class Journal:
             if plan and plan.changes:
                 if excess := memory_of(kernel).excess_over(self._limit(request)):
                     raise Rejected(f"it needs {excess}")
-                self.record(kernel, "replayed", f"compiled as planned: {plan.why}")
+                message = f"compiled as planned, and not compared in this run: {plan.why}"
+                self.record(kernel, "replayed", message)
         except Rejected as rejection:
             kernel = request.plain()
             self.record(

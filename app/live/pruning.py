@@ -42,13 +42,15 @@ def prune(keep: int | None = None, options: Options | None = None) -> Callable[[
         raise ValueError("write @ttsolve.prune(), or @ttsolve.prune(keep=N) with N at least 1")
 
     def decorate(function: _Tuner) -> _Tuner:
-        from ttsolve.compiler.autotuning import autotuner_under
+        from ttsolve.compiler.autotuning import autotuner_under, traced_by_torch
 
         tuner = autotuner_under(function)
         earlier = tuner.early_config_prune
 
         def pruned(configs: Sequence[Any], positional: Mapping[str, Any], **keywords: Any) -> Any:
             configs = list(earlier(configs, positional, **keywords) if earlier else configs)
+            if traced_by_torch():
+                return configs
             estimates = [_estimate(tuner, each, positional, keywords, options) for each in configs]
             fitting = [pair for pair in zip(estimates, configs, strict=True) if pair[0].fits]
             ranked = sorted((pair for pair in fitting if pair[0].cycles), key=_cycles)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.compiler import installed
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import Build, Trial, trial_allocate, trial_compile, trial_lower
 from ttsolve.inputs.metadata import metadata_from
+from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.rewrite.loop_plan import annotate
@@ -32,8 +35,7 @@ def memory_of(kernel: CompiledKernel) -> OnChipMemory:
 
 
 def key_of(kernel: Unscheduled) -> Key:
-    version = installed.triton_version() or ""
-    return Key(kernel.name, kernel.content, version, str(kernel.target))
+    return Key(kernel.name, kernel.content, installed.triton_version() or "", str(kernel.target))
 
 
 def build_of(kernel: Unscheduled) -> Build:
@@ -73,7 +75,13 @@ def compile_planned(
 
 
 def salt_of(plans: Iterable[KernelPlan]) -> str:
-    return "+".join(sorted(plan.digest for plan in plans if plan.changes))
+    """A build from Triton's cache is not checked again, so the checker's version is part of it."""
+    return "+".join([_own_version(), *sorted(plan.digest for plan in plans if plan.changes)])
+
+
+@cache
+def _own_version() -> str:
+    return version("ttsolve")
 
 
 class _Steps:
@@ -92,6 +100,9 @@ class _Steps:
     def checked_and_moved(self, text: str) -> str | None:
         assert self._before
         module, final = read(text, self._plan.key.name)
+        if installed.triton_is_newer_than_known():
+            unknown = (op.name for op in module.op.walk() if not ops.is_known(op.name))
+            _reject_first(f"this Triton emits {name}, which cannot be checked" for name in unknown)
         loops = self._plan.loops
         _reject_first(plan_check.problems(self._before, loops, final) if loops else ())
         if not self._plan.moves:

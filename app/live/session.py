@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ttsolve.compiler import inductor, installed
 from ttsolve.compiler.patching import once_imported
+from ttsolve.heuristics.rules import NEWEST
 from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import ACTIVE, Journal, Session
-from ttsolve.live.plans import load_plans, save_plans
+from ttsolve.live.plan_keeper import PlanKeeper
+from ttsolve.live.plans import load_plans
 from ttsolve.options import ANALYSES, Options
 from ttsolve.solver.machine.gpu import find_gpu
 
@@ -36,11 +40,43 @@ def session(
     JIT functions that were compiled before the block are compiled again in it, and have their
     earlier builds back after it.
     """
+    journal = journal_for(options, apply, plan, save_plan, measure, only, strict, verbosity)
+    finished = False
+    try:
+        with following(journal):
+            yield journal.results
+        finished = True
+    except SystemExit as ending:
+        finished = not ending.code
+        raise
+    finally:
+        close(journal, finished)
+
+
+def journal_for(
+    options: Options | None,
+    apply: bool,
+    plan: str | Path | None,
+    save_plan: str | Path | None,
+    measure: int,
+    only: Collection[str],
+    strict: bool,
+    verbosity: int,
+) -> Journal:
     options = options or Options()
     apply = apply or measure > 0
     chooses = apply or save_plan is not None
     _check(options, only, chooses, save_plan)
-    journal = Journal(
+    # The program may change its folder.
+    if options.gpu and Path(options.gpu).is_file():
+        options = replace(options, gpu=os.path.abspath(options.gpu))
+    if installed.triton_is_newer_than_known():
+        print(
+            f"ttsolve: warning: Triton {installed.triton_version()} is newer than {NEWEST}, the "
+            "newest that ttsolve knows; a change is made only if its own output passes the checks",
+            file=sys.stderr,
+        )
+    return Journal(
         options=options,
         only=frozenset({*only, "schedule", "memory"} if chooses else only or ANALYSES),
         apply=apply,
@@ -50,26 +86,32 @@ def session(
         verbosity=verbosity,
         plan_file=None if plan is None else str(plan),
         loaded={} if plan is None else {each.key: each for each in load_plans(plan)},
+        keeper=PlanKeeper.start(Path(save_plan).resolve()) if save_plan else None,
     )
-    destination = save_plan and Path(save_plan).resolve()  # the program may change its folder
-    finished = False
+
+
+@contextmanager
+def following(journal: Journal) -> Iterator[None]:
+    """Meanwhile, the journal's session answers this process's compilations."""
     ACTIVE.append(journal)
     try:
         with (
             once_imported("triton", lambda _: _hooked(journal)),
-            inductor.through_triton_compile(journal.salt, own_launcher=not apply),
+            inductor.through_triton_compile(journal.salt, own_launcher=not journal.apply),
         ):
-            yield journal.results
-        finished = True
-    except SystemExit as ending:
-        finished = not ending.code
-        raise
+            yield
     finally:
         ACTIVE.pop()
-        if finished and verbosity:
-            _say_what_never_came(journal)
-        if destination:
-            _save(journal, destination, finished)
+
+
+def close(journal: Journal, finished: bool) -> None:
+    if journal.process != os.getpid():
+        return  # a fork of the program is ending
+    journal.say_the_rest()
+    if finished and journal.verbosity:
+        _say_what_never_came(journal)
+    if journal.keeper:
+        _save(journal, journal.keeper, finished)
 
 
 def _check(
@@ -121,12 +163,10 @@ def _say_what_never_came(journal: Journal) -> None:
         print("ttsolve: no Triton kernel was compiled in this process", file=sys.stderr)
 
 
-def _save(journal: Journal, destination: Path, finished: bool) -> None:
-    plans = journal.loaded | journal.chosen
-    if destination.exists() and not (finished and plans):
+def _save(journal: Journal, keeper: PlanKeeper, finished: bool) -> None:
+    destination = keeper.destination
+    if not keeper.finish(journal.chosen.values(), journal.loaded.values(), finished):
         cause = "compiled nothing to plan" if finished else "did not finish"
         print(f"ttsolve: {destination} is left as it was: the program {cause}", file=sys.stderr)
-    else:
-        save_plans(destination, plans.values())
-        if journal.verbosity:
-            print(f"ttsolve: saved the plan as {destination}", file=sys.stderr)
+    elif journal.verbosity:
+        print(f"ttsolve: saved the plan as {destination}", file=sys.stderr)

@@ -19,6 +19,7 @@ from launches import CASES, NEVER_FITS, TOO_BIG, kernels, more_kernels, noise
 from triton.runtime.errors import OutOfResources
 
 import ttsolve
+from ttsolve.compiler.entrants import Agreement, Entrant
 from ttsolve.compiler.first_launch import try_at_first_launch
 
 OPTIONS = ttsolve.Options(max_stages=5)
@@ -164,11 +165,15 @@ def wrong_build_caught():
     builds = [more_kernels.softmax.warmup(x, out, 2048, block, grid=(1,)) for block in (1024, 256)]
     builds.append(more_kernels.running_sum.warmup(x, out, 2048, 1024, grid=(1,)))
     findings = []
-    try_at_first_launch(builds, 2, False, lambda found: findings.append(found) or 0)
-    builds[2][16, 1, 1](x, out, 2048, 1024)
+    entrants = [Entrant(build, keeps_order=False) for build in builds[1:]]
+    kernel = try_at_first_launch(
+        builds[0], entrants, builds[2], lambda found: findings.append(found) or builds[0]
+    )
+    kernel[16, 1, 1](x, out, 2048, 1024)
     torch.testing.assert_close(out[:16], x[:16].softmax(-1))
-    assert findings[0].wrong == [2] and not out[16:].any(), findings
-    return "another order of summing is accepted, another result is not, and memory is restored"
+    verdicts = [placing.agreement for placing in findings[0].placings]
+    assert verdicts == [Agreement.SAME, Agreement.DIFFERENT] and not out[16:].any(), findings
+    return "another order of summing is accepted, another result is not, and no trace is left"
 
 
 def readme_example():

@@ -24,7 +24,7 @@ class Aliases:
     def __init__(self, function: Function) -> None:
         self._next: dict[Value, list[tuple[Value, str]]] = defaultdict(list)
         for op in function.walk():
-            for way, pairs in ((BRANCH, _branched(op)), (op.name, _derived(op))):
+            for way, pairs in ((BRANCH, branched(op)), (op.name, _derived(op))):
                 for source, target in pairs:
                     if _same_space(source, target):
                         self._next[source].append((target, way))
@@ -68,7 +68,7 @@ def _derived(op: Op) -> Iterable[tuple[Value, Value]]:
 _STRUCTURED = ("scf.for", "scf.if", "ttg.warp_specialize")
 
 
-def _branched(op: Op) -> Iterator[tuple[Value, Value]]:
+def branched(op: Op) -> Iterator[tuple[Value, Value]]:
     for sources, targets in _transfers(op):
         yield from zip(sources, targets, strict=False)
 

@@ -1,0 +1,74 @@
+"""What goes into a trial launch, and what comes out. Needs neither Triton nor PyTorch."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+_LEAST_GAIN = 1.02
+_LEAST_SHARE_OF_ROUNDS = 0.75
+
+
+@dataclass(frozen=True)
+class Entrant:
+    build: Any
+    keeps_order: bool = True
+    """Whether its arithmetic is the reference's, in the same order, so that its bits must be."""
+
+
+@dataclass(frozen=True)
+class LaunchCall:
+    grid: tuple[int, ...]
+    stream: int
+    arguments: tuple[Any, ...]
+    """The kernel's own, constexprs included."""
+
+    def on(self, build: Any, arguments: Sequence[Any]) -> None:
+        """Unseen by the launch hooks, which profilers count launches by."""
+        loaded = build.function, build.packed_metadata
+        build.run(*self.grid, self.stream, *loaded, None, None, None, *arguments)
+
+
+class Agreement(Enum):
+    SAME = "same"
+    DIFFERENT = "different"
+    NOT_COMPARED = "not compared"
+
+
+@dataclass(frozen=True)
+class Placing:
+    agreement: Agreement
+    why: str = ""
+    rounds: tuple[float, ...] = ()
+    """Milliseconds in each round, if it was timed."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    placings: Sequence[Placing]
+    """One for each entrant."""
+    reference_rounds: tuple[float, ...] = ()
+
+    @classmethod
+    def without_trial(cls, entrants: Sequence[Entrant], why: str) -> Findings:
+        return cls([Placing(Agreement.NOT_COMPARED, why)] * len(entrants))
+
+    @property
+    def winner(self) -> int | None:
+        """The fastest entrant of those that beat the reference by more than noise would."""
+        winners = [at for at, each in enumerate(self.placings) if self._wins(each.rounds)]
+        return min(winners, key=lambda at: typical(self.placings[at].rounds), default=None)
+
+    def _wins(self, rounds: Sequence[float]) -> bool:
+        if not rounds:
+            return False
+        won = sum(own < other for own, other in zip(rounds, self.reference_rounds, strict=True))
+        clearly = typical(self.reference_rounds) >= _LEAST_GAIN * typical(rounds)
+        return clearly and won >= _LEAST_SHARE_OF_ROUNDS * len(rounds)
+
+
+def typical(rounds: Sequence[float]) -> float:
+    return statistics.median(rounds)

@@ -1,0 +1,151 @@
+"""What a session does at a kernel's first launch. Only the driver is stood in for."""
+
+import json
+
+import pytest
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+
+import triton.language as tl
+from stand_in_gpu import StandInGpu, memory
+
+import ttsolve
+from ttsolve.live.plans import load_plans
+
+DEEPER = ttsolve.Options(max_stages=4, grid=8, trip_count=256)
+TIGHT = ttsolve.Options(smem_limit=12_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def product(a, b, out: tl.pointer_type(tl.float32), steps):
+    rows, columns = tl.arange(0, 64)[:, None], tl.arange(0, 16)[None, :]
+    inner = tl.arange(0, 16)[:, None]
+    total = tl.load(out + rows * 16 + columns)
+    for step in range(steps):
+        left = tl.load(a + step * 1024 + rows * 16 + columns)
+        total = tl.dot(left, tl.load(b + step * 256 + inner * 16 + columns), total)
+    tl.store(out + rows * 16 + columns, total)
+
+
+def is_changed(metadata):
+    return getattr(metadata, "ttsolve_changed", False)
+
+
+class Program:
+    """Adds 1 to `out` at each launch. A changed build takes `time`, and adds `error` too."""
+
+    def __init__(self, gpu):
+        self.gpu, self.jit = gpu, triton.jit(product)
+        self.out, self.operand = torch.zeros(1024), torch.zeros(1, dtype=torch.float16)
+        self.time, self.error = (lambda metadata: 0.5), 0
+        gpu.execute = self.execute
+
+    def execute(self, metadata, a, b, out, steps):
+        memory(out, 1024).add_(1 + self.error * is_changed(metadata))
+        return self.time(metadata) if is_changed(metadata) else 1.0
+
+    def launch(self, num_stages=1, as_number=False):
+        out = self.out.data_ptr() if as_number else self.out
+        return self.jit[1,](self.operand, self.operand, out, 32, num_stages=num_stages)
+
+    @property
+    def ran_changed(self):
+        return is_changed(self.gpu.launches[-1])
+
+
+@pytest.fixture
+def program(monkeypatch):
+    return Program(StandInGpu().install(lambda *what: monkeypatch.setattr(*what, raising=False)))
+
+
+@pytest.mark.parametrize(
+    ("time", "error", "action", "said"),
+    [
+        (0.5, 0, "applied", "2.00x as fast as Triton's own, with the same results"),
+        (0.99, 0, "kept", "no other build clearly less"),
+        (1.2, 0, "kept", "no other build clearly less"),
+        (0.5, 2**-22, "fell back", "gives other results than Triton's own"),
+    ],
+)
+def test_tritons_build_is_kept_unless_another_is_right_and_faster(
+    program, tmp_path, capsys, time, error, action, said
+):
+    program.time, program.error = (lambda metadata: time), error
+    with ttsolve.session(DEEPER, apply=True, save_plan=tmp_path / "plan.json") as results:
+        program.launch()
+        kernel = program.launch()
+    (outcome,) = results.outcomes
+    assert outcome.action == action and said in outcome.message
+    assert program.out.tolist() == [2.0] * 1024
+    changed = action == "applied"
+    assert program.ran_changed == is_changed(kernel.metadata) == changed
+    assert load_plans(tmp_path / "plan.json")[0].changes == changed
+    lines = capsys.readouterr().err.splitlines()[:-1]  # the last is about the plan
+    assert (len(lines) == 1) != changed
+
+
+@pytest.mark.parametrize("cause", ["a number", "CUDA graph", "no room"])
+def test_without_a_trial_an_improvement_is_not_applied(program, capsys, cause):
+    program.gpu.capturing = cause == "CUDA graph"
+    program.gpu.free = 0 if cause == "no room" else 2**40
+    with ttsolve.session(DEEPER, apply=True, verbosity=0) as results:
+        program.launch(as_number=cause == "a number")
+    assert [each.action for each in results.outcomes] == ["fell back"]
+    assert "was not compared" in capsys.readouterr().err
+    assert program.out.tolist() == [1.0] * 1024 and not program.ran_changed
+
+
+def test_without_a_trial_a_rescue_is_applied_and_that_is_said(program, capsys):
+    program.gpu.capturing = True
+    with ttsolve.session(TIGHT, apply=True, verbosity=0) as results:
+        program.launch(num_stages=6)
+    assert [each.action for each in results.outcomes] == ["applied"] and program.ran_changed
+    assert "not compared with another build, since its first launch is" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("options", "num_stages"), [(DEEPER, 1), (TIGHT, 6)])
+def test_strict_refuses_a_build_that_was_not_compared(program, options, num_stages):
+    program.gpu.capturing = True
+    with ttsolve.session(options, apply=True, strict=True, verbosity=0):
+        for _ in range(2):
+            with pytest.raises(ttsolve.PlanRefused, match="not compared"):
+                program.launch(num_stages)
+    assert not program.gpu.launches
+
+
+def test_warmup_gives_the_improved_kernel_and_each_copy_of_it_is_tried(program, capsys):
+    program.error = 1
+    with ttsolve.session(DEEPER, apply=True, strict=True) as results:
+        kernels = [
+            triton.jit(product).warmup(*[torch.float16] * 2, 0, 32, grid=(1,), num_stages=1)
+            for _ in range(2)
+        ]
+    assert [each.action for each in results.outcomes] == ["applied"]
+    assert "Triton has not launched it" in capsys.readouterr().err
+    for kernel in kernels:
+        assert is_changed(kernel.metadata)
+        with pytest.raises(ttsolve.PlanRefused, match="other results"):
+            kernel[1, 1, 1](program.operand, program.operand, program.out, 32)
+
+
+def test_measure_keeps_the_fastest_and_its_plan_replays(program, tmp_path):
+    program.time = lambda metadata: metadata.shared / 100_000
+    plan = tmp_path / "plan.json"
+    with ttsolve.session(DEEPER, measure=3, save_plan=plan, verbosity=0) as results:
+        program.launch()
+    (outcome,) = results.outcomes
+    times = [time for _, time in outcome.milliseconds]
+    assert len(times) > 2 and times[0] == pytest.approx(1.0)
+    assert program.gpu.launches[-1].shared == outcome.shared == round(min(times) * 100_000)
+    assert "fastest when timed" in json.loads(plan.read_text())["kernels"][0]["why"]
+    with ttsolve.session(plan=plan, strict=True, verbosity=0) as results:
+        assert program.launch().metadata.shared == outcome.shared
+    assert "not compared in this run" in results.outcomes[0].message
+    assert program.out.tolist() == [2.0] * 1024
