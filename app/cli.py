@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import click
 
 from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
+from ttsolve.commands.streams import guarded_streams, say
 from ttsolve.ir.errors import InputError
 
 # Each is `command` in the module of its name under `ttsolve.commands`.
@@ -40,14 +45,34 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
+    def main(self, args: Sequence[str] | None = None, *others: Any, **more: Any) -> Any:
+        # A script under `run` has the streams to itself, as under `python`.
+        runs_a_script = list(sys.argv[1:] if args is None else args)[:1] == ["run"]
+        with nullcontext() if runs_a_script else guarded_streams():
+            return super().main(args, *others, **more)
+
     def invoke(self, ctx: click.Context) -> Any:
+        """Status 1 says that something was proved wrong, so no accident may end with it."""
         try:
             return super().invoke(ctx)
-        except InputError as error:
-            click.echo(f"error: {error}", err=True)
-            ctx.exit(EXIT_BAD_INPUT)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
         except KeyboardInterrupt:
             ctx.exit(EXIT_INTERRUPTED)
+        except Exception as error:
+            say(f"error: {_explained(error)}", err=True)
+            ctx.exit(EXIT_BAD_INPUT)
+
+
+def _explained(error: Exception) -> InputError:
+    if isinstance(error, InputError):
+        return error
+    if os.environ.get("TTSOLVE_TRACEBACK"):
+        raise error
+    if isinstance(error, OSError):
+        return InputError(error.strerror or str(error), error.filename)
+    cause = f"{type(error).__name__}: {error}"
+    return InputError(f"a bug in ttsolve ({cause}); TTSOLVE_TRACEBACK=1 shows where")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

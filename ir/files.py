@@ -6,10 +6,12 @@ import gzip
 import json
 import os
 import re
+import stat
 import sys
+import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,10 @@ from ttsolve.ir.text.parser import parse_modules
 
 MAX_CHARACTERS = 64 * 2**20
 SUFFIXES = (".ttir", ".ttgir", ".mlir")
+CACHE_DRAFT = "tmp.pid_"
+"""Triton writes each file of its cache in a folder named so, and then moves it out."""
 
+_CONFLICT = re.compile(r"^(<{7}|={7}|>{7})( |$)", re.MULTILINE)
 _SPLIT = re.compile(r"^[ \t]*// -----[ \t]*$", re.MULTILINE)
 
 
@@ -28,7 +33,12 @@ def is_ir_name(path: Path) -> bool:
 
 
 def ir_files_under(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if is_ir_name(path) and path.is_file())
+    """Symlinks to folders are not followed."""
+    found = []
+    for parent, inner, names in os.walk(folder):
+        inner[:] = [name for name in inner if not name.startswith(CACHE_DRAFT)]
+        found += [Path(parent, name) for name in names]
+    return sorted(path for path in found if is_ir_name(path) and os.path.isfile(path))
 
 
 def read_text(path: str | Path) -> str:
@@ -47,12 +57,24 @@ def read_text(path: str | Path) -> str:
 
 
 def read_json(path: str | Path) -> Any:
+    text = read_text(path)
     try:
-        return json.loads(read_text(path))
+        with errors_in(path):
+            return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise InputError(f"not JSON: {error.msg}", str(path), error.lineno) from None
+        cause = "a merge conflict is not resolved" if _CONFLICT.search(text) else error.msg
+        raise InputError(f"not JSON: {cause}", str(path), error.lineno) from None
     except (RecursionError, ValueError):
         raise InputError("nested too deeply, or a number is too long", str(path)) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A merge can leave a key twice, and all but the last would be lost in silence."""
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if table.setdefault(key, value) != value:
+            raise InputError(f"the key '{key}' is given twice, with different values")
+    return table
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -106,16 +128,41 @@ def make_folder(path: Path) -> None:
 
 def write_whole(path: str | Path, text: str) -> None:
     """Replace a file in one step, so that an interruption never leaves half of it."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+    data = text.encode(errors="backslashreplace")
+    data = gzip.compress(data, mtime=0) if str(path).lower().endswith(".gz") else data
     try:
-        if target.exists() and not target.is_file():
-            target.write_text(text, encoding="utf-8")  # a pipe or a device cannot be replaced
-            return
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        try:
+            old = os.stat(path)
+        except FileNotFoundError:
+            old = None
+        if old and (descriptor := _standard_stream(old)):
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(data)
+        elif old and not stat.S_ISREG(old.st_mode):
+            Path(path).write_bytes(data)  # a pipe or a device cannot be replaced
+        else:
+            _replace(Path(os.path.realpath(path)), data, old)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot write: {getattr(error, 'strerror', error)}", str(path)) from None
+
+
+def _standard_stream(file: os.stat_result) -> int | None:
+    """To replace the file that stdout or stderr goes to would lose what is printed."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if file.st_ino and os.path.samestat(file, os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _replace(target: Path, data: bytes, old: os.stat_result | None) -> None:
+    draft = target.with_name(f".ttsolve-{uuid.uuid4().hex}.tmp")
+    try:
+        with open(draft, "xb") as stream:
+            if old:
+                draft.chmod(stat.S_IMODE(old.st_mode))
+            stream.write(data)
         draft.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write: {error.strerror}", str(path)) from None
     finally:
-        if draft.is_file():
+        with suppress(OSError):
             draft.unlink()

@@ -160,7 +160,8 @@ def loaded_by(*arguments):
 
 def test_help_loads_no_analysis():
     ours = {name for name in loaded_by("--help") if name.startswith("ttsolve.")}
-    assert ours == {"ttsolve.cli", "ttsolve.commands", "ttsolve.ir", "ttsolve.ir.errors"}
+    wanted = ("cli", "commands", "commands.streams", "ir", "ir.errors")
+    assert ours == {f"ttsolve.{name}" for name in wanted}
 
 
 @pytest.mark.parametrize(("command", "solver"), [("memory", "ortools"), ("axis", "z3")])

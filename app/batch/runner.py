@@ -122,6 +122,8 @@ def as_input_error(error: Exception, doing: str) -> InputError:
         return error
     if os.environ.get("TTSOLVE_TRACEBACK"):
         raise error
+    if isinstance(error, OSError) and error.strerror:
+        return InputError(f"{doing} failed: {error.strerror}")
     return InputError(
         f"{doing} failed ({type(error).__name__}: {error}). If Triton accepts this IR, that is a "
         "bug in ttsolve: TTSOLVE_TRACEBACK=1 shows where"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,15 +15,20 @@ import click
 from ttsolve.batch.runner import Batch
 from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.commands.common import options_from
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say, stdout_error
+from ttsolve.inputs.omissions import omissions
 from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
 from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.machine.gpu import find_gpu
 
 
-def run_batch(only: Collection[str], arguments: dict[str, Any]) -> Report:
+def run_batch(
+    only: Collection[str], arguments: dict[str, Any], outputs: Outputs | None = None
+) -> Report:
     """Analyse the paths among `batch_options` and print the results; exits unless all went well."""
-    report = analyze_paths(only, arguments)
+    report = analyze_paths(only, arguments, outputs or Outputs.beside(arguments))
     if arguments["as_json"]:
         print_json(report.to_json())
     exit_on_trouble(report)
@@ -46,7 +51,7 @@ def collect(
                 parts.append(part)
                 with advance():
                     for error in part.errors:
-                        click.echo(f"error: {error}", err=True)
+                        say(f"error: {error}", err=True)
                     for kernel in part.kernels:
                         show(kernel)
     except KeyboardInterrupt:
@@ -55,12 +60,20 @@ def collect(
     return Report.of(parts)
 
 
-def analyze_paths(only: Collection[str], arguments: dict[str, Any]) -> Report:
+def say_omissions(paths: Iterable[str]) -> None:
+    for omission in omissions(paths):
+        say(f"note: {omission}", err=True)
+
+
+def analyze_paths(only: Collection[str], arguments: dict[str, Any], outputs: Outputs) -> Report:
     """Prints each kernel as it comes, unless JSON is asked for, and writes the page."""
+    outputs.claim("--html", arguments["html"])
+    say_omissions(arguments["paths"])
     options = options_from(arguments)
     options = replace(options, curve=options.curve or bool(arguments["html"]))
     inputs = list(find_inputs(arguments["paths"]))
-    report = collect(Batch(options, only), inputs, arguments["jobs"], partial(_show, arguments))
+    show = partial(_show, arguments, outputs)
+    report = collect(Batch(options, only), inputs, arguments["jobs"], show)
     if len(report.kernels) > 1 and not arguments["as_json"]:
         from ttsolve.reports import terminal
 
@@ -69,7 +82,7 @@ def analyze_paths(only: Collection[str], arguments: dict[str, Any]) -> Report:
         try:
             _write_page(report, arguments["html"])
         except InputError as error:
-            click.echo(f"error: {error}", err=True)
+            say(f"error: {error}", err=True)
             return replace(report, errors=(*report.errors, error))
     return report
 
@@ -86,12 +99,12 @@ def exit_on_trouble(report: Report) -> None:
 def _write_page(report: Report, path: str) -> None:
     if report.kernels:
         report.save_html(path)
-        click.echo(f"wrote {path}", err=True)
+        say(f"wrote {path}", err=True)
     else:
-        click.echo(f"{path} is not written: no kernel was analysed", err=True)
+        say(f"{path} is not written: no kernel was analysed", err=True)
 
 
-def _show(arguments: dict[str, Any], kernel: KernelReport) -> None:
+def _show(arguments: dict[str, Any], outputs: Outputs, kernel: KernelReport) -> None:
     if arguments["as_json"]:
         return
     from ttsolve.reports import terminal
@@ -99,6 +112,8 @@ def _show(arguments: dict[str, Any], kernel: KernelReport) -> None:
     if kernel.schedule and not arguments.get("curve"):
         kernel = replace(kernel, schedule=replace(kernel.schedule, curve=()))
     terminal.print_kernel(kernel, arguments["verbose"])
+    if stdout_error() and not (outputs.any or arguments.get("smtlib")):
+        sys.exit(EXIT_BAD_INPUT)  # as under `| head`: nobody would see the rest
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ttsolve.commands.outputs import Outputs
 from ttsolve.compiler import child, installed
 from ttsolve.inputs.kernel import choose_gpu
 from ttsolve.ir.errors import InputError
@@ -32,6 +33,7 @@ def command(output: str | None, base: str | None) -> None:
     Needs Triton, PyTorch, an idle GPU and 2 GiB of its memory. CUDA_VISIBLE_DEVICES chooses among
     several GPUs.
     """
+    Outputs([base]).claim("-o", output)
     device = _usable_device()
     start = choose_gpu(Options(gpu=base), device.target)
     if start.capability // 10 != device.target.capability // 10:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -18,21 +19,28 @@ from ttsolve.commands.common import (
     options_from,
     output_option,
 )
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say
+from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
+
+if TYPE_CHECKING:
+    from ttsolve.gate.settings import MaxGap
+    from ttsolve.gate.verdict import Verdict
 
 
 def _percentages(
     _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, float]:
-    from ttsolve.gate.snapshot import GAP_KINDS
-
-    bounds: dict[str, float] = {}
+) -> list[MaxGap]:
+    """The bounds of single kinds come last, so that they win."""
+    bounds: list[MaxGap] = []
     for text in sorted(given, key=lambda text: "=" in text):
         kind, _, number = text.rpartition("=")
         try:
-            bounds |= dict.fromkeys([kind] if kind else GAP_KINDS, float(number.removesuffix("%")))
+            percent = float(number.removesuffix("%"))
         except ValueError:
             raise click.BadParameter(f"'{text}' is not like 5 or shared=0") from None
+        bounds.append({kind: percent} if kind else percent)
     return bounds
 
 
@@ -59,39 +67,72 @@ def command(**arguments: Any) -> None:
     if something is undecided. The time limit counts the solvers' work and not the clock, so a busy
     machine gives the same verdict. Defaults come from [tool.ttsolve.check] in pyproject.toml.
     """
-    from ttsolve.batch.runner import Batch
-    from ttsolve.commands.batch import collect, exit_on_trouble, print_json
-    from ttsolve.gate.baseline import read_baseline
-    from ttsolve.gate.judge import conclude
+    from ttsolve.commands.batch import exit_on_trouble, print_json
     from ttsolve.gate.reports import check as terminal_check
     from ttsolve.gate.reports import junit, markdown
+    from ttsolve.gate.verdict import Verdict
+    from ttsolve.reports.report import Report
+
+    try:
+        verdict = _judged(arguments)
+    except InputError as error:
+        say(f"error: {error}", err=True)
+        verdict = Verdict((), (), Report(errors=(error,)))
+    # The JUnit file comes last, so that it tells of every other output that failed.
+    for name, text in (("markdown", markdown.markdown), ("junit", junit.junit_xml)):
+        try:
+            if arguments[name]:
+                write_whole(arguments[name], text(verdict))
+        except InputError as error:
+            say(f"error: {error}", err=True)
+            errors = (*verdict.report.errors, error)
+            verdict = replace(verdict, report=replace(verdict.report, errors=errors))
+    if arguments["as_json"]:
+        print_json(verdict.to_json())
+    elif verdict.kernels or verdict.general:
+        terminal_check.print_lines(terminal_check.lines(verdict, arguments["verbose"]))
+    exit_on_trouble(verdict.report)
+    if not verdict.passed:
+        sys.exit(EXIT_FAILED if verdict.outcome == "failed" else EXIT_UNDECIDED)
+
+
+def _judged(arguments: dict[str, Any]) -> Verdict:
+    from ttsolve.batch.runner import Batch
+    from ttsolve.commands.batch import collect
+    from ttsolve.gate.baseline import entries_to_keep, read_baseline
+    from ttsolve.gate.judge import conclude
     from ttsolve.gate.settings import find_settings, read_settings
     from ttsolve.gate.survey import survey
     from ttsolve.inputs.paths import find_inputs
 
     paths, config, target = arguments["paths"], arguments["config"], arguments["write_baseline"]
+    _keep_apart(arguments, config, arguments["baseline"])
     settings = read_settings(config) if config else find_settings(paths)
-    settings = settings.overridden(arguments["max_gap"], arguments["strict"])
+    _keep_apart(arguments, settings.file, settings.baseline, settings.options.get("gpu"))
+    for max_gap in arguments["max_gap"] or [None]:
+        settings = settings.overridden(max_gap, arguments["strict"])
     source_of = click.get_current_context().get_parameter_source
     given = [name for name in arguments if source_of(name) is not ParameterSource.DEFAULT]
     options = settings.completing(options_from(arguments), given)
     # No check rests on moving ops, but the JSON document has a key for it.
     options = replace(options, deterministic=True, reorder=arguments["as_json"])
     file = arguments["baseline"] or (None if target else settings.baseline)
+    if target:
+        entries_to_keep(target)  # which also refuses a file of any other kind, such as an input
     entries = read_baseline(file) if file else None
 
-    surveying = partial(survey, with_estimates=bool(file or target))
-    batch = Batch(options, analyses_of(arguments["only"]), surveying)
+    only = analyses_of(arguments["only"])
+    batch = Batch(options, only, partial(survey, with_estimates=bool(file or target)))
     report = collect(batch, list(find_inputs(paths)), arguments["jobs"])
-    verdict = conclude(report, settings, entries, paths, target)
-    if arguments["as_json"]:
-        print_json(verdict.to_json())
-    else:
-        terminal_check.print_lines(terminal_check.lines(verdict, arguments["verbose"]))
-    if arguments["junit"]:
-        write_whole(arguments["junit"], junit.junit_xml(verdict))
-    if arguments["markdown"]:
-        write_whole(arguments["markdown"], markdown.markdown(verdict))
-    exit_on_trouble(report)
-    if not verdict.passed:
-        sys.exit(EXIT_FAILED if verdict.outcome == "failed" else EXIT_UNDECIDED)
+    verdict = conclude(report, settings, entries, paths, target, only)
+    for error in verdict.report.errors[len(report.errors) :]:
+        say(f"error: {error}", err=True)
+    return verdict
+
+
+def _keep_apart(arguments: dict[str, Any], *inputs: str | Path | None) -> None:
+    """A usage error, so that not even a report of it is written."""
+    outputs = Outputs.beside(arguments, *inputs)
+    outputs.reserve("--write-baseline", arguments["write_baseline"])
+    for name in ("junit", "markdown"):
+        outputs.claim(f"--{name}", arguments[name])

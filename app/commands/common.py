@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection
 from dataclasses import fields
 from pathlib import Path
@@ -30,7 +31,7 @@ def _in_a_folder(_context: click.Context, _option: click.Parameter, path: str | 
     """A slip in the name of an output is refused before the work, not after it."""
     if path is not None and is_ir_name(Path(path)):
         raise click.BadParameter(f"'{path}' is named like an IR file, and would be overwritten")
-    if path is not None and not Path(path).parent.is_dir():
+    if path is not None and not os.path.isdir(Path(path).parent):
         raise click.BadParameter(f"the folder '{Path(path).parent}' does not exist")
     return path
 

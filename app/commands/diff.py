@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import click
@@ -33,16 +32,16 @@ def command(old: str, new: str, **arguments: Any) -> None:
     of those versions has to be installed. The exit status is 0 whatever changed.
     """
     from ttsolve.batch.runner import Batch
-    from ttsolve.commands.batch import collect, exit_on_trouble, print_json
-    from ttsolve.gate.comparison import compare, inputs_of, load_build
+    from ttsolve.commands.batch import collect, exit_on_trouble, print_json, say_omissions
+    from ttsolve.gate.comparison import compare, inputs_of, load_build, survey_build
     from ttsolve.gate.reports import check as terminal_check
     from ttsolve.gate.reports import diff as terminal_diff
-    from ttsolve.gate.survey import survey
     from ttsolve.reports.report import Report
 
     options = replace(options_from(arguments), deterministic=True, reorder=False)
     only = analyses_of(arguments["only"])
-    batch = Batch(options, only, partial(survey, with_estimates=True), load_build)
+    batch = Batch(options, only, survey_build, load_build)
+    say_omissions([old, new])
     first = collect(batch, inputs_of(old), arguments["jobs"])
     second = Report() if first.interrupted else collect(batch, inputs_of(new), arguments["jobs"])
     comparison = compare(first, second, old, new)

@@ -13,6 +13,8 @@ import click
 
 from ttsolve.commands import EXIT_BAD_INPUT
 from ttsolve.commands.common import options_from, solver_options
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
 from ttsolve.options import Options
@@ -50,10 +52,13 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
     The queries about axis info come from `ttsolve axis --smtlib FOLDER`.
     """
     from ttsolve.batch.runner import as_input_error
+    from ttsolve.commands.batch import say_omissions
     from ttsolve.inputs.paths import find_inputs, load_kernels
 
     options = replace(options_from(arguments), reorder=False)
+    outputs = Outputs.beside(arguments | {"paths": paths})
     make_folder(folder)
+    say_omissions(paths)
     seen: Counter[str] = Counter()
     failed = False
     for unit in find_inputs(paths):
@@ -64,29 +69,34 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
                 name = re.sub(r"\W", "_", kernel.name, flags=re.ASCII)[:100]
                 seen[name.lower()] += 1
                 name += f"-{seen[name.lower()]}" * (seen[name.lower()] > 1)
-                _export(kernel, options, folder / name, forms)
+                _export(kernel, options, folder / name, forms, outputs)
+            except click.UsageError:
+                raise
             except Exception as error:
                 cause = as_input_error(error, "exporting").at(kernel.file)
-                click.echo(f"error: {cause}", err=True)
+                say(f"error: {cause}", err=True)
                 failed = True
     if failed:
         raise SystemExit(EXIT_BAD_INPUT)
 
 
-def _export(kernel: Kernel, options: Options, stem: Path, forms: list[Any]) -> None:
+def _export(
+    kernel: Kernel, options: Options, stem: Path, forms: list[Any], outputs: Outputs
+) -> None:
     from ttsolve.ir.problems.files import save_problem
     from ttsolve.solver.export import export_model
 
     kinds = []
     for kind, problem in _problems(kernel, options):
         kinds.append(kind)
-        for form in forms:
+        for form in dict.fromkeys(forms):
             path = f"{stem}.{kind}{_SUFFIXES[form]}"
+            outputs.claim("-o", path)
             if form == "json":
                 save_problem(path, problem)
             else:
                 write_whole(path, export_model(problem, form))
-    click.echo(f"{stem}.*: {', '.join(kinds) or 'no problem'} of {kernel.name} in {kernel.file}")
+    say(f"{stem}.*: {', '.join(kinds) or 'no problem'} of {kernel.name} in {kernel.file}")
 
 
 def _problems(kernel: Kernel, options: Options) -> Iterator[tuple[str, Problem]]:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ttsolve.commands.common import batch_options, html_option
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
 
@@ -50,7 +52,9 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
 
     if place is not None:
         find_points((), place)  # a misspelt place is refused before any work
-    report = analyze_paths(["memory"], arguments)
+    outputs = Outputs.beside(arguments)
+    outputs.claim("--export-csv", export)
+    report = analyze_paths(["memory"], arguments, outputs)
     found = [_snapshots(kernel.memory, place) for kernel in report.kernels]
     if arguments["as_json"]:
         document = report.to_json()
@@ -61,7 +65,7 @@ def command(place: str | None, export: Path | None, **arguments: Any) -> None:
     else:
         _show_snapshots(report, found)
     if export:
-        _export(report, export)
+        _export(report, export, outputs)
     exit_on_trouble(report)
     if place is not None and not any(found):
         raise InputError(f"no kernel has an op at {place}")
@@ -93,14 +97,16 @@ def _show_snapshots(report: Report, found: list[dict[str, LiveSet]]) -> None:
                     output.print(line)
 
 
-def _export(report: Report, target: Path) -> None:
+def _export(report: Report, target: Path, outputs: Outputs) -> None:
     from ttsolve.ir.problems.packing_csv import dump_csv
 
     for stem, result in _stems(report, target):
         for label, space in result.spaces.items():
             path = f"{stem}{'' if label == 'shared' else '.tmem'}.csv"
+            if Path(path) != target:
+                outputs.claim("--export-csv", path)
             write_whole(path, dump_csv(space.problem))
-            click.echo(f"wrote {path}", err=True)
+            say(f"wrote {path}", err=True)
 
 
 def _stems(report: Report, target: Path) -> Iterator[tuple[Path, MemoryResult]]:
@@ -114,5 +120,5 @@ def _stems(report: Report, target: Path) -> Iterator[tuple[Path, MemoryResult]]:
     seen: Counter[str] = Counter()
     for name, result in results:
         stem = re.sub(r"\W", "_", name)[:100]
-        seen[stem] += 1
-        yield target / (stem if seen[stem] == 1 else f"{stem}-{seen[stem]}"), result
+        seen[key := stem.lower()] += 1  # some file systems ignore case
+        yield target / (stem if seen[key] == 1 else f"{stem}-{seen[key]}"), result

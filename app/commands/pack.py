@@ -12,6 +12,8 @@ import click
 from ttsolve.analyses.results import SCHEMA
 from ttsolve.commands import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_UNDECIDED
 from ttsolve.commands.common import json_option
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.ir.problems.files import read_packing, save_packing
@@ -64,6 +66,9 @@ def command(
     """
     if as_json and output == "-":
         raise click.UsageError("--json and `-o -` both need stdout")
+    outputs = Outputs([file])
+    outputs.claim("-o", None if output == "-" else output)
+    outputs.claim("--export-model", export_model)
     try:
         problem, notes = read_packing(file)
     except InputError as error:
@@ -72,7 +77,7 @@ def command(
             click.echo(json.dumps({"schema": SCHEMA, "errors": errors}))
         raise
     for note in notes:
-        click.echo(f"note: {file}: {note}", err=True)
+        say(f"note: {file}: {note}", err=True)
     if capacity is not None:
         problem = replace(problem, capacity=capacity)
     if export_model:
@@ -93,7 +98,7 @@ def command(
     if as_json:
         click.echo(json.dumps(_document(file, problem, result), indent=1))
     else:
-        click.echo(_summary(problem, result, minimize), err=output == "-")
+        say(_summary(problem, result, minimize), err=output == "-")
     if result.packing and output == "-":
         click.echo(dump_csv(problem, result.packing), nl=False)
     elif result.packing and output:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ttsolve.commands.common import batch_options, html_option, options_from
+from ttsolve.commands.outputs import Outputs
 
 
 @click.command("schedule")
@@ -27,7 +28,9 @@ def command(output: str | None, form: str | None, **arguments: Any) -> None:
 
     if form and not output:
         raise click.UsageError("--form goes with -o")
-    report = run_batch(["schedule"], arguments)
+    outputs = Outputs.beside(arguments)
+    outputs.claim("-o", output)
+    report = run_batch(["schedule"], arguments, outputs)
     if output:
         from ttsolve.analyses.schedule.writing import scheduled_text
         from ttsolve.ir.files import write_whole

@@ -12,6 +12,8 @@ import click
 
 from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
 from ttsolve.commands.common import analyses_of, jobs_option, launch_options, options_from
+from ttsolve.commands.outputs import Outputs
+from ttsolve.commands.streams import say
 from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.options import ANALYSES, MAX_STAGES
 
@@ -57,18 +59,21 @@ def command(
     stopped, and one with more values or files adds only the new rows. The time limit counts the
     solvers' work, so that every machine gives the same rows.
     """
-    from ttsolve.inputs.paths import find_inputs
+    from ttsolve.commands.batch import say_omissions
+    from ttsolve.inputs.paths import files_read, find_inputs
     from ttsolve.sweep.points import SETTINGS, points
     from ttsolve.sweep.table import open_table
 
     settings = {name: arguments.pop(name) for name in SETTINGS}
     options = options_from({**arguments, "deterministic": True})
+    Outputs(files_read(paths)).claim("-o", output)
+    say_omissions(paths)
     units, unusable = [], False
     for unit in find_inputs(paths):
         if isinstance(unit, str) and Path(unit).is_file():
             units.append(unit)
         else:
-            click.echo(f"error: {unit}" + ": no such file" * isinstance(unit, str), err=True)
+            say(f"error: {unit}" + ": no such file" * isinstance(unit, str), err=True)
             unusable = True
     wanted = list(points(units, settings, options, analyses_of(only), Path(output).parent))
     if not wanted:
@@ -88,7 +93,7 @@ def command(
         "more in the file, of other inputs, settings or versions": len(table.done - keys),
     }
     remarks = "".join(f", {count} {what}" for what, count in counts.items() if count)
-    click.echo(f"{output}: {len(keys)} point{'s' * (len(keys) != 1)}{remarks}")
+    say(f"{output}: {len(keys)} point{'s' * (len(keys) != 1)}{remarks}")
     if unusable or table.failed & keys:
         sys.exit(EXIT_BAD_INPUT)
 
@@ -110,5 +115,5 @@ def _run(points: list[SweepPoint], table: SweepTable, jobs: int, dask: str | Non
             with advance():
                 for error in (row["error"] for row in rows):
                     if error and error not in said:
-                        click.echo(f"error: {error}", err=True)
+                        say(f"error: {error}", err=True)
                         said.add(error)

@@ -11,7 +11,7 @@ from ttsolve import api
 from ttsolve.api import Source
 from ttsolve.batch.runner import Batch
 from ttsolve.gate import judge
-from ttsolve.gate.baseline import read_baseline
+from ttsolve.gate.baseline import entries_to_keep, read_baseline
 from ttsolve.gate.reports.check import plain_text
 from ttsolve.gate.settings import MaxGap, find_settings
 from ttsolve.gate.survey import survey
@@ -45,12 +45,14 @@ def check(
     options = api.checked(settings.completing(options, given))
     file = baseline or (None if write_baseline else settings.baseline)
     entries = read_baseline(str(file)) if file else None
+    target = None if write_baseline is None else str(write_baseline)
+    if target:
+        entries_to_keep(target)
     options = replace(options, deterministic=True, reorder=False)
     batch = Batch(options, only, partial(survey, with_estimates=bool(file or write_baseline)))
     in_memory = api.kernels_in((one for one in sources if not api.is_path(one)), options)
     parts = [*batch.of_files(list(find_inputs(paths)), jobs), *map(batch.of_kernel, in_memory)]
-    target = None if write_baseline is None else str(write_baseline)
-    return judge.conclude(Report.of(parts), settings, entries, paths, target)
+    return judge.conclude(Report.of(parts), settings, entries, paths, target, only)
 
 
 def assert_passes(

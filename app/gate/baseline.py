@@ -18,7 +18,7 @@ from ttsolve.ir.documents import Decoder, FileFormat, encode
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_json, write_whole
 
-_FORMAT = FileFormat("baseline", "ttsolve_baseline", advice="; --write-baseline makes one")
+_FORMAT = FileFormat("baseline", "ttsolve_baseline")
 _FIELDS_OF = {
     "schedule": ("model", "loops", "loads", "loads_if_final"),
     "memory": ("buffers",),
@@ -36,30 +36,54 @@ class Matched:
 
 
 def read_baseline(file: str | Path) -> list[Snapshot]:
-    if not Path(file).exists():
-        raise InputError(f"no such baseline{_FORMAT.advice}", str(file))
+    if not os.path.lexists(file):
+        raise InputError("no such baseline; --write-baseline makes one", str(file))
     with errors_in(file):
         records = _FORMAT.body(read_json(file)).get("kernels")
         entries = Decoder(lenient=(object,)).read(tuple[Snapshot, ...], records, "kernels")
     folder = os.path.dirname(os.path.abspath(file))
-    return [replace(one, path=os.path.normpath(os.path.join(folder, one.path))) for one in entries]
+    # The file spells paths in UTF-8, whatever the locale.
+    paths = (os.fsdecode(one.path.encode(errors="surrogateescape")) for one in entries)
+    return [
+        replace(one, path=os.path.normpath(os.path.join(folder, path)))
+        for one, path in zip(entries, paths, strict=True)
+    ]
 
 
-def write_baseline(file: str | Path, run: Sequence[Snapshot], searched: Iterable[str]) -> None:
-    """Entries outside the searched paths, and analyses that did not run, stay as they were."""
+def entries_to_keep(file: str | Path) -> list[Snapshot]:
+    """Those of a baseline that is to be rewritten. A file that cannot be read whole is refused."""
+    if not os.path.isfile(file) or not os.path.getsize(file):
+        return []
     try:
-        earlier = read_baseline(file)
-    except InputError:
-        earlier = []  # writing it anew is the cure for a damaged one
-    pairing = _paired(earlier, run)
+        return read_baseline(file)
+    except InputError as error:
+        cause = f"{error.cause}. It is left as it is: mend it, or delete it to start anew"
+        raise InputError(cause, error.file, error.line) from None
+
+
+def write_baseline(
+    file: str | Path, run: Sequence[Snapshot], searched: Iterable[str]
+) -> list[Snapshot]:
+    """Entries outside the searched paths, and analyses that did not run, stay as they were."""
+    pairing = _paired(entries_to_keep(file), run)
     entries = [*pairing.added, *(_updated(old, new) for old, new in pairing.pairs)]
-    is_missing = _covers(searched)
-    entries += [one for one in pairing.removed if _may_exist(one) and not is_missing(one)]
+    is_missing, arrived = _covers(searched), set(map(_likeness, pairing.added))
+    entries += [
+        one
+        for one in pairing.removed
+        if not is_missing(one) and (_may_exist(one) or _likeness(one) not in arrived)
+    ]
     folder = os.path.dirname(os.path.abspath(file))
     records = [_record(one, folder) for one in entries]
     records.sort(key=lambda record: (record["path"], record["name"], _place_among_likes(record)))
     document = _FORMAT.header | {"written_by": version("ttsolve"), "kernels": records}
     write_whole(file, _laid_out(document, 0) + "\n")
+    return entries
+
+
+def _likeness(entry: Snapshot) -> tuple[str, ...]:
+    """What an entry keeps when its folder is moved."""
+    return stable_path(entry.path).name, entry.name, entry.variant
 
 
 def match(entries: Sequence[Snapshot], run: Sequence[Snapshot], searched: Iterable[str]) -> Matched:
@@ -109,7 +133,7 @@ def _covers(searched: Iterable[str]) -> Callable[[Snapshot], bool]:
 
 def _may_exist(entry: Snapshot) -> bool:
     path = Path(*takewhile(lambda part: part != HASHED, stable_path(entry.path).parts))
-    return path.exists() or Path(f"{path}.gz").exists()
+    return os.path.exists(path) or os.path.exists(f"{path}.gz")
 
 
 def _updated(old: Snapshot, new: Snapshot) -> Snapshot:
@@ -136,9 +160,10 @@ def _place_among_likes(record: dict[str, Any]) -> str:
 
 def _record(entry: Snapshot, folder: str) -> Any:
     """Without the fields that have their default, or that are only for display."""
+    path = stable_path(os.path.relpath(entry.path, folder)).as_posix()
     entry = replace(
         entry,
-        path=stable_path(os.path.relpath(entry.path, folder)).as_posix(),
+        path=os.fsencode(path).decode(errors="surrogateescape"),
         figures=dict(sorted(entry.figures.items())),
         accepted_gaps=dict(sorted(entry.accepted_gaps.items())),
     )

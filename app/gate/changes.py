@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
@@ -23,7 +24,7 @@ _Part = TypeVar("_Part", bound=Placed)
 @dataclass(frozen=True)
 class Change:
     kind: str
-    """"buffer", "load", "access" or "finding"."""
+    """What changed, such as "buffer", "load" or "layout"."""
     change: str
     worse: bool
     message: str
@@ -63,7 +64,7 @@ def why_cycles_are_not_comparable(old: Snapshot, new: Snapshot) -> str | None:
     return None
 
 
-def _by_place(pairing: Pairing[_Part], *fields: str) -> Pairing[_Part]:
+def by_place(pairing: Pairing[_Part], *fields: str) -> Pairing[_Part]:
     """Edits shift lines and Triton 3.4 records no names, so either may have to do alone."""
 
     def rest(part: _Part) -> tuple[object, ...]:
@@ -75,20 +76,45 @@ def _by_place(pairing: Pairing[_Part], *fields: str) -> Pairing[_Part]:
 
 
 def buffer_changes(old: Snapshot, new: Snapshot) -> list[Change]:
-    """The largest growth first."""
+    """The largest change first."""
     pairing = Pairing(old.buffers, new.buffers)
-    _by_place(pairing, "space", "cause", "tile", "size")
-    _by_place(pairing, "space", "cause", "tile")
+    by_place(pairing, "space", "cause", "tile", "size")
+    by_place(pairing, "space", "cause", "tile")
     pairing.by(lambda one: (one.space, one.cause, one.tile, one.size))
-    _by_place(pairing, "space", "cause")
+    by_place(pairing, "space", "cause")
     pairing.by(lambda one: (one.space, one.cause, one.tile))
-    _by_place(pairing, "space", "tile")
+    by_place(pairing, "space", "tile")
     pairing.by(lambda one: not one.where and (one.space, one.cause))
     pairing.by(lambda one: not one.where and (one.space, one.tile))
     pairs: list[tuple[BufferRecord | None, BufferRecord | None]] = [*pairing.pairs]
     pairs += [(one, None) for one in pairing.removed] + [(None, one) for one in pairing.added]
-    pairs.sort(key=lambda pair: _size(pair[0]) - _size(pair[1]))
-    return [_buffer_change(*pair) for pair in pairs if _size(pair[0]) != _size(pair[1])]
+    pairs.sort(key=lambda pair: -abs(_size(pair[0]) - _size(pair[1])))
+    resized = [_buffer_change(*pair) for pair in pairs if _size(pair[0]) != _size(pair[1])]
+    return [*resized, *(one for kind in ("shared", "tmem") for one in _moved(kind, pairing))]
+
+
+def _moved(space: str, pairing: Pairing[BufferRecord]) -> Iterator[Change]:
+    """Where no buffer's size went the way of the total, the buffer that ends the larger total."""
+    sides = [[one for one in side if one.space == space] for side in (pairing.old, pairing.new)]
+    if not all(sides) or any(one.offset is None for side in sides for one in side):
+        return
+    was, now = (max(map(_end, side)) for side in sides)
+    if was == now or (now - was) * (sum(map(_size, sides[1])) - sum(map(_size, sides[0]))) > 0:
+        return
+    last = max(sides[now > was], key=_end)
+    for first, second in pairing.pairs:
+        if last is first or last is second:
+            offsets = " -> ".join(amount(space, one.offset or 0) for one in (first, second))
+            message = f"{_subject(second)} moved: offset {offsets}, as lifetimes or packing changed"
+            yield Change("buffer", "moved", now > was, message, first, second)
+
+
+def _end(buffer: BufferRecord) -> int:
+    return (buffer.offset or 0) + buffer.size
+
+
+def _subject(buffer: BufferRecord) -> str:
+    return f"{buffer.cause} at {buffer.label}" if buffer.label else buffer.cause
 
 
 def _size(buffer: BufferRecord | None) -> int:
@@ -108,8 +134,7 @@ def _buffer_change(old: BufferRecord | None, new: BufferRecord | None) -> Change
     else:
         change, size = "added" if new else "removed", amount(one.space, one.size)
     holds = " -> ".join(dict.fromkeys(_holds(each) for each in (old, new) if each))
-    subject = f"{one.cause} at {one.label}" if one.label else one.cause
-    message = ", ".join(filter(None, (f"{subject} {change}: {size}", holds)))
+    message = ", ".join(filter(None, (f"{_subject(one)} {change}: {size}", holds)))
     return Change("buffer", change, grew, message, old, new)
 
 
@@ -122,9 +147,9 @@ def comparable_loads(old: Snapshot, new: Snapshot) -> tuple[Sequence[Load], Sequ
 
 def load_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
     pairing = Pairing(*comparable_loads(old, new))
-    _by_place(pairing, "tile", "ahead", "slots")
-    _by_place(pairing, "tile")
-    _by_place(pairing)
+    by_place(pairing, "tile", "ahead", "slots")
+    by_place(pairing, "tile")
+    by_place(pairing)
     pairing.by(lambda load: (load.tile, load.ahead, load.slots))
     pairing.by(lambda load: load.tile)
     for first, second in pairing.pairs:
@@ -150,9 +175,9 @@ def _depth(load: Load) -> str:
 
 
 def access_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    pairing: Pairing[AccessRecord] = _by_place(Pairing(old.accesses, new.accesses), "role", "bytes")
+    pairing: Pairing[AccessRecord] = by_place(Pairing(old.accesses, new.accesses), "role", "bytes")
     pairing.by(lambda one: not one.name and (one.role, one.bytes), evenly=True)
-    _by_place(pairing, "role").by(lambda one: (one.role, one.name), evenly=True)
+    by_place(pairing, "role").by(lambda one: (one.role, one.name), evenly=True)
     for first, second in pairing.pairs:
         if first.bytes != second.bytes:
             change = "narrower" if second.bytes < first.bytes else "wider"
@@ -161,9 +186,20 @@ def access_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
             yield Change("access", change, change == "narrower", message, first, second)
 
 
+def argument_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
+    pairing = Pairing(old.signature, new.signature)
+    is_alike = [one[1] for one in old.signature] == [one[1] for one in new.signature]
+    pairing.by(lambda one: is_alike or (not re.fullmatch(r"arg\d+", one[0]) and one[:2]))
+    for (_, _, was), (name, _, now) in pairing.pairs:
+        if was != now:
+            verb = "lost" if now < was else "gained"
+            message = f"argument {name} {verb} alignment: a known multiple of {was} -> {now}"
+            yield Change("argument", f"{verb} alignment", now < was, message, None, None)
+
+
 def pair_findings(old: Snapshot, new: Snapshot) -> Pairing[Finding]:
     """Each old finding stands for one new one, and an open question never for a proved fault."""
-    pairing = _by_place(Pairing(old.findings, new.findings), "kind", "what", "proved")
+    pairing = by_place(Pairing(old.findings, new.findings), "kind", "what", "proved")
     return pairing.by(lambda one: (one.name, one.kind, one.what, one.proved))
 
 

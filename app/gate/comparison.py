@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -13,7 +13,8 @@ from ttsolve.gate import changes
 from ttsolve.gate.changes import Change
 from ttsolve.gate.pairing import Pairing, is_cached, pair_kernels, stable_path
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
-from ttsolve.gate.survey import Surveyed, surveyed
+from ttsolve.gate.survey import Surveyed, survey, surveyed
+from ttsolve.gate.threads import thread_changes, thread_use
 from ttsolve.inputs.compilation import Compilation, kernels_from
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.inputs.paths import find_inputs, load_kernels
@@ -83,7 +84,7 @@ def _identity(kernel: Surveyed) -> dict[str, Any]:
 def inputs_of(path: str) -> list[str | InputError]:
     """A folder with a file for each stage is one compilation, for which `final.ttgir` stands."""
     found = list(find_inputs([path]))
-    if not Path(path).is_dir():
+    if not os.path.isdir(path):
         return found
     return [
         item
@@ -107,6 +108,16 @@ def load_build(path: str, options: Options, replay: bool) -> Iterator[Kernel | I
 def _stage_file(beside: str, name: str) -> Path | None:
     files = (Path(beside).with_name(name + packed) for packed in ("", ".gz"))
     return next((file for file in files if file.is_file()), None)
+
+
+def survey_build(kernel: Kernel, options: Options, only: Collection[str]) -> Surveyed:
+    found = survey(kernel, options, only, with_estimates=True)
+    has_layouts = found.memory and not found.memory.skipped
+    return (
+        replace(found, threads=thread_use(kernel, found.memory))
+        if found.memory and has_layouts
+        else found
+    )
 
 
 def compare(old: Report, new: Report, old_root: str, new_root: str) -> BuildComparison:
@@ -168,7 +179,12 @@ def _kernel_diff(first: Surveyed, second: Surveyed) -> KernelDiff:
         facts = [one.variant.split(", ") for one in (old, new)]
         sides = (", ".join(f for f in own if f not in other) for own, other in (facts, facts[::-1]))
         notes.append("compiled differently: " + " -> ".join(side or "unknown" for side in sides))
-    found = [*changes.load_changes(old, new), *changes.access_changes(old, new)]
+    for side, one in (("A", first), ("B", second)):
+        notes += [f"{side}: {doubt.check.message}" for doubt in one.doubts if doubt.analyses]
+    found = [*changes.argument_changes(old, new), *changes.load_changes(old, new)]
+    found += changes.access_changes(old, new)
+    if first.threads and second.threads:
+        found += thread_changes(first.threads, second.threads)
     if "shared" in old.figures and "shared" in new.figures:
         found += changes.buffer_changes(old, new)
     if old.analyses == new.analyses:

@@ -27,13 +27,15 @@ class Standing:
     status: Status
     fits: bool = True
     basis: str = ""
+    error: float = 0
+    """Of the model behind the figures, as a fraction."""
 
 
 def standings(report: KernelReport) -> Iterator[Standing]:
     if (found := report.schedule) and found.heuristic is not None:
         fits = all(loop.heuristic.fits for loop in found.loops if loop.heuristic)
         figures = found.heuristic, found.best, found.bound or 0, found.status
-        yield Standing("cycles", *figures, fits, "modelled")
+        yield Standing("cycles", *figures, fits, "modelled", report.gpu.model_error)
     for kind, space in report.memory.spaces.items() if report.memory else ():
         basis = "estimated" if space.estimated else ""
         yield Standing(kind, space.heuristic, space.best, space.bound, space.status, True, basis)
@@ -113,9 +115,14 @@ def _described(standing: Standing) -> str:
     if standing.status is not Status.OPTIMAL:
         most = f"{gap(own, bound):.1%}" if bound else "any amount"
         between = f"between {gap(own, best):.1%} and {most}"
-        return f"{amount(kind, own)}{basis} is {between} over the optimum"
+        remark = within_error(own, bound, standing.error)
+        return f"{amount(kind, own)}{basis} is {between} over the optimum{remark}"
     if own <= best:
         return f"{amount(kind, own)}{basis} is optimal"
-    return (
-        f"{amount(kind, own)}{basis} is {gap(own, best):.1%} over the optimum, {amount(kind, best)}"
-    )
+    over = f"{gap(own, best):.1%} over the optimum, {amount(kind, best)}"
+    return f"{amount(kind, own)}{basis} is {over}{within_error(own, best, standing.error)}"
+
+
+def within_error(value: int, reference: int, error: float) -> str:
+    is_within = 0 < abs(value - reference) <= error * reference
+    return f", which is within the model's error of {error:.0%}" * is_within

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from ttsolve.gate import baseline
+from ttsolve.gate import baseline, coverage
 from ttsolve.gate.changes import pair_findings
 from ttsolve.gate.gaps import gap_checks
 from ttsolve.gate.pairing import is_cached
 from ttsolve.gate.regressions import regression_checks
 from ttsolve.gate.settings import Settings
-from ttsolve.gate.snapshot import GapRecord, Snapshot
+from ttsolve.gate.snapshot import ANALYSIS_OF, GapRecord, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
 from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
+from ttsolve.ir.errors import InputError
+from ttsolve.options import ANALYSES
 from ttsolve.reports.report import Report
 
 _UPDATE = "--write-baseline updates it"
@@ -26,14 +28,18 @@ def conclude(
     entries: Sequence[Snapshot] | None,
     searched: Sequence[str],
     write_to: str | None = None,
+    only: Collection[str] = ANALYSES,
 ) -> Verdict:
     """`entries` are the baseline's, and `searched` the paths that gave the report.
 
     A run that writes a baseline and reads none is judged as the next run will be.
     """
     if write_to and report.kernels and not report.interrupted:
-        _record(write_to, report, settings, searched)
-        entries = baseline.read_baseline(write_to) if entries is None else entries
+        try:
+            written = _record(write_to, report, settings, searched)
+            entries = written if entries is None else entries
+        except InputError as error:
+            report = replace(report, errors=(*report.errors, error))
     kernels = surveyed(report)
     run = [kernel.snapshot for kernel in kernels]
     matched = baseline.match(entries or (), run, _fully_read(report, searched))
@@ -44,13 +50,16 @@ def conclude(
             checks.append(_unmatched(kernel.snapshot, entries))
         facts = kernel.file, kernel.name, kernel.snapshot.variant, kernel.rules
         verdicts.append(KernelVerdict(*facts, _strictly(checks, settings)))
-    general = [*_idle_bounds(verdicts, run, settings)]
+    general = [*coverage.left_out(searched), *coverage.idle_settings(verdicts, run, settings, only)]
+    general += [*coverage.nothing_checked(verdicts), *coverage.uncalibrated(verdicts, kernels)]
     if entries is not None:
         general += _baseline_checks(matched)
     return Verdict(tuple(verdicts), _strictly(general, settings), report)
 
 
-def _record(file: str, report: Report, settings: Settings, searched: Sequence[str]) -> None:
+def _record(
+    file: str, report: Report, settings: Settings, searched: Sequence[str]
+) -> list[Snapshot]:
     """Write a baseline that accepts the findings of this run, and its gaps that are too wide."""
     entries = []
     for kernel in surveyed(report):
@@ -58,7 +67,8 @@ def _record(file: str, report: Report, settings: Settings, searched: Sequence[st
         failed = (check for check in checks if check.outcome is Outcome.FAILED)
         gaps = {check.kind: GapRecord(check.value or 0, check.reference) for check in failed}
         entries.append(replace(kernel.snapshot, accepted_gaps=gaps))
-    baseline.write_baseline(file, entries, _fully_read(report, searched))
+    is_whole = not any(coverage.left_out(searched))
+    return baseline.write_baseline(file, entries, _fully_read(report, searched) if is_whole else ())
 
 
 def _fully_read(report: Report, searched: Sequence[str]) -> Sequence[str]:
@@ -68,10 +78,18 @@ def _fully_read(report: Report, searched: Sequence[str]) -> Sequence[str]:
 
 def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings) -> Iterator[Check]:
     bounds = settings.bounds_of(kernel.snapshot)
-    yield from gap_checks(kernel, bounds, entry.accepted_gaps if entry else {})
     yield from _soundness_checks(kernel, entry)
-    if entry:
-        yield from regression_checks(entry, kernel)
+    yield from (doubt.check for doubt in kernel.doubts)
+    figures = [*gap_checks(kernel, bounds, entry.accepted_gaps if entry else {})]
+    figures += regression_checks(entry, kernel) if entry else ()
+    in_doubt = {name for doubt in kernel.doubts for name in doubt.analyses}
+    for check in figures:
+        has_fallen = check.against == "baseline" and check.value != check.reference
+        if check.outcome is Outcome.PASSED and has_fallen and ANALYSIS_OF[check.kind] in in_doubt:
+            message = f"{check.message}, but an unknown op may hide the rest"
+            yield replace(check, outcome=Outcome.SKIPPED, message=message)
+        else:
+            yield check
 
 
 def _soundness_checks(kernel: Surveyed, entry: Snapshot | None) -> Iterator[Check]:
@@ -97,19 +115,6 @@ def _soundness_checks(kernel: Surveyed, entry: Snapshot | None) -> Iterator[Chec
         yield Check("axis", "truth", Outcome.SKIPPED if vacuous else Outcome.REPORTED, note.message)
     for loop in kernel.schedule.loops if kernel.schedule else ():
         yield from (Check("pipelining", "truth", Outcome.REPORTED, one) for one in loop.warnings)
-
-
-def _idle_bounds(
-    verdicts: Sequence[KernelVerdict], run: Sequence[Snapshot], settings: Settings
-) -> Iterator[Check]:
-    gaps = {one.outcome for kernel in verdicts for one in kernel.checks if one.against == "optimum"}
-    if gaps - {Outcome.REPORTED} == {Outcome.SKIPPED}:
-        message = "no bound could be checked on IR of this stage"
-        yield Check("every", "optimum", Outcome.UNDECIDED, message)
-    for override in settings.overrides:
-        if not any(settings.applies(override, kernel) for kernel in run):
-            message = f"no kernel of this run has name '{override.name}' and path '{override.path}'"
-            yield Check("settings", "truth", Outcome.REPORTED, message)
 
 
 def _unmatched(kernel: Snapshot, entries: Sequence[Snapshot]) -> Check:

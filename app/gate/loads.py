@@ -5,24 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ttsolve.gate.snapshot import Load
+from ttsolve.gate.snapshot import Load, place_of, tile_of
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.analysis.prefetches import prefetches_of
 from ttsolve.ir.core import Function
-from ttsolve.ir.files import is_ir_name
-from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import loops_of
-from ttsolve.ir.types import Type
 from ttsolve.reports.report import KernelReport
-
-
-def place_of(source: Source) -> dict[str, str]:
-    """The fields of a `Placed`. Folders differ between machines, and IR lines between builds."""
-    file = Path(source.file.replace("\\", "/"))
-    where = "" if is_ir_name(file) or " " in file.name else f"{file.name}:{source.line}"
-    return {"name": source.name or "", "where": where}
 
 
 def is_final(kernel: Kernel) -> bool:
@@ -58,7 +48,7 @@ def _by_rules(kernel: Kernel, report: KernelReport) -> Iterator[Load]:
             assert loop.heuristic
             yield Load(
                 **place_of(load.source),
-                tile=_tile(load.result.type),
+                tile=tile_of(load.result.type),
                 ahead=loop.heuristic.load_latencies[at],
                 slots=loop.heuristic.slots[at],
                 observed=False,
@@ -71,9 +61,5 @@ def _observed(function: Function, reasons: dict[tuple[str, bool], str]) -> Itera
         place = place_of(op.source)
         reason = reasons.get((place["where"], ahead > 0 or slots > 1), "")
         yield Load(
-            **place, tile=_tile(tile), ahead=ahead, slots=slots, observed=True, reason=reason
+            **place, tile=tile_of(tile), ahead=ahead, slots=slots, observed=True, reason=reason
         )
-
-
-def _tile(type_: Type) -> str:
-    return "x".join([*map(str, type_.shape), str(type_.scalar)])

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import PurePath
 from typing import Generic, TypeVar
 
 from ttsolve.gate.snapshot import Snapshot
+from ttsolve.inputs.omissions import CACHE_FOLDER
 
 _Item = TypeVar("_Item")
 HASHED = "*"
-# Triton has named its cache folders in hexadecimal, in base 64 and in base 32.
-_HASH = re.compile(r"[0-9a-f]{32}|[0-9a-f]{64}|(?=.*[A-Z])(?=.*\d)[A-Za-z0-9_-]{43}|[A-Z2-7]{52}")
 
 
 class Pairing(Generic[_Item]):
@@ -67,7 +65,7 @@ class Pairing(Generic[_Item]):
 def stable_path(path: str) -> PurePath:
     """Without what changes from one build to the next: the names of cache folders."""
     *folders, name = PurePath(path).parts
-    folders = [HASHED if _HASH.fullmatch(folder) else folder for folder in folders]
+    folders = [HASHED if CACHE_FOLDER.fullmatch(folder) else folder for folder in folders]
     return PurePath(*folders, name.removesuffix(".gz"))
 
 
@@ -87,9 +85,22 @@ def pair_kernels(pairing: Pairing[Snapshot], key: Callable[[Snapshot], Hashable]
         is_alone = all(count[key(kernel)] == 1 for count in counts)
         return key(kernel) if is_alone or not is_cached(kernel) else None
 
+    def but_arguments(kernel: Snapshot) -> tuple[Hashable, ...]:
+        facts = kernel.variant.split(", ")
+        return key(kernel), *(fact for fact in facts if not fact.startswith("arguments"))
+
     pairing.by(unchanged)
     pairing.by(lambda kernel: (key(kernel), kernel.variant), evenly=True, rank=_rank)
+    # A variant whose argument lost its alignment, or is no longer known to be 1, is the same one.
+    pairing.by(
+        lambda one: one.arguments and (*but_arguments(one), _types(one)), evenly=True, rank=_rank
+    )
+    pairing.by(but_arguments, evenly=True, rank=_rank)
     pairing.by(alone_or_in_one_file, evenly=True)
+
+
+def _types(kernel: Snapshot) -> tuple[str, ...]:
+    return tuple(kind for _, kind, _ in kernel.signature)
 
 
 def is_cached(kernel: Snapshot) -> bool:

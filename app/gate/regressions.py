@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ttsolve.compiler.installed import release
 from ttsolve.gate import changes
-from ttsolve.gate.gaps import unavailable
+from ttsolve.gate.gaps import unavailable, within_error
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
 from ttsolve.gate.survey import Surveyed
 from ttsolve.gate.verdict import Check, Outcome
@@ -18,11 +19,15 @@ def regression_checks(old: Snapshot, kernel: Surveyed) -> Iterator[Check]:
     for name in new.analyses:
         if name not in old.analyses:
             yield Check(name, "baseline", Outcome.SKIPPED, f"it was written without {name}")
+    if message := _other_triton(old, new):
+        yield Check("version", "baseline", Outcome.SKIPPED, message)
+    for change in changes.argument_changes(old, new):
+        yield Check("argument", "baseline", Outcome.REPORTED, change.message)
     reasons = dict(unavailable(kernel))
     is_faster = False
     for kind in old.figures:
         if kind in new.figures:
-            check = _figure_check(kind, old, new)
+            check = _figure_check(kind, old, new, kernel.gpu.model_error)
             is_faster |= kind == "cycles" and (check.value or 0) < (check.reference or 0)
             if check.value or check.reference:
                 yield check
@@ -39,6 +44,17 @@ def regression_checks(old: Snapshot, kernel: Surveyed) -> Iterator[Check]:
         yield _listed("width", narrower, "no load or store is narrower")
 
 
+def _other_triton(old: Snapshot, new: Snapshot) -> str | None:
+    """An entry without a version still has its rules."""
+    was, now = (old.triton, new.triton) if old.triton else (old.rules, new.rules)
+    if not new.triton or release(was) == release(now):
+        return None
+    return (
+        f"it is of Triton {was}, and this build of {new.triton}; the figures are compared, but "
+        "each estimate follows its own version's rules"
+    )
+
+
 def _listed(kind: str, faults: list[str], otherwise: str, excused: bool = False) -> Check:
     if not faults:
         return Check(kind, "baseline", Outcome.PASSED, otherwise)
@@ -46,7 +62,7 @@ def _listed(kind: str, faults: list[str], otherwise: str, excused: bool = False)
     return Check(kind, "baseline", outcome, faults[0], tuple(faults[1:]))
 
 
-def _figure_check(kind: str, old: Snapshot, new: Snapshot) -> Check:
+def _figure_check(kind: str, old: Snapshot, new: Snapshot, model_error: float) -> Check:
     first, second = old.figures[kind], new.figures[kind]
     if kind == "cycles" and (reason := changes.why_cycles_are_not_comparable(old, new)):
         return Check(
@@ -55,6 +71,8 @@ def _figure_check(kind: str, old: Snapshot, new: Snapshot) -> Check:
     alike = changes.like_for_like(first, second)
     was, now = alike or (first.value, second.value)
     message = changes.growth(kind, was, now)
+    if kind == "cycles":
+        message += within_error(now, was, model_error)
     if first.estimated != second.estimated and alike:
         message += ", both as estimated"
     if now <= was:

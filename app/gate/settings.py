@@ -40,11 +40,14 @@ class Override:
     name: str
     path: str
     bounds: Mapping[str, float]
+    named: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     bounds: Mapping[str, float] = field(default_factory=dict)
+    named: frozenset[str] = frozenset()
+    """The kinds that were given a bound of their own, and not only the one number for all."""
     overrides: tuple[Override, ...] = ()
     baseline: str | None = None
     strict: bool = False
@@ -55,7 +58,11 @@ class Settings:
     def overridden(self, max_gap: MaxGap | None, strict: bool) -> Settings:
         """The bounds of single kernels stay, being exceptions to whatever holds for the rest."""
         given = {} if max_gap is None else bounds_from(max_gap)
-        return replace(self, bounds={**self.bounds, **given}, strict=strict or self.strict)
+        bounds, named = {**self.bounds, **given}, self.named.difference(given) | _named(max_gap)
+        return replace(self, bounds=bounds, named=named, strict=strict or self.strict)
+
+    def names(self, kind: str) -> bool:
+        return any(kind in one.named for one in self.overrides) or kind in self.named
 
     def bounds_of(self, kernel: Snapshot) -> dict[str, float]:
         """A later override wins, and an infinite bound is none."""
@@ -86,12 +93,16 @@ def bounds_from(max_gap: Any) -> dict[str, float]:
     return dict(table)
 
 
+def _named(max_gap: Any) -> frozenset[str]:
+    return frozenset(max_gap if isinstance(max_gap, Mapping) else ())
+
+
 def find_settings(paths: Iterable[str]) -> Settings:
     """From the nearest pyproject.toml with the table, above the paths or else above here."""
     absolute = [os.path.abspath(path) for path in paths]
     for start in (Path(os.path.commonpath(absolute or [os.getcwd()])), Path.cwd()):
         for file in (folder / "pyproject.toml" for folder in (start, *start.parents)):
-            if file.is_file() and "ttsolve" in read_text(file) and _table(file) is not None:
+            if os.path.isfile(file) and "ttsolve" in read_text(file) and _table(file) is not None:
                 return read_settings(file)
     return Settings()
 
@@ -115,13 +126,15 @@ def _settings(table: Mapping[str, Any], file: Path) -> Settings:
     for at, entry in enumerate(table.get("kernels", ())):
         entry = Decoder().table(_KEYS_OF_AN_OVERRIDE, entry, f"{_TABLE}.kernels[{at}]")
         name, path = entry.get("name", "*"), entry.get("path", "*")
-        overrides.append(Override(name, path, bounds_from(entry.get("max-gap"))))
+        max_gap = entry.get("max-gap")
+        overrides.append(Override(name, path, bounds_from(max_gap), _named(max_gap)))
     options = {key.replace("-", "_"): table[key] for key in _OPTIONS if key in table}
     if "gpu" in options and (beside := file.parent / options["gpu"]).is_file():
         options["gpu"] = str(beside)
     baseline = table.get("baseline")
     return Settings(
         bounds=bounds_from(table.get("max-gap", {})),
+        named=_named(table.get("max-gap")),
         overrides=tuple(overrides),
         baseline=baseline and str(file.parent / baseline),
         strict=table.get("strict", False),

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from ttsolve.ir.files import is_ir_name
+from ttsolve.ir.locations import Source
+from ttsolve.ir.types import Type
 
 GAP_KINDS = ("cycles", "shared", "tmem")
 ANALYSIS_OF = {
@@ -42,6 +48,17 @@ class Placed:
         return f"{self.name} ({self.where})" if self.name and self.where else self.where
 
 
+def place_of(source: Source) -> dict[str, str]:
+    """The fields of a `Placed`. Folders differ between machines, and IR lines between builds."""
+    file = Path(source.file.replace("\\", "/"))
+    where = "" if is_ir_name(file) or " " in file.name else f"{file.name}:{source.line}"
+    return {"name": source.name or "", "where": where}
+
+
+def tile_of(type_: Type) -> str:
+    return "x".join([*map(str, type_.shape), str(type_.scalar)])
+
+
 @dataclass(frozen=True, kw_only=True)
 class BufferRecord(Placed):
     space: str
@@ -49,6 +66,7 @@ class BufferRecord(Placed):
     tile: str
     slots: int
     size: int
+    offset: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +119,10 @@ class Snapshot:
     name: str
     variant: str
     """Tells apart the compilations of one function: target, warps, stages, tiles, arguments."""
+    arguments: str = ""
+    """`a_ptr: *f16:16, n: i32`: each with the multiple that Triton knew it to be."""
+    triton: str = ""
+    """The version that built it, if that is recorded."""
     rules: str
     analyses: tuple[str, ...]
     model: str = ""
@@ -116,3 +138,9 @@ class Snapshot:
     """For IR that may be unscheduled, or final with nothing pipelined: it looks the same."""
     buffers: tuple[BufferRecord, ...] = ()
     accesses: tuple[AccessRecord, ...] = ()
+
+    @property
+    def signature(self) -> list[tuple[str, str, int]]:
+        """The name, type and known multiple of each argument."""
+        found = re.findall(r"([^ ]+): ([^:,]+)(?::(\d{1,18}))?", self.arguments)
+        return [(name, kind, int(multiple or 1)) for name, kind, multiple in found]

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import zlib
 from collections.abc import Collection, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ttsolve.batch.runner import analyze_kernel
-from ttsolve.gate.loads import is_final, loads_if_final, loads_of, place_of
-from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot
+from ttsolve.gate.doubts import Doubt, doubts_about
+from ttsolve.gate.loads import is_final, loads_if_final, loads_of
+from ttsolve.gate.model import model_in_words
+from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot, place_of
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.core import Value
 from ttsolve.ir.layouts import LayoutError
-from ttsolve.ir.types import TensorDescType
+from ttsolve.ir.types import PointerType, TensorDescType
 from ttsolve.options import Options
 from ttsolve.reports.report import KernelReport, Report
 
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.memory import MemoryResult
+    from ttsolve.gate.threads import ThreadUse
     from ttsolve.solver.axis.results import AxisFault
 
 NO_SEARCH = 1e-6
@@ -32,6 +35,9 @@ NO_SEARCH = 1e-6
 @dataclass(frozen=True, kw_only=True)
 class Surveyed(KernelReport):
     snapshot: Snapshot
+    doubts: tuple[Doubt, ...] = ()
+    threads: ThreadUse | None = None
+    """Only `diff` needs this."""
 
 
 def surveyed(report: Report) -> list[Surveyed]:
@@ -54,9 +60,11 @@ def survey(
         path=os.path.abspath(re.sub(r"(?<=\.py):\d+$", "", kernel.file)),
         name=kernel.name,
         variant=_variant(kernel),
+        arguments=", ".join(map(_argument, kernel.function.args)),
+        triton=kernel.metadata.triton_version or "",
         rules=kernel.rules,
         analyses=tuple(name for name in only if getattr(report, name)),
-        model=_model(kernel, options) if report.schedule else "",
+        model=model_in_words(kernel.gpu, options) if report.schedule else "",
         loops=sum(loop.trips is not None for loop in loops),
         figures=figures,
         findings=(*_faults(report.memory), *_false_claims(report.axis)),
@@ -65,7 +73,8 @@ def survey(
         buffers=tuple(_buffers(report.memory)),
         accesses=_accesses(kernel.given or kernel, report.axis) if report.axis else (),
     )
-    return Surveyed(**vars(report), snapshot=snapshot)
+    doubts = tuple(doubts_about(kernel, options, only))
+    return Surveyed(**vars(report), snapshot=snapshot, doubts=doubts)
 
 
 def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
@@ -100,16 +109,6 @@ def _with_estimates(
     }
 
 
-def _model(kernel: Kernel, options: Options) -> str:
-    """The checksum catches a GPU file that was edited and kept its version."""
-    checksum = zlib.crc32(json.dumps(asdict(kernel.gpu)).encode())
-    assumed = {"trip count": options.trip_count, "grid": options.grid}
-    return ", ".join(
-        [f"{kernel.gpu.name} version {kernel.gpu.version} ({checksum:08x})"]
-        + [f"{name} {value}" for name, value in assumed.items() if value]
-    )
-
-
 def _variant(kernel: Kernel) -> str:
     """Only what a launch fixes, and so is the same under every Triton."""
     function = kernel.function
@@ -132,6 +131,14 @@ def _variant(kernel: Kernel) -> str:
     return ", ".join(fact for fact in facts if isinstance(fact, str))
 
 
+def _argument(value: Value) -> str:
+    type_ = value.type
+    kind = f"*{type_.pointee}" if isinstance(type_, PointerType) else str(type_.scalar)
+    kind = "descriptor" if isinstance(type_, TensorDescType) else kind
+    multiple = value.attrs.get("tt.divisibility", 1)
+    return f"{value.name.lstrip('%')}: {kind}" + (f":{multiple}" if multiple != 1 else "")
+
+
 def _buffers(memory: MemoryResult | None) -> Iterator[BufferRecord]:
     for name, space in memory.spaces.items() if memory else ():
         for one in space.buffers:
@@ -142,6 +149,7 @@ def _buffers(memory: MemoryResult | None) -> Iterator[BufferRecord]:
                 tile=one.tile,
                 slots=one.slots,
                 size=one.size,
+                offset=one.offset,
             )
 
 

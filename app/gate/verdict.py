@@ -104,7 +104,7 @@ class Verdict:
         if errors := len(self.report.errors):
             parts.insert(0, f"{errors} error{'s' * (errors > 1)}")
         kernels = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
-        return f"{self.outcome}: {kernels}; {', '.join(parts) or 'nothing to check'}"
+        return f"{self.outcome}: {kernels}; {', '.join(parts) or 'nothing was checked'}"
 
     def to_json(self) -> dict[str, Any]:
         document = self.report.to_json()

@@ -7,6 +7,7 @@ Files of one name in one folder are one compilation, as in Triton's cache and du
 from __future__ import annotations
 
 import gzip
+import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -35,6 +36,7 @@ from ttsolve.options import Options
 
 _TTIR, _BEFORE, _FINAL, _METADATA = ".ttir", ".before.ttgir", ".ttgir", ".json"
 _LATEST_FIRST = (_FINAL, _BEFORE, _TTIR)
+_ROLES = (*_LATEST_FIRST, _METADATA)
 _NAME = re.compile(r"(.+?)(\.ttir|\.before\.ttgir|\.ttgir|\.json)(\.gz)?", re.IGNORECASE)
 
 
@@ -42,7 +44,7 @@ def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
     """The units of work under these paths. Nothing is parsed yet, so this is quick."""
     named = dict.fromkeys(paths)
     for path in named:
-        if Path(path).is_dir():
+        if os.path.isdir(path):
             found = [str(file) for file in ir_files_under(Path(path)) if _leads(file)]
             yield from found
             if not found:
@@ -52,6 +54,14 @@ def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
                 yield str(next(iter(stages.values())))
         else:
             yield path
+
+
+def files_read(paths: Iterable[str]) -> Iterator[Path]:
+    """The units of work under these paths, with the other files of their compilations."""
+    for unit in find_inputs(paths):
+        if isinstance(unit, str):
+            yield Path(unit)
+            yield from filter(None, (_sibling(Path(unit), one) for one in _ROLES))
 
 
 def load_kernels(path: str, options: Options, replay: bool = True) -> Iterator[Kernel | InputError]:
@@ -107,7 +117,9 @@ def _role(file: Path) -> str | None:
 def _sibling(file: Path, role: str) -> Path | None:
     match = _NAME.fullmatch(file.name)
     names = [match[1] + role + packed for packed in ("", ".gz")] if match else []
-    return next((file.with_name(name) for name in names if file.with_name(name).is_file()), None)
+    return next(
+        (file.with_name(name) for name in names if os.path.isfile(file.with_name(name))), None
+    )
 
 
 def _stages_beside(file: Path) -> dict[str, Path]:
@@ -155,7 +167,7 @@ def _public_names(module: Module) -> list[str]:
 
 
 def _is_log(path: str) -> bool:
-    if _role(Path(path)) or not Path(path).is_file():
+    if _role(Path(path)) or not os.path.isfile(path):
         return False
     with _open_log(path) as stream:
         return dump_log.HEADER in stream.read(MAX_CHARACTERS)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ttsolve.analyses.results import BatchResult, KernelResult
 from ttsolve.ir.files import write_whole
+from ttsolve.reports.words import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,9 @@ class Report(BatchResult):
             for kernel in self.kernels:
                 output.print(*terminal.render(kernel), "", sep="\n")
         lines = [line.rstrip() for line in captured.get().splitlines()]
-        return "\n".join([*lines, *(f"error: {error}" for error in self.errors)]).rstrip()
+        return "\n".join(
+            [*lines, *(printable(f"error: {error}") for error in self.errors)]
+        ).rstrip()
 
     def _repr_html_(self) -> str:
         from ttsolve.reports import html

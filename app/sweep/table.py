@@ -12,7 +12,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from ttsolve.ir.errors import InputError
@@ -20,7 +20,7 @@ from ttsolve.sweep.rows import COLUMNS, FORMAT, Row
 
 SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _FORMULA = re.compile(r"\s*[=+\-@]")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _LONGEST_CELL = 2000
 
 
@@ -102,6 +102,8 @@ class SweepTable:
             self._stream.flush()
             os.fsync(self._stream.fileno())
         except OSError as error:
+            with suppress(OSError):
+                self._stream.close()  # which tries the same write again
             raise InputError(f"cannot write: {error.strerror}", self._path) from None
 
 
@@ -109,6 +111,8 @@ class SweepTable:
 def open_table(path: str) -> Iterator[SweepTable]:
     if not path.lower().endswith(SUFFIXES):
         raise InputError("the output's name must end in .csv or .jsonl", path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError("cannot write: a sweep reads its rows back, so it needs a file", path)
     try:
         stream = open(path, "a+b")  # noqa: SIM115
     except OSError as error:

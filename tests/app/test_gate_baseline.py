@@ -211,6 +211,14 @@ def test_writing_keeps_what_the_run_did_not_cover():
     assert [entry["path"] for entry in entries()] == ["ir/b.ttgir"]
 
 
+def test_writing_keeps_the_entries_of_a_folder_that_is_not_built_unless_it_moved():
+    record(write("one/a.ttgir", buffers(1024)), write("two/b.ttgir", buffers(1024)))
+    shutil.rmtree("two")
+    shutil.move("one", "three")
+    record("three")
+    assert [entry["path"] for entry in entries()] == ["three/a.ttgir", "two/b.ttgir"]
+
+
 def test_a_broken_file_loses_no_entry():
     for name in "ab":
         write(f"ir/{name}.ttgir", buffers(1024))
@@ -225,7 +233,7 @@ def test_a_broken_file_loses_no_entry():
     [
         ("", "not JSON"),
         ("[]", "not a baseline"),
-        ('{"ttsolve_baseline": 2}', "version 2 is not supported"),
+        ('{"ttsolve_baseline": 9}', "version 9 is not supported"),
         (
             '{"ttsolve_baseline": 1, "kernels": [{"name": "k"}]}',
             "'path' is missing from kernels[0]",
@@ -236,9 +244,9 @@ def test_a_broken_file_loses_no_entry():
         ),
     ],
 )
-def test_a_damaged_baseline_is_refused_and_can_be_rewritten(text, cause):
+def test_a_damaged_baseline_is_refused(text, cause):
     write("base.json", text)
     status, output = against(write("k.ttgir", buffers(1024)))
     assert (status, cause in output) == (2, True)
-    record("k.ttgir")
-    assert against("k.ttgir")[0] == 0
+    # An empty file, as from mktemp, has nothing to lose.
+    assert run("check", "k.ttgir", "--write-baseline=base.json").exit_code == (2 if text else 0)

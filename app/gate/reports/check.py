@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
 from ttsolve.reports.terminal import console
+from ttsolve.reports.words import printable
 
 _STYLES = {
     "failed": "bold red",
@@ -70,4 +71,5 @@ def print_lines(text: Iterable[Text]) -> None:
 
 def plain_text(verdict: Verdict) -> str:
     *details, headline = (line.plain for line in lines(verdict))
-    return "\n".join([headline, *(f"error: {error}" for error in verdict.report.errors), *details])
+    errors = (f"error: {error}" for error in verdict.report.errors)
+    return printable("\n".join([headline, *errors, *details]))

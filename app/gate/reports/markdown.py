@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ttsolve.gate.reports.check import is_notable, labels
 from ttsolve.gate.verdict import Check, Outcome, Verdict
+from ttsolve.reports.words import printable
 
 # GitHub takes comments of up to 65,536 characters.
 _MOST_CHARACTERS_IN_A_TABLE = 28_000
@@ -53,6 +54,7 @@ def _table(rows: Sequence[str]) -> Iterator[str]:
 
 def _code(text: str) -> str:
     """Only a code span keeps GitHub from making links and mentions of names from the IR."""
-    text = " ".join(text.split())[:_LONGEST_TEXT].replace("\\|", "\\ |").replace("|", "\\|")
+    text = printable(" ".join(text.split()))[:_LONGEST_TEXT]
+    text = text.replace("\\|", "\\ |").replace("|", "\\|")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from ttsolve.analyses.results import BatchResult, KernelResult
 from ttsolve.options import ANALYSES
+from ttsolve.reports.printing import TextConsole
 from ttsolve.reports.terminal import axis, memory, schedule
 
 _WIDTH_OF_A_PIPE = 120
@@ -23,7 +24,7 @@ _WIDTH_OF_A_PIPE = 120
 
 def console(stderr: bool = False) -> Console:
     """Names and paths from the IR are printed as they are, never read as markup."""
-    output = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    output = TextConsole(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not output.is_terminal:
         output.width = _WIDTH_OF_A_PIPE
     return output

@@ -1,0 +1,46 @@
+"""What cycles were modelled under, in words that a baseline keeps from release to release."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from dataclasses import fields
+
+from ttsolve.options import Options
+from ttsolve.solver.machine.gpu import Gpu, known_gpus
+
+# Stored baselines hold a checksum of these, in this order. Never add to it.
+_FIRST_FIELDS = (
+    "name version capability calibrated sms clock_mhz shared_per_block shared_per_sm "
+    "shared_reserved_per_block registers_per_sm warps_per_sm blocks_per_sm tmem_columns "
+    "tensor_macs mma_sync_macs fp32_lanes sfu_lanes shared_bandwidth tmem_bandwidth l2_bandwidth "
+    "dram_bandwidth l2_latency dram_latency copy_latency tma_latency barrier_cycles "
+    "shuffle_latency copy_bandwidth load_bandwidth dram_burst cache_loss saturation stall_loss "
+    "l2_reuse_gain queueing_latency latency_spread latency_tail tensor_latency wgmma_queue "
+    "fence_cycles ring_index_cycles tma_issue_cycles access_instructions elements_per_address "
+    "lone_warp_cycles unit_serialisation block_cycles stage_cycles overlap_sharpness "
+    "registers_base registers_per_temporary registers_per_access registers_per_loaded "
+    "registers_error spill_cycles model_error"
+).split()
+
+
+def model_in_words(gpu: Gpu, options: Options) -> str:
+    assumed = {"trip count": options.trip_count, "grid": options.grid}
+    return ", ".join(
+        [f"{gpu.name} version {gpu.version} ({checksum(gpu):08x})"]
+        + [f"{name} {value}" for name, value in assumed.items() if value]
+    )
+
+
+def checksum(gpu: Gpu) -> int:
+    """Catches a GPU file that was edited and kept its version.
+
+    A later field counts only where a user set it: neither its default nor the built-in model's.
+    """
+    figures = {name: getattr(gpu, name) for name in _FIRST_FIELDS}
+    built_in = next((one for one in known_gpus() if one.name == gpu.name), None)
+    for field in sorted(fields(gpu), key=lambda field: field.name):
+        value = getattr(gpu, field.name)
+        if value not in (field.default, getattr(built_in, field.name, field.default)):
+            figures.setdefault(field.name, value)
+    return zlib.crc32(json.dumps(figures).encode())
