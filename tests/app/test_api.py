@@ -216,7 +216,7 @@ def test_problems_come_back_as_they_were_saved(kernel, tmp_path):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "version 2 is not supported"),
-        ('"trips": ', '"trips": "3", "name": ', r"'loops\[0\].(name' must be text|trips' must)"),
+        ('"trips": ', '"trips": "3", "_": ', r"'loops\[0\].trips' must"),
         ('"shared_limit"', '"limit"', "unknown key 'limit'"),
         ('"source": 0, ', "", r"'source' is missing from loops\[0\].edges\[0\]"),
         ('"source": 0', '"source": 9999', "event that does not exist"),
