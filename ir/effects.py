@@ -72,7 +72,7 @@ TABLE = {
         ttng="clc_get_program_id clc_is_canceled packed_arith reinterpret_tensor_descriptor "
         "tensor_desc_to_tma_ptr tmem_subslice",
         builtin="unrealized_conversion_cast",
-        llvm="mlir.undef",
+        llvm="mlir.undef extractvalue ptrtoint",
         ub="poison",
     ),
     # Control flow, and ops that keep their place though they touch no memory of the kernel's.

@@ -13,7 +13,6 @@ from ttsolve.compiler import child
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.inputs.in_memory import from_compiled
 from ttsolve.inputs.kernel import Kernel
-from ttsolve.ir.analysis.rings import rings_of
 from ttsolve.ir.errors import InputError
 from ttsolve.live.choosing import Chooser, same_code
 from ttsolve.live.deciding import Contest, settle
@@ -22,6 +21,7 @@ from ttsolve.live.plans import Key, stale_because
 from ttsolve.live.replay import compile_planned, key_of, salt_of
 from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule.races import rings_of
 
 
 class Solver:

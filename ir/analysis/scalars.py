@@ -1,4 +1,4 @@
-"""Evaluate scalar integer ops on known operands, without wrap-around."""
+"""Evaluate scalar integer ops on known operands."""
 
 from __future__ import annotations
 
@@ -6,55 +6,83 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.types import is_integer
 
 
 def quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (-1 if (left < 0) != (right < 0) else 1)
 
 
-def _rules(**rules: Callable[..., int]) -> dict[str, Callable[..., int]]:
-    return {f"arith.{name}": rule for name, rule in rules.items()}
+Rule = Callable[..., int]
+
+_SIGNED: dict[str, Rule] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "divsi": quotient,
+    "floordivsi": operator.floordiv,
+    "ceildivsi": lambda left, right: -(-left // right),
+    "remsi": lambda left, right: left - quotient(left, right) * right,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "shli": lambda left, right: left << min(right, 64),
+    "shrsi": operator.rshift,
+    "minsi": min,
+    "maxsi": max,
+    "trunci": int,
+    "index_cast": int,
+    "select": lambda condition, yes, no: yes if condition else no,
+}
+_UNSIGNED: dict[str, Rule] = {
+    "divui": operator.floordiv,
+    "ceildivui": _SIGNED["ceildivsi"],
+    "remui": operator.mod,
+    "shrui": operator.rshift,
+    "minui": min,
+    "maxui": max,
+    "extui": int,
+    "index_castui": int,
+}
 
 
-_RULES = _rules(
-    addi=operator.add,
-    subi=operator.sub,
-    muli=operator.mul,
-    divsi=quotient,
-    divui=quotient,
-    ceildivsi=lambda left, right: -(-left // right),
-    remsi=lambda left, right: left - quotient(left, right) * right,
-    remui=operator.mod,
-    andi=operator.and_,
-    ori=operator.or_,
-    xori=operator.xor,
-    shli=lambda left, right: left << min(right, 64),
-    shrsi=operator.rshift,
-    minsi=min,
-    maxsi=max,
-    extsi=int,
-    extui=int,
-    trunci=int,
-    index_cast=int,
-    select=lambda condition, yes, no: yes if condition else no,
-)
+def wrapped(number: int, bits: int) -> int:
+    """As a signed integer of that width holds it; a boolean is 0 or 1."""
+    half = (1 << bits - 1) * (bits > 1)
+    return (number + half) % (1 << bits) - half
+
+
+def rule_of(op: Op) -> Rule | None:
+    """What a scalar integer op computes. It raises `ArithmeticError` or `ValueError` on poison."""
+    dialect, _, name = op.name.partition(".")
+    if dialect != "arith" or len(op.results) != 1 or op.result.type.shape:
+        return None
+    if not all(is_integer(value.type) for value in (op.result, *op.operands)):
+        return None
+    bits = op.result.type.bits
+    if name == "constant":
+        literal = op.attrs["value"]
+        return (lambda: wrapped(literal, bits)) if isinstance(literal, int) else None
+    width = op.operands[0].type.bits if op.operands else 0
+    rule, is_unsigned = _SIGNED.get(name) or _UNSIGNED.get(name), name in _UNSIGNED
+    if name == "cmpi":
+        predicate = op.attrs["predicate"]
+        rule, is_unsigned = getattr(operator, predicate[-2:]), predicate[0] == "u"
+    elif name == "extsi":
+        rule = operator.neg if width == 1 else int
+    if rule is None:
+        return None
+    if is_unsigned:
+        return lambda *operands: wrapped(rule(*(each % (1 << width) for each in operands)), bits)
+    return lambda *operands: wrapped(rule(*operands), bits)
 
 
 def evaluate(op: Op, operands: Sequence[object]) -> int | None:
     """`None` for an op of another kind, or unless every operand is an integer."""
-    if len(op.results) != 1 or op.result.type.shape:
-        return None
-    if op.name == "arith.constant":
-        literal = op.attrs["value"]
-        return int(literal) if isinstance(literal, int) else None
-    rule = _RULES.get(op.name)
-    if op.name == "arith.cmpi":
-        rule = getattr(operator, op.attrs["predicate"][-2:])
-    if rule is None or not all(isinstance(operand, int) for operand in operands):
-        return None
+    rule = rule_of(op) if all(isinstance(operand, int) for operand in operands) else None
     try:
-        return int(rule(*operands))
-    except (ZeroDivisionError, ValueError):
+        return rule(*operands) if rule else None
+    except (ArithmeticError, ValueError):
         return None
 
 

@@ -9,9 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ttsolve.ir import ops
-from ttsolve.ir.analysis.rings import FollowedRing, rings_of
-from ttsolve.ir.core import Function, Op
+from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.solver.schedule.races import Finding, FollowedRing, findings_of, rings_of
+from ttsolve.solver.schedule.races.findings import named
 
 
 def misfits(before: Function, plans: Sequence[LoopPlan]) -> Iterator[str]:
@@ -26,15 +27,43 @@ def misfits(before: Function, plans: Sequence[LoopPlan]) -> Iterator[str]:
             if position >= len(body) - 1:
                 yield f"loop {plan.loop} has no op at position {position}"
             elif position in plan.slots and body[position].name not in ops.LOADS:
-                yield f"{_named(body[position])} is not a load, so it has no slots"
+                yield f"{named(body[position])} is not a load, so it has no slots"
 
 
-def problems(before: Function, plans: Sequence[LoopPlan], final: Function) -> Iterator[str]:
-    """What is wrong with `final`, compiled from `before` under `plans`."""
-    rings = rings_of(final)
-    yield from ring_faults(rings)
+def problems(
+    before: Function,
+    plans: Sequence[LoopPlan],
+    final: Function,
+    tritons_own: Function | None = None,
+    rules: str | None = None,
+) -> Iterator[str]:
+    """What is wrong with `final`, compiled from `before` under `plans`.
+
+    What is undecided counts as wrong, unless Triton's own build is undecided alike.
+    """
+    findings = findings_of(final, rules)
+    rings = rings_of(final, findings)
+    yield from races(findings, tritons_own, rules)
     yield from _unexpanded(before, plans, final, rings)
     yield from _wrong_slots(before, plans, rings)
+
+
+def races(
+    findings: Sequence[Finding], tritons_own: Function | None = None, rules: str | None = None
+) -> list[str]:
+    """Why a build with these findings is refused, in words that no other schedule changes."""
+    if tritons_own and not all(finding.decided for finding in findings):
+        alike = {_summary(each) for each in findings_of(tritons_own, rules) if not each.decided}
+        findings = [each for each in findings if each.decided or _summary(each) not in alike]
+    return list(dict.fromkeys(map(_summary, findings)))
+
+
+def _summary(finding: Finding) -> str:
+    cause = finding.kind.value
+    place = (
+        f"in the ring of {finding.buffer.source}" if finding.buffer else f"at {finding.op.source}"
+    )
+    return f"{place}, {cause}" + ("" if finding.decided else " (undecided)")
 
 
 def ring_faults(rings: Sequence[FollowedRing]) -> Iterator[str]:
@@ -76,7 +105,7 @@ def _wrong_slots(
             load = loops[plan.loop].body.ops[position]
             unclaimed[load.result.type.bytes, slots] -= 1
             if unclaimed[load.result.type.bytes, slots] < 0:
-                yield f"{_named(load)} did not get a ring of {slots} slots"
+                yield f"{named(load)} did not get a ring of {slots} slots"
     planned = {plan.loop for plan in plans}
     left_to_triton = {
         op.result.type.bytes
@@ -87,7 +116,3 @@ def _wrong_slots(
     for ring in rings:
         if unclaimed[ring.slot_bytes, ring.slots] > 0 and ring.slot_bytes not in left_to_triton:
             yield f"{ring.alloc.source} got a ring of {ring.slots} slots that was not planned"
-
-
-def _named(op: Op) -> str:
-    return f"the {op.name} at {op.source}"

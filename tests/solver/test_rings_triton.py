@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 from triton_support import EXAMPLES
 
-from ttsolve.ir.analysis.rings import rings_of
 from ttsolve.ir.analysis.scalars import trip_counts
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule.races import rings_of
 
 OVERWRITTEN = "a slot is overwritten while in use"
 TOO_EARLY = "a slot is read before its data has arrived"
@@ -51,7 +51,7 @@ def test_tritons_own_rings_pass(metadata):
             "gemm.ttgir",
             r"(cmpi sge, %\w+), %c3_i32",
             r"\1, %c64_i32",
-            "a slot past its end is written",
+            "a slot past its end is used",
         ),
         ("tma_gemm.ttgir", r".*ttng.wait_barrier.*\n", "", TOO_EARLY),
         ("blackwell_attention.ttgir", r".*ttng.wait_barrier.*\n", "", OVERWRITTEN),

@@ -1,0 +1,185 @@
+"""Search for inputs under which each loop makes few trips and many, and each branch is taken."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from ttsolve.ir.core import Op, Value
+from ttsolve.solver.schedule.races.bounds import most_trips
+from ttsolve.solver.schedule.races.findings import Finding, named, not_followed
+from ttsolve.solver.schedule.races.outline import Outline
+from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
+
+_SIZES = (0, 1, 2, 3, 4, 16, 64, 200, 1024, 4096)
+_LADDER = (0, 1, 4, 16, 64, 256, 1024, 4096, 1 << 14, 1 << 17, 1 << 20)
+_GUESSES = 40
+_MOST_PROBES = 2500
+
+
+class Coverage:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self._tracer, self._prober = Tracer(outline), Tracer(outline, is_probe=True)
+        self._random = random.Random(0)
+        self._probes: dict[frozenset[tuple[Value, int]], Trace] = {}
+        self._most = {loop: most_trips(outline, loop) for loop in outline.loops}
+        self._trips: dict[Op, set[int]] = {loop: set() for loop in outline.loops}
+        self._tried: list[Inputs] = []
+        self._good: list[Inputs] = []
+        self._too_long = 0
+        self.traces: list[Trace] = []
+        inputs = (n for n in outline.everything if isinstance(n, Value) and outline.is_input(n))
+        self._variables = list(dict.fromkeys(map(outline.variable, inputs)))
+        for loop in outline.loops:
+            self._cover_loop(loop)
+        if not self._good:
+            self._run(self._start(1))
+        self._cover_branches()
+
+    def gaps(self) -> Iterator[Finding]:
+        outline = self._outline
+        if not self._good:
+            reason = (
+                "it runs too long" if self._too_long else "no inputs were found that it accepts"
+            )
+            yield not_followed(outline.function.op, reason)
+            return
+        short = [loop for loop in outline.loops if not self._is_covered(loop)]
+        for op in [*short, *self._unreached()]:
+            trips = f" make {self._wanted(op)} trips" if op in short else " run"
+            values = (value for inner in op.walk() for value in inner.operands)
+            allocs = dict.fromkeys(each for v in values for each in outline.flow.allocs(v))
+            for alloc in allocs or [None]:
+                yield not_followed(op, f"no inputs were found that let {named(op)}{trips}", alloc)
+
+    def _wanted(self, loop: Op) -> int:
+        return int(min(self._outline.trips_needed(loop), self._most[loop]))
+
+    def _is_covered(self, loop: Op) -> bool:
+        most = max(self._trips[loop], default=0)
+        return most >= self._wanted(loop) or not self._outline.inputs_of(loop)
+
+    def _unreached(self) -> list[Op]:
+        """The branches with actions that no run took, unless no input could change that."""
+        ran = {block for trace in self.traces if trace.is_whole for block in trace.blocks}
+        missed = (op for op in self._outline.actions if op.block not in ran)
+        first = {op.block: op for op in missed if not op.parent or op.parent.name != "scf.for"}
+        return [op for op in first.values() if self._outline.inputs_of(op) and self._may_run(op)]
+
+    def _may_run(self, op: Op) -> bool:
+        return all(self._most.get(outer, 1) > 0 for outer in op.ancestors())
+
+    def _start(self, size: int) -> dict[Value, int]:
+        """The first program of a launch, with all arguments of one size."""
+
+        def usual(variable: Value) -> int:
+            name = variable.op.name if variable.op else ""
+            return 0 if name == "tt.get_program_id" else 1 if name else size
+
+        return {variable: usual(variable) for variable in self._variables}
+
+    def _guess(self, base: Inputs, variables: Sequence[Value]) -> Inputs:
+        changed = self._random.sample(variables, self._random.randint(1, len(variables)))
+        return {**base, **{variable: self._random.choice(_SIZES) for variable in changed}}
+
+    def _probe(self, inputs: Inputs, loop: Op) -> int:
+        """Its most trips; -1 if it is not reached."""
+        key = frozenset(inputs.items())
+        if key not in self._probes:
+            if len(self._probes) >= _MOST_PROBES:
+                return -1
+            self._probes[key] = self._prober.run(inputs)
+        trace = self._probes[key]
+        return max(trace.trips.get(loop, ()), default=-1) if trace.is_whole else -1
+
+    def _run(self, inputs: Inputs) -> None:
+        if inputs in self._tried or self._too_long > 2:
+            return
+        self._tried.append(inputs)
+        trace = self._tracer.run(inputs)
+        self._too_long += trace.steps > MOST_STEPS
+        if trace.is_whole:
+            self._good.append(inputs)
+            for loop, trips in self._trips.items():
+                trips |= trace.trips.get(loop, set())
+            if not any(trace.events == other.events for other in self.traces):
+                self.traces.append(trace)
+
+    def _bases(self, loop: Op, variables: Sequence[Value]) -> Iterator[Inputs]:
+        """Inputs that reach the loop."""
+        known = [*self._good[:3], *map(self._start, (1, 64, 1024))]
+        yield from (base for base in known if self._probe(base, loop) >= 0)
+        for number in range(3 * _GUESSES if variables else 0):
+            base = self._guess(known[number % len(known)], variables)
+            if self._probe(base, loop) >= 0:
+                yield base
+
+    def _cover_loop(self, loop: Op) -> None:
+        variables, many = self._outline.inputs_of(loop), self._wanted(loop)
+        best: Inputs | None = None
+        for base in self._bases(loop, variables):
+            reaching = (self._solve(loop, base, group, many) for group in _groups(variables))
+            options = [
+                each for each in (base, *reaching) if each and self._probe(each, loop) >= many
+            ]
+            if options or not variables:
+                best = min(options or [base], key=self._length)
+                self._run(best)
+                if self._is_covered(loop):
+                    break
+        if best is None:
+            return
+        for trips in range(min(max(4, self._outline.depths[loop] + 2), many)):
+            for group in _groups(variables):
+                inputs = self._solve(loop, best, group, trips)
+                if inputs and self._probe(inputs, loop) == trips:
+                    self._run(inputs)
+                    break
+
+    def _length(self, inputs: Inputs) -> int:
+        return sum(self._probe(inputs, loop) for loop in self._outline.loops)
+
+    def _solve(self, loop: Op, base: Inputs, group: Sequence[Value], trips: int) -> Inputs | None:
+        """Give these variables the one value at which the loop's trips first reach a number."""
+
+        def at(number: int) -> Inputs:
+            return {**base, **dict.fromkeys(group, number)}
+
+        def has_enough(number: int) -> bool:
+            return self._probe(at(number), loop) >= trips
+
+        enough = has_enough(0)
+        for low, high in pairwise(_LADDER):
+            if self._probe(at(low), loop) == trips:
+                return at(low)
+            if has_enough(high) != enough:
+                while high - low > 1:
+                    middle = (low + high) // 2
+                    if self._probe(at(middle), loop) == trips:
+                        return at(middle)
+                    low, high = (middle, high) if has_enough(middle) == enough else (low, middle)
+                return at(low if enough else high)
+        return None
+
+    def _cover_branches(self) -> None:
+        """Turn each condition that is data both ways, then guess at what is still not reached."""
+        for variable in self._variables if self._good else ():
+            for number in (0, 1, 2, 3) if variable.type.bits == 1 else ():
+                self._run({**self._good[0], variable: number})
+        for _ in range(_GUESSES):
+            missed = self._unreached()
+            variables = self._outline.inputs_of(self._random.choice(missed)) if missed else []
+            if not variables:
+                return
+            guess = self._guess(self._random.choice(self._good or [self._start(1)]), variables)
+            if not self._good or self._length(guess) <= 4 * max(map(self._length, self._good)) + 20:
+                self._run(guess)
+
+
+def _groups(variables: Sequence[Value]) -> list[Sequence[Value]]:
+    """Each variable alone; then the arguments together, and all, as a minimum needs."""
+    arguments = [variable for variable in variables if not variable.op]
+    together = [group for group in (arguments, variables) if len(group) > 1]
+    return [*([variable] for variable in variables), *together]

@@ -1,0 +1,90 @@
+"""Where values come from: through loops, branches, captures and views."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from ttsolve.ir import ops
+from ttsolve.ir.core import Function, Op, Value
+from ttsolve.solver.schedule.races.actions import ADDRESS_CASTS, is_buffer
+
+LOOPS = ("scf.for", "scf.while")
+_Node = TypeVar("_Node", bound=Hashable)
+
+
+def closure(start: Iterable[_Node], step: Callable[[_Node], Iterable[_Node]]) -> dict[_Node, None]:
+    """All that repeated steps reach, in a repeatable order."""
+    found = dict.fromkeys(start)
+    pending = list(found)
+    while pending:
+        for node in step(pending.pop()):
+            if node not in found:
+                found[node] = None
+                pending.append(node)
+    return found
+
+
+class Flow:
+    def __init__(self, function: Function) -> None:
+        self.copied_from: dict[Value, list[Value]] = defaultdict(list)
+        """For a block argument or the result of control flow, the values that it may be."""
+        self.copied_to: dict[Value, list[Value]] = defaultdict(list)
+        self._allocs: dict[Value, list[Op]] = {}
+        for op in function.walk():
+            self._link(op)
+
+    def allocs(self, value: Value) -> list[Op]:
+        """The allocations that a value may be a view or the address of."""
+        if value not in self._allocs:
+            makers = (each.op for each in closure([value], self._viewed))
+            self._allocs[value] = [op for op in makers if op and op.name in ops.ALLOCS]
+        return self._allocs[value]
+
+    def captured(self, value: Value) -> Value:
+        """The value outside, if this is an argument of a partition."""
+        owner = value.block.region.op if value.block and not value.op else None
+        is_capture = owner and owner.name == "ttg.warp_specialize"
+        return self.copied_from[value][0] if is_capture and value in self.copied_from else value
+
+    def _viewed(self, value: Value) -> Sequence[Value]:
+        op = value.op
+        if op and (op.name in ops.MEMDESC_VIEWS or op.name in ADDRESS_CASTS):
+            return op.operands[:1]
+        if op and op.name == "arith.select" and is_buffer(value):
+            return op.operands[1:]
+        return self.copied_from.get(value, ())
+
+    def _copy(self, sources: Sequence[Value], *targets: Sequence[Value]) -> None:
+        for values in targets:
+            for source, target in zip(sources, values, strict=False):
+                self.copied_from[target].append(source)
+                self.copied_to[source].append(target)
+
+    def _link(self, op: Op) -> None:
+        blocks = [region.blocks[0] for region in op.regions if region.blocks]
+        for successor in op.successors:
+            self._copy(successor.args, successor.block.args)
+        if op.name == "scf.for":
+            for incoming in (op.operands[3:], op.body.terminator.operands):
+                self._copy(incoming, op.body.args[1:], op.results)
+        elif op.name == "scf.while":
+            before, after = blocks
+            self._copy(op.operands, before.args)
+            self._copy(before.terminator.operands[1:], after.args, op.results)
+            self._copy(after.terminator.operands, before.args)
+        elif op.name == "scf.if":
+            for block in blocks:
+                self._copy(block.terminator.operands, op.results)
+        elif op.name == "ttg.warp_specialize":
+            self._copy(blocks[0].terminator.operands, op.results)
+            self._copy(op.operands, *(block.args for block in blocks[1:]))
+        elif op.name == "ttng.warp_group_dot_wait" or is_pin(op):
+            self._copy(op.operands, op.results)
+
+
+def is_pin(op: Op) -> bool:
+    """Empty assembly gives back its operands."""
+    is_assembly = op.name == "tt.elementwise_inline_asm" and len(op.operands) == len(op.results)
+    return is_assembly and not op.attrs.get("asm_string", "").strip()
