@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
-from ttsolve.solver.schedule.races import Finding, FollowedRing, findings_of, rings_of
+from ttsolve.solver.schedule.races import FollowedRing, RaceFinding, findings_of, rings_of
 from ttsolve.solver.schedule.races.findings import named
 
 
@@ -49,7 +49,7 @@ def problems(
 
 
 def races(
-    findings: Sequence[Finding], tritons_own: Function | None = None, rules: str | None = None
+    findings: Sequence[RaceFinding], tritons_own: Function | None = None, rules: str | None = None
 ) -> list[str]:
     """Why a build with these findings is refused, in words that no other schedule changes."""
     if tritons_own and not all(finding.decided for finding in findings):
@@ -58,7 +58,7 @@ def races(
     return list(dict.fromkeys(map(_summary, findings)))
 
 
-def _summary(finding: Finding) -> str:
+def _summary(finding: RaceFinding) -> str:
     cause = finding.kind.value
     place = (
         f"in the ring of {finding.buffer.source}" if finding.buffer else f"at {finding.op.source}"

@@ -9,7 +9,7 @@ from ttsolve.ir.core import Function
 from ttsolve.ir.target import Target
 from ttsolve.solver.schedule.races.actions import ASYNCHRONOUS, Action, action_of
 from ttsolve.solver.schedule.races.coverage import Coverage
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named, not_followed
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named, not_followed
 from ttsolve.solver.schedule.races.hardware import broken_rules
 from ttsolve.solver.schedule.races.outline import CONTROL, Outline
 from ttsolve.solver.schedule.races.replay import replay
@@ -17,7 +17,7 @@ from ttsolve.solver.schedule.races.replay import replay
 _CONCURRENT = (*ASYNCHRONOUS, Action.FORK, Action.INIT, Action.WAIT, Action.UNKNOWN)
 
 
-def findings_of(function: Function, rules: str | None = None) -> list[Finding]:
+def findings_of(function: Function, rules: str | None = None) -> list[RaceFinding]:
     """The faults, and then what could not be decided; nothing for a function that passes.
 
     `rules` names the Triton that will lower it, as "3.6" does. Without it the spelling decides.
@@ -32,7 +32,7 @@ def findings_of(function: Function, rules: str | None = None) -> list[Finding]:
     found = list(_played(outline))
     if doubts or any(each.kind is Hazard.NOT_FOLLOWED and _hides_order(each) for each in found):
         found = [replace(each, decided=False) for each in found]
-    unique: dict[object, Finding] = {}
+    unique: dict[object, RaceFinding] = {}
     for finding in [*broken_rules(outline), *found, *doubts]:
         unique.setdefault((finding.message, finding.buffer), finding)
     return sorted(unique.values(), key=lambda finding: not finding.decided)
@@ -44,12 +44,12 @@ def _rules_of(function: Function) -> str:
     return "3.4" if any(op.name == "ttg.memdesc_subview" for op in function.walk()) else "3.6"
 
 
-def _hides_order(finding: Finding) -> bool:
+def _hides_order(finding: RaceFinding) -> bool:
     """An op that could not be played may be the wait that seems to be missing."""
     return bool(finding.trips) or action_of(finding.op) is Action.UNKNOWN
 
 
-def _out_of_reach(outline: Outline) -> Iterator[Finding]:
+def _out_of_reach(outline: Outline) -> Iterator[RaceFinding]:
     for op in outline.ops:
         callee = outline.function.callee(op) if op.name == "tt.call" else None
         is_concurrent = callee and any(action_of(inner) in _CONCURRENT for inner in callee.walk())
@@ -57,7 +57,7 @@ def _out_of_reach(outline: Outline) -> Iterator[Finding]:
             yield not_followed(op, f"{named(op)} is not entered")
 
 
-def _played(outline: Outline) -> Iterator[Finding]:
+def _played(outline: Outline) -> Iterator[RaceFinding]:
     coverage = Coverage(outline)
     for trace in sorted(coverage.traces, key=lambda trace: trace.steps):
         trips = tuple((loop, max(counts)) for loop, counts in trace.trips.items())
@@ -66,6 +66,6 @@ def _played(outline: Outline) -> Iterator[Finding]:
             if outline.is_slot_from_data(op):
                 found = [not_followed(op, f"an input chooses the slot at {op.source}", view.alloc)]
                 break
-            found.append(Finding(Hazard.OUT_OF_RANGE, op, view.alloc, f"at {named(op)}"))
+            found.append(RaceFinding(Hazard.OUT_OF_RANGE, op, view.alloc, f"at {named(op)}"))
         yield from (replace(finding, trips=trips) for finding in found)
     yield from coverage.gaps()

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.schedule.races.bounds import most_trips
-from ttsolve.solver.schedule.races.findings import Finding, named, not_followed
+from ttsolve.solver.schedule.races.findings import RaceFinding, named, not_followed
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
 
@@ -38,7 +38,7 @@ class Coverage:
             self._run(self._start(1))
         self._cover_branches()
 
-    def gaps(self) -> Iterator[Finding]:
+    def gaps(self) -> Iterator[RaceFinding]:
         outline = self._outline
         if not self._good:
             reason = (

@@ -13,9 +13,9 @@ from ttsolve.ir.types import I1
 from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action
 from ttsolve.solver.schedule.races.clocks import Clock, Moment, Partition, has_seen, merge
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named, not_followed
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named, not_followed
 from ttsolve.solver.schedule.races.mbarriers import MBarrier
-from ttsolve.solver.schedule.races.memory import Access, Memory
+from ttsolve.solver.schedule.races.memory import SlotAccess, SlotHistory
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.tracing import Event
 from ttsolve.solver.schedule.races.views import View
@@ -24,11 +24,11 @@ from ttsolve.solver.schedule.races.views import View
 class Engines:
     """Each action is performed by the method of its name."""
 
-    def __init__(self, outline: Outline, report: Callable[[Finding], None]) -> None:
+    def __init__(self, outline: Outline, report: Callable[[RaceFinding], None]) -> None:
         self._outline, self._report = outline, report
         fills = (op for op, action in outline.actions.items() if action in actions.FILLS)
         filled = {alloc for op in fills for alloc in outline.flow.allocs(actions.tile_of(op))}
-        self.memory = Memory(filled, outline.rules == "3.9", report)
+        self.memory = SlotHistory(filled, outline.rules == "3.9", report)
         self._barriers: dict[View, MBarrier] = {}
 
     def perform(self, action: Action, partition: Partition, event: Event) -> None:
@@ -47,7 +47,7 @@ class Engines:
         if not self._is_known(op, view):
             return None
         if view not in self._barriers:
-            self._report(Finding(Hazard.UNINITIALISED, op, view.alloc, f"at {named(op)}"))
+            self._report(RaceFinding(Hazard.UNINITIALISED, op, view.alloc, f"at {named(op)}"))
         return self._barriers.get(view)
 
     def use_results(self, partition: Partition, event: Event) -> None:
@@ -55,7 +55,7 @@ class Engines:
         uses = zip(op.operands, event.operands, strict=True)
         for value, number in list(uses)[: 1 if op.name == "ttng.warp_group_dot" else None]:
             if value in self._outline.in_flight and (number or 0) > first.clock.get(first.group, 0):
-                self._report(Finding(Hazard.EARLY_RESULT, op, None, f"by {named(op)}"))
+                self._report(RaceFinding(Hazard.EARLY_RESULT, op, None, f"by {named(op)}"))
 
     def _is_known(self, op: Op, view: Any) -> bool:
         if not isinstance(view, View):
@@ -68,19 +68,19 @@ class Engines:
 
     def _alloc(self, partition: Partition, event: Event) -> None:
         if ops.without_tokens(event.op.operands):
-            access = Access(event.op, View(event.op), partition, partition.tick())
+            access = SlotAccess(event.op, View(event.op), partition, partition.tick())
             self.memory.write(access, _clocks(partition))
 
     def _dealloc(self, partition: Partition, event: Event) -> None:
         if view := self._view(event, event.op.operands[0]):
             self.memory.end(view.alloc, event.op, partition.knowledge())
 
-    def _synchronous(self, partition: Partition, event: Event) -> Access | None:
+    def _synchronous(self, partition: Partition, event: Event) -> SlotAccess | None:
         tile, moments = actions.tile_of(event.op), partition.tick()
         view = self._view(event, tile)
         # Warps keep to their own rows of TMEM, and the first stands for all.
         end = moments[:1] if actions.in_tmem(tile) else moments
-        return Access(event.op, view, partition, end) if view else None
+        return SlotAccess(event.op, view, partition, end) if view else None
 
     def _load(self, partition: Partition, event: Event) -> None:
         if access := self._synchronous(partition, event):
@@ -96,9 +96,9 @@ class Engines:
         end = [((warps, "copies"), partition.copies) for warps in partition.warps]
         if view := self._view(event, actions.tile_of(event.op)):
             has_data = not ops.mask_of(event.op) or event.operands[2] != 0
-            self._fill(Access(event.op, view, partition, end), has_data)
+            self._fill(SlotAccess(event.op, view, partition, end), has_data)
 
-    def _fill(self, access: Access, has_data: bool = True) -> None:
+    def _fill(self, access: SlotAccess, has_data: bool = True) -> None:
         access.is_async, access.must_be_read = True, has_data and bool(access.view.slot)
         self.memory.write(access, _clocks(access.partition))
 
@@ -124,7 +124,7 @@ class Engines:
         tile, signalled = (value for value in op.operands if actions.is_buffer(value))
         barrier = self.barrier(op, event.operands[op.operands.index(signalled)])
         if barrier and (view := self._view(event, tile)):
-            self._fill(Access(op, view, partition, [barrier.current_phase]))
+            self._fill(SlotAccess(op, view, partition, [barrier.current_phase]))
             size = buffer_bytes(tile.type) // (2 if _is_padded(tile) else 1)
             barrier.signal(op, barrier.current_phase, partition.first.clock, 0, -size)
 
@@ -138,7 +138,7 @@ class Engines:
     ) -> None:
         for tile in tiles:
             if view := self._view(event, tile):
-                access = Access(event.op, view, partition, end, is_async=True)
+                access = SlotAccess(event.op, view, partition, end, is_async=True)
                 self.memory.read(access, clocks, needs_fence=not actions.in_tmem(tile))
 
     def _tma_store(self, partition: Partition, event: Event) -> None:
@@ -176,7 +176,7 @@ class Engines:
             clocks = [_with(partition.first.clock, moment)]
             self._read_asynchronously(partition, event, inputs, [moment], clocks)
             if view := self._view(event, output):
-                self.memory.write(Access(op, view, partition, [moment], is_async=True), clocks)
+                self.memory.write(SlotAccess(op, view, partition, [moment], is_async=True), clocks)
         else:
             self.memory.skips += 1
         for barrier, is_signalled in zip(
@@ -213,7 +213,7 @@ class Engines:
                 detail = f"{named(user)} may not be over"
                 # A late signal of the tensor core does harm only if the bytes are reused by then.
                 is_sure = self._outline.actions[user] not in (Action.MMA, Action.MMA_COMMIT)
-                self._report(Finding(Hazard.INVALIDATED, op, view.alloc, detail, is_sure, user))
+                self._report(RaceFinding(Hazard.INVALIDATED, op, view.alloc, detail, is_sure, user))
 
     def _expect(self, partition: Partition, event: Event) -> None:
         self._arrive_once(partition, event, 1, event.op.attrs["size"])

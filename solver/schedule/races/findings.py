@@ -28,7 +28,7 @@ class Hazard(Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class RaceFinding:
     kind: Hazard
     op: Op
     buffer: Op | None = None
@@ -48,8 +48,8 @@ class Finding:
         return f"it cannot be told whether {cause}" if is_hedged else cause
 
 
-def not_followed(op: Op, reason: str, buffer: Op | None = None) -> Finding:
-    return Finding(Hazard.NOT_FOLLOWED, op, buffer, reason, decided=False)
+def not_followed(op: Op, reason: str, buffer: Op | None = None) -> RaceFinding:
+    return RaceFinding(Hazard.NOT_FOLLOWED, op, buffer, reason, decided=False)
 
 
 def named(op: Op) -> str:

@@ -11,7 +11,7 @@ from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts import LayoutError, copy_vector_bytes
 from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named
 from ttsolve.solver.schedule.races.flow import closure
 from ttsolve.solver.schedule.races.membar import WARP_GROUP
 from ttsolve.solver.schedule.races.outline import Outline
@@ -28,14 +28,14 @@ _SWIZZLED_ROWS = 8
 _NUMBERS = {Action.INIT: "count", Action.ARRIVE: "count", Action.EXPECT: "size"}
 
 
-def broken_rules(outline: Outline) -> Iterator[Finding]:
+def broken_rules(outline: Outline) -> Iterator[RaceFinding]:
     for op, action in outline.actions.items():
         for value in filter(actions.is_buffer, op.operands):
             if not actions.in_tmem(value) and (needed := _alignment(op, action, value)):
                 yield from _misaligned(outline, op, value, needed)
         for detail in _limits(op, action):
             allocs = [alloc for value in op.operands for alloc in outline.flow.allocs(value)]
-            yield Finding(Hazard.LIMIT, op, next(iter(allocs), None), f"{named(op)} {detail}")
+            yield RaceFinding(Hazard.LIMIT, op, next(iter(allocs), None), f"{named(op)} {detail}")
 
 
 def _alignment(op: Op, action: Action, value: Value) -> int:
@@ -50,7 +50,7 @@ def _alignment(op: Op, action: Action, value: Value) -> int:
     return min(_copy_bytes(op) or 0, WIDEST_COPY) if action is Action.COPY else 0
 
 
-def _misaligned(outline: Outline, op: Op, value: Value, needed: int) -> Iterator[Finding]:
+def _misaligned(outline: Outline, op: Op, value: Value, needed: int) -> Iterator[RaceFinding]:
     def parents(view: Value) -> list[Value]:
         is_view = view.op and view.op.name in ops.MEMDESC_VIEWS
         return view.op.operands[:1] if view.op and is_view else outline.flow.copied_from[view]
@@ -59,13 +59,13 @@ def _misaligned(outline: Outline, op: Op, value: Value, needed: int) -> Iterator
         # Triton's own choice follows the encoding; only a smaller one that was asked for can fail.
         if "alignment" in alloc.attrs and (given := buffer_alignment(alloc)) % needed:
             detail = f"{named(op)} needs a multiple of {needed} bytes, and is given one of {given}"
-            yield Finding(Hazard.MISALIGNED, op, alloc, detail)
+            yield RaceFinding(Hazard.MISALIGNED, op, alloc, detail)
         for step in (view.op for view in closure([value], parents)):
             if step and takes_slot(step) and step.operands[0].type.shape[0] > 1:
                 size, slot = buffer_bytes(step.result.type), ops.constant_int(step.operands[1])
                 if math.gcd(size * (1 if slot is None else slot), needed) < needed:
                     detail = f"slots are {size} bytes, and {named(op)} needs a multiple of {needed}"
-                    yield Finding(Hazard.MISALIGNED, op, alloc, detail)
+                    yield RaceFinding(Hazard.MISALIGNED, op, alloc, detail)
 
 
 def _limits(op: Op, action: Action) -> Iterator[str]:

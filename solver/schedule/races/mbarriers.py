@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable
 
 from ttsolve.ir.core import Op
 from ttsolve.solver.schedule.races.clocks import Clock, Moment, has_seen, merge
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named
 
 
 class MBarrier:
-    def __init__(self, init: Op, alloc: Op, report: Callable[[Finding], None]) -> None:
+    def __init__(self, init: Op, alloc: Op, report: Callable[[RaceFinding], None]) -> None:
         self._alloc, self._report = alloc, report
         self._count = self._pending = int(init.attrs["count"])
         self._bytes = 0
@@ -80,4 +80,4 @@ class MBarrier:
         self._fault(wait, f"the parity can flip again before {named(wait)} has seen it")
 
     def _fault(self, op: Op, detail: str) -> None:
-        self._report(Finding(Hazard.PHASE, op, self._alloc, detail))
+        self._report(RaceFinding(Hazard.PHASE, op, self._alloc, detail))

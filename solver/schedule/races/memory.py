@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from ttsolve.ir.core import Op
 from ttsolve.solver.schedule.races.clocks import Clock, Moment, Partition, has_seen
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named
 from ttsolve.solver.schedule.races.views import View
 
 
 @dataclass(eq=False)
-class Access:
+class SlotAccess:
     op: Op
     view: View
     partition: Partition
@@ -26,10 +26,10 @@ class Access:
     readers: set[Hashable] = field(default_factory=set)
 
 
-class Memory:
-    def __init__(self, filled: set[Op], adds_fences: bool, report: Callable[[Finding], None]):
+class SlotHistory:
+    def __init__(self, filled: set[Op], adds_fences: bool, report: Callable[[RaceFinding], None]):
         self._filled, self._adds_fences, self._report = filled, adds_fences, report
-        self._accesses: dict[Op, list[Access]] = defaultdict(list)
+        self._accesses: dict[Op, list[SlotAccess]] = defaultdict(list)
         self._left_out: set[View] = set()
         self._last_readers: dict[Op, set[Hashable]] = {}
         self.skips = 0
@@ -39,7 +39,7 @@ class Memory:
         """A fill is predicated off. Triton may still read the slot, and drop what it gets."""
         self._left_out.add(View(view.alloc, view.slot))
 
-    def read(self, access: Access, clocks: Sequence[Clock], needs_fence: bool = False) -> None:
+    def read(self, access: SlotAccess, clocks: Sequence[Clock], needs_fence: bool = False) -> None:
         view, kept, is_written = access.view, [], False
         for earlier in self._accesses[view.alloc]:
             if earlier.writes and earlier.view.overlaps(view):
@@ -54,10 +54,10 @@ class Memory:
         is_left_out = View(view.alloc, view.slot) in self._left_out
         if not is_written and view.alloc in self._filled and not is_left_out:
             detail = f"nothing has filled it before {named(access.op)}"
-            self._report(Finding(Hazard.EARLY_READ, access.op, view.alloc, detail))
+            self._report(RaceFinding(Hazard.EARLY_READ, access.op, view.alloc, detail))
         self._accesses[view.alloc] = [*kept, access]
 
-    def write(self, access: Access, clocks: Sequence[Clock]) -> None:
+    def write(self, access: SlotAccess, clocks: Sequence[Clock]) -> None:
         view, kept = access.view, []
         access.writes, access.skips = True, self.skips
         for earlier in self._accesses[view.alloc]:
@@ -74,25 +74,25 @@ class Memory:
         for access in self._accesses.pop(alloc, []):
             if access.is_async and not has_seen(known, access.end):
                 detail = f"nothing waits for {named(access.op)}"
-                self._report(Finding(Hazard.IN_FLIGHT, op, alloc, detail, other=access.op))
+                self._report(RaceFinding(Hazard.IN_FLIGHT, op, alloc, detail, other=access.op))
         self._last_readers.pop(alloc, None)
 
     def end_all(self, op: Op, known: Clock) -> None:
         for alloc in list(self._accesses):
             self.end(alloc, op, known)
 
-    def _is_over(self, earlier: Access, access: Access, clocks: Sequence[Clock]) -> bool:
+    def _is_over(self, earlier: SlotAccess, access: SlotAccess, clocks: Sequence[Clock]) -> bool:
         if not earlier.is_async and earlier.partition is access.partition:
             return True  # membar sees to these
         return all(has_seen(clock, earlier.end) for clock in clocks)
 
-    def _is_fenced(self, store: Access, access: Access, clocks: Sequence[Clock]) -> bool:
+    def _is_fenced(self, store: SlotAccess, access: SlotAccess, clocks: Sequence[Clock]) -> bool:
         if store.is_async or (self._adds_fences and not _run_side_by_side(store.op, access.op)):
             return True
         fences = [((key, "fenced"), time) for key, time in store.end]
         return all(has_seen(clock, fences) for clock in clocks)
 
-    def _check_was_read(self, fill: Access, refill: Access) -> None:
+    def _check_was_read(self, fill: SlotAccess, refill: SlotAccess) -> None:
         """A ring that is too short loses its first fills, to one reader or to all."""
         if not fill.must_be_read or fill.skips != self.skips:
             return
@@ -101,10 +101,10 @@ class Memory:
             self._race(Hazard.UNREAD, refill, fill, "has a reader still to come")
         self._last_readers[fill.view.alloc] = fill.readers
 
-    def _race(self, kind: Hazard, access: Access, earlier: Access, state: str) -> None:
+    def _race(self, kind: Hazard, access: SlotAccess, earlier: SlotAccess, state: str) -> None:
         detail = f"{named(earlier.op)} {state} at {named(access.op)}"
         is_sure = not (access.view.vague or earlier.view.vague)
-        self._report(Finding(kind, access.op, access.view.alloc, detail, is_sure, earlier.op))
+        self._report(RaceFinding(kind, access.op, access.view.alloc, detail, is_sure, earlier.op))
 
 
 def _run_side_by_side(first: Op, second: Op) -> bool:

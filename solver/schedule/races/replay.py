@@ -12,11 +12,11 @@ from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action
 from ttsolve.solver.schedule.races.clocks import Clock, Partition, merge
 from ttsolve.solver.schedule.races.engines import Engines
-from ttsolve.solver.schedule.races.findings import Finding, Hazard, named, not_followed
+from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named, not_followed
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.tracing import Event, Trace
 
-_Blocked = list[Finding]
+_Blocked = list[RaceFinding]
 """What to report if nothing can go on."""
 
 
@@ -26,19 +26,19 @@ class _NamedBarrier:
     known: Clock = field(default_factory=dict)
 
 
-def replay(outline: Outline, trace: Trace) -> list[Finding]:
+def replay(outline: Outline, trace: Trace) -> list[RaceFinding]:
     return _Replay(outline).run(trace)
 
 
 class _Replay:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
-        self._findings: dict[Finding, None] = {}
+        self._findings: dict[RaceFinding, None] = {}
         self._engines = Engines(outline, self._findings.setdefault)
         self._named: dict[str, _NamedBarrier] = defaultdict(_NamedBarrier)
         self._played = 0
 
-    def run(self, trace: Trace) -> list[Finding]:
+    def run(self, trace: Trace) -> list[RaceFinding]:
         function = self._outline.function.op
         block, stalled_at = Partition(function.num_warps), -1
         for blocked in self._play(block, trace.events):
@@ -84,7 +84,9 @@ class _Replay:
             phases = barrier.awaited(warps.clock, parity)
             while phases >= len(barrier.ended):
                 yield [
-                    Finding(Hazard.DEADLOCK, op, view.alloc, f"at {named(op)}, {barrier.shortfall}")
+                    RaceFinding(
+                        Hazard.DEADLOCK, op, view.alloc, f"at {named(op)}, {barrier.shortfall}"
+                    )
                 ]
             barrier.waited(op, moment, warps.clock, phases)
 
@@ -112,5 +114,5 @@ class _Replay:
             del self._named[name]
         if kind == "sync":
             while meeting.threads < int(threads):
-                yield [Finding(Hazard.DEADLOCK, op, None, f"too few threads reach {named(op)}")]
+                yield [RaceFinding(Hazard.DEADLOCK, op, None, f"too few threads reach {named(op)}")]
             partition.learn(meeting.known)

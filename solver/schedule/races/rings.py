@@ -10,7 +10,7 @@ from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Op
 from ttsolve.solver.schedule.races.actions import FILLS, action_of, tile_of
 from ttsolve.solver.schedule.races.check import findings_of
-from ttsolve.solver.schedule.races.findings import Finding
+from ttsolve.solver.schedule.races.findings import RaceFinding
 from ttsolve.solver.schedule.races.flow import Flow
 
 
@@ -34,7 +34,9 @@ class FollowedRing:
         return self.alloc.result.type.bytes // self.slots
 
 
-def rings_of(function: Function, findings: Sequence[Finding] | None = None) -> list[FollowedRing]:
+def rings_of(
+    function: Function, findings: Sequence[RaceFinding] | None = None
+) -> list[FollowedRing]:
     """Each buffer that is filled asynchronously slot by slot, with what goes wrong in it.
 
     That includes the mbarriers that its copies signal. Other findings belong to no ring.
@@ -51,7 +53,9 @@ def rings_of(function: Function, findings: Sequence[Finding] | None = None) -> l
     return [_ring(alloc, copies, flow, findings) for alloc, copies in fills.items()]
 
 
-def _ring(alloc: Op, fills: Sequence[Op], flow: Flow, findings: Sequence[Finding]) -> FollowedRing:
+def _ring(
+    alloc: Op, fills: Sequence[Op], flow: Flow, findings: Sequence[RaceFinding]
+) -> FollowedRing:
     is_shared = any(user.name == "ttg.warp_specialize" for user in alloc.users)
     loops = [] if is_shared else [_loop_around(fill) for fill in fills]
     loop = next((each for each in loops if each is not _loop_around(alloc)), None)
