@@ -142,3 +142,34 @@ def running_sum(step_ptr, x_ptr, N, BLOCK: tl.constexpr):
         earlier = tl.load(x_ptr + row + cols, cols < N, other=0.0)
         step = tl.load(step_ptr + row + cols, cols < N, other=0.0)
         tl.store(x_ptr + row + BLOCK + cols, earlier + step, cols < N)
+
+
+@triton.jit
+def add_row_sums(x_ptr, out_ptr: tl.pointer_type(tl.float32), N, BLOCK: tl.constexpr):
+    """`out_ptr` may be passed as a number."""
+    row = tl.program_id(0)
+    total = tl.zeros((BLOCK,), tl.float32)
+    for start in range(0, N, BLOCK):
+        total += tl.load(x_ptr + row * N + start + tl.arange(0, BLOCK))
+    tl.store(out_ptr + row, tl.load(out_ptr + row) + tl.sum(total))
+
+
+@triton.jit
+def narrow_tiles(x_ptr, out_ptr, N, STAGES: tl.constexpr):
+    """A tile of 32 bytes: in a ring, only the first slot is aligned as TMA needs."""
+    tiles = tl.make_tensor_descriptor(x_ptr, [N], [1], [16])
+    total = tl.zeros((16,), tl.float32)
+    for start in tl.range(0, N, 16, num_stages=STAGES):
+        total += tiles.load([start])
+    tl.store(out_ptr + tl.arange(0, 16), total)
+
+
+@triton.jit
+def await_flag(flag_ptr):
+    while tl.atomic_add(flag_ptr, 0) == 0:
+        pass
+
+
+@triton.jit
+def raise_flag(flag_ptr):
+    tl.atomic_xchg(flag_ptr, 1)

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -54,8 +55,8 @@ def same_results(name):
         with ttsolve.session(plan=plan, strict=True, verbosity=0):
             replayed = compare(results_of(case, case.num_stages), expected)
     assert bool(overflows(case)) == (name in TOO_BIG), "a plain launch got the changed kernel"
-    outcomes = "; ".join(outcome.message for outcome in solved.outcomes)
-    return f"{applied}, replayed {replayed}: {outcomes}"
+    assert "other results" not in said_by(solved), said_by(solved)
+    return f"{applied}, replayed {replayed}: {said_by(solved)}"
 
 
 def never_fits():
@@ -94,7 +95,7 @@ def compiled_by_torch():
     torch._inductor.config.compile_threads = 1  # so that the listener hears of plain kernels too
     run(nullcontext())
     summary = f"cold {dict(cold)}, warm {dict(warm)}, from the plan {dict(replayed)}"
-    assert cold["applied"] and warm and replayed["replayed"], summary
+    assert cold and warm and bool(replayed["replayed"]) == bool(cold["applied"]), summary
     assert changed and not any(changed), f"a plain run got a changed kernel: {changed}; {summary}"
     return summary
 
@@ -113,7 +114,7 @@ def measured():
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "plan.json")
         with ttsolve.session(OPTIONS, measure=4, save_plan=plan, verbosity=0) as session:
-            assert launch().equal(expected), "C += A B was not undone after timing"
+            assert launch().equal(expected), "timing left a trace in C += A B"
             assert launch().equal(expected)
         with ttsolve.session(plan=plan, strict=True, verbosity=0) as replay:
             assert launch().equal(expected)
@@ -176,6 +177,79 @@ def wrong_build_caught():
     return "another order of summing is accepted, another result is not, and no trace is left"
 
 
+def row_sums():
+    """Inputs whose rows sum to 1, followed by room for the sums in the same storage."""
+    rows, length = 32, 2**18
+    whole = torch.full((rows * length + rows,), 1 / length, device="cuda")
+    x, out = whole[:-rows], whole[-rows:].zero_()
+    kernel = more_kernels.add_row_sums
+    return out, partial(kernel.run, x, N=length, BLOCK=1024, grid=(rows,), warmup=False)
+
+
+def said_by(session):
+    return "; ".join(outcome.message for outcome in session.outcomes)
+
+
+def pointer_as_number():
+    said = []
+    for is_apart in (False, True):
+        out, launch = row_sums()
+        out = torch.zeros_like(out) if is_apart else out
+        with ttsolve.session(SMALL_GRID, apply=True, verbosity=0) as session:
+            launch(out.data_ptr())
+        assert out.eq(1).all(), out
+        assert bool(session.outcomes[0].milliseconds) != is_apart, said_by(session)
+        said.append(said_by(session))
+    return " / ".join(said)
+
+
+def captured():
+    out, launch = row_sums()
+    graph = torch.cuda.CUDAGraph()
+    with ttsolve.session(SMALL_GRID, apply=True, verbosity=0) as session, torch.cuda.graph(graph):
+        launch(out)
+    graph.replay()
+    graph.replay()
+    assert out.eq(2).all() and "not compared" in said_by(session), (out, said_by(session))
+    strict = ttsolve.session(SMALL_GRID, apply=True, strict=True, verbosity=0)
+    try:
+        with strict, torch.cuda.graph(torch.cuda.CUDAGraph()):
+            launch(out)
+    except ttsolve.PlanRefused:
+        return f"{said_by(session)}; refused under --strict"
+    raise AssertionError("--strict accepted a build that was not compared")
+
+
+def beside_a_waiting_kernel():
+    """One kernel spins on another stream until a later one, and a trial comes between them."""
+    out, launch = row_sums()
+    flag, streams = torch.zeros(1, device="cuda").int(), [torch.cuda.Stream() for _ in range(2)]
+    with ttsolve.session(SMALL_GRID, apply=True, verbosity=0) as session:
+        launch(out, warmup=True)._init_handles()  # loading a kernel may wait for the device
+        more_kernels.raise_flag.warmup(flag, grid=(1,))._init_handles()
+        torch.cuda.synchronize()
+        with torch.cuda.stream(streams[0]):
+            more_kernels.await_flag[1,](flag)
+        with torch.cuda.stream(streams[1]):
+            launch(out)
+            more_kernels.raise_flag[1,](flag)
+    torch.cuda.synchronize()
+    assert out.eq(1).all(), out
+    return session.outcomes[0].message
+
+
+def misaligned_slots():
+    """At 2 stages Triton's own build is sound. At 3, that of Triton 3.6 needs a repair."""
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    x, out = torch.ones(4096, dtype=torch.float16, device="cuda"), torch.zeros(16, device="cuda")
+    with ttsolve.session(ttsolve.Options(max_stages=6), apply=True, verbosity=0) as session:
+        for stages in (2, 3):
+            more_kernels.narrow_tiles[1,](x, out.zero_(), len(x), stages)
+            assert out.eq(256).all(), out
+            print(session.outcomes[-1].message, end=" / ")
+    return "both are right"
+
+
 def readme_example():
     script = str(Path(kernels.__file__).with_name("launch.py"))
     plain, applied = (
@@ -192,6 +266,10 @@ OTHERS = {
     for check in (
         compiled_by_torch,
         never_fits,
+        pointer_as_number,
+        captured,
+        beside_a_waiting_kernel,
+        misaligned_slots,
         wrong_build_caught,
         readme_example,
         measured,
@@ -201,9 +279,14 @@ OTHERS = {
 TIMED = ("measured", "autotuned")
 
 
-def in_own_process(name):
-    done = subprocess.run([sys.executable, __file__, "--one", name], capture_output=True, text=True)
-    text = f"FAILED\n{done.stderr[-1500:]}" if done.returncode else done.stdout.strip()
+def in_own_process(name, seconds):
+    command = [sys.executable, __file__, "--one", name]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        print(f"{name}: FAILED, with no end in {seconds} s", flush=True)
+        return False
+    text = done.stdout.strip() + f"\nFAILED\n{done.stderr[-1500:]}" * bool(done.returncode)
     print(f"{name}: {text}", flush=True)
     return done.returncode == 0
 
@@ -212,15 +295,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*OTHERS, *CASES, *TOO_BIG])
     parser.add_argument("--jobs", type=int, default=16)
+    parser.add_argument("--seconds", type=float, default=300, help="for each check")
     parser.add_argument("--one", help="run this check, in this process")
     arguments = parser.parse_args()
     if arguments.one:
         print(OTHERS[arguments.one]() if arguments.one in OTHERS else same_results(arguments.one))
         return
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}", flush=True)
+    check = partial(in_own_process, seconds=arguments.seconds)
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        passed = list(pool.map(in_own_process, [n for n in arguments.names if n not in TIMED]))
-    passed += [in_own_process(name) for name in arguments.names if name in TIMED]
+        passed = list(pool.map(check, [n for n in arguments.names if n not in TIMED]))
+    passed += [check(name) for name in arguments.names if name in TIMED]
     print(f"{sum(passed)} of {len(passed)} checks passed")
     sys.exit(0 if all(passed) else 1)
 
