@@ -1,4 +1,7 @@
-"""When two builds count as giving the same results. Importing this module imports PyTorch."""
+"""When two builds count as giving the same results. Importing this module imports PyTorch.
+
+The host compares: PyTorch loads a GPU kernel at its first use, and that waits for the whole device.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ _TOLERANCES = {
 }
 _ROUNDED_OTHERWISE = 0.01  # of the 8-bit floats written
 _SIGN, _MAGNITUDE = 0x80, 0x7F
-_CHUNK_BYTES = 2**24  # bounds the memory that a comparison takes
+CHUNK_BYTES = 2**24  # bounds the memory that a comparison takes
 _SAMPLE_PER_CHUNK = 4096
 
 
@@ -77,4 +80,5 @@ def _rank(codes: Tensor) -> Tensor:
 
 
 def _chunks(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
-    return zip(*(each.split(_CHUNK_BYTES) for each in tensors), strict=True)
+    for parts in zip(*(each.split(CHUNK_BYTES) for each in tensors), strict=True):
+        yield tuple(part.cpu() for part in parts)

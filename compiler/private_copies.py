@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ttsolve.compiler.agreement import Tensor
+from ttsolve.compiler.agreement import CHUNK_BYTES, Tensor
 from ttsolve.ir.analysis.addresses import ArgumentUse
 
 _ALIGNMENT = 512  # a copy keeps this much of it, and has as much slack on either side
@@ -122,10 +122,14 @@ class PrivateCopies:
                 )
 
     def _initial(self, span: _Span) -> Tensor:
+        initial = self._empty(span)
         if not any(pointer.use.read for pointer in span.pointers):
             # It may hold the right results already, which would hide a store that is missing.
-            return self._empty(span).fill_(_UNWRITTEN)
-        initial = self._empty(span)
+            size = min(len(initial), CHUNK_BYTES)
+            pattern = torch.full((size,), _UNWRITTEN, dtype=torch.uint8, device="cpu")
+            for part in initial.split(size):
+                part.copy_(pattern[: len(part)])
+            return initial
         for storage in span.storages:
             start = storage.data_ptr() - span.start
             initial[start : start + storage.nbytes()] = torch.empty(0, **self._bytes).set_(storage)

@@ -1,5 +1,7 @@
 """Launch several builds of a kernel on private copies of what it writes, to compare and time them.
 
+Besides the builds, only copies are sent to the GPU. Any other kernel might have to be loaded, which
+waits for the whole device, and so for ever if a running kernel waits for a later one.
 Importing this module imports Triton and PyTorch.
 """
 
@@ -28,7 +30,7 @@ _MILLISECONDS_PER_ROUND = 2.0
 _MOST_LAUNCHES_PER_ROUND = 10
 _REPEATS = 3  # of the reference, before a difference is blamed on another build
 _COPIES = 3  # as it was, as the reference leaves it, and to launch on
-_WORKING_BYTES = 2**29  # to flush the cache, and to compare
+_WORKING_BYTES = 2**28  # to flush the cache
 _NO_ROOM = "the GPU has no room for copies of what it writes"
 
 
@@ -143,13 +145,13 @@ class _Bench:
         }
 
     def _time(self, builds: Sequence[Any]) -> list[tuple[float, ...]]:
-        cache_filler = driver.active.get_empty_cache_for_benchmark()
+        filler, flushed = driver.active.get_empty_cache_for_benchmark().chunk(2)
 
         def median_of(build: Any, launches: int) -> float:
             events = []
             for _ in range(launches):
                 self._copies.reset()
-                cache_filler.zero_()
+                flushed.copy_(filler)
                 start, end = (self._gpu.Event(enable_timing=True) for _ in range(2))
                 start.record()
                 self._call.on(build, self._arguments)

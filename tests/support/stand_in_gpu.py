@@ -55,7 +55,7 @@ class StandInGpu(AbsentGpu):
         return torch.device("cpu")
 
     def get_empty_cache_for_benchmark(self):
-        return torch.empty(1)
+        return torch.empty(2)
 
     def get_benchmarker(self):
         def benchmark(call, quantiles):
