@@ -114,10 +114,10 @@ def settle(
     outcome = KernelOutcome(
         plain.name, action, message, chosen.compiled.metadata.shared, milliseconds
     )
-    journal.note(plain.hash, outcome, chooser.report, provisional, warn=bool(not_compared))
     # With nothing to plan, an entry would make the kernel's other configurations look stale.
     if plan.changes or loops_of(chooser.before.function):
         journal.choose(plan)
+    journal.note(plain.hash, outcome, chooser.report, provisional, warn=bool(not_compared))
 
 
 def _memory_change(plain: CompiledKernel, changed: CompiledKernel) -> str:

@@ -158,7 +158,7 @@ def _say_what_never_came(journal: Journal) -> None:
     results = journal.results
     planned = {plan.key.name for plan in journal.loaded.values() if plan.changes}
     if unused := sorted(planned - {outcome.name for outcome in results.outcomes}):
-        print(f"ttsolve: no plan was used for {', '.join(unused)}", file=sys.stderr)
+        print(f"ttsolve: no plan was used for {', '.join(unused)} in this process", file=sys.stderr)
     elif not (journal.loaded or results.report.kernels or results.report.errors):
         print("ttsolve: no Triton kernel was compiled in this process", file=sys.stderr)
 

@@ -13,7 +13,9 @@ from dataclasses import replace
 import pytest
 from triton_support import EXAMPLES, AbsentGpu, compile_gemm
 
+from ttsolve.compiler import installed
 from ttsolve.compiler.trial import Build
+from ttsolve.ir import effects
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.target import Target
@@ -23,6 +25,7 @@ from ttsolve.live.pruning import prune
 from ttsolve.live.replay import Rejected, key_of, read, try_plan
 from ttsolve.live.session import session
 from ttsolve.options import Options
+from ttsolve.solver.machine.gpu import dump_gpu, find_gpu
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
@@ -174,6 +177,36 @@ def test_ops_are_moved_to_save_memory_and_the_moves_replay(tmp_path):
     assert load_plans(tmp_path / "plan.json")[0].moves
     with session(plan=tmp_path / "plan.json", verbosity=0):
         assert compile_for(80, two_layers, ["*fp16"] * 4).asm["cubin"] == moved.asm["cubin"]
+
+
+def test_a_newer_triton_gets_a_warning_and_only_changes_that_can_be_checked(monkeypatch, capsys):
+    monkeypatch.setattr("ttsolve.compiler.installed.triton_is_newer_than_known", lambda: True)
+    monkeypatch.setattr("ttsolve.live.replay._own_version", lambda: "with an empty cache")
+    monkeypatch.delitem(effects.TABLE, "tt.get_program_id")  # as if it were a new op
+    with session(TIGHT, apply=True, verbosity=0) as results:
+        assert compile_gemm().metadata.shared == PLAIN
+    assert "is newer than" in capsys.readouterr().err
+    assert actions(results) == ["does not fit"]
+
+
+@pytest.mark.parametrize(("version", "newer"), [("3.9.2", False), ("3.10.0+git", True)])
+def test_which_triton_is_newer(monkeypatch, version, newer):
+    monkeypatch.setattr(installed, "triton_version", lambda: version)
+    assert installed.triton_is_newer_than_known() == newer
+
+
+def test_the_salt_covers_the_gpu_file_and_the_version(tmp_path, monkeypatch):
+    from triton.compiler import make_backend
+
+    def backend_hash(**changes):
+        (tmp_path / "gpu.toml").write_text(dump_gpu(replace(find_gpu("h200"), **changes)))
+        with session(Options(gpu=str(tmp_path / "gpu.toml")), apply=True, verbosity=0):
+            return make_backend(GPUTarget("cuda", 90, 32)).hash()
+
+    first = backend_hash()
+    assert backend_hash() == first != backend_hash(sms=7)
+    monkeypatch.setattr("ttsolve.live.replay._own_version", lambda: "another")
+    assert backend_hash() != first
 
 
 def test_a_failed_program_leaves_an_older_plan_alone(solved):
