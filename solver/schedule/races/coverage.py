@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.schedule.races.bounds import most_trips
@@ -13,8 +13,9 @@ from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
 
 _SIZES = (0, 1, 2, 3, 4, 16, 64, 200, 1024, 4096)
-_LADDER = (0, 1, 4, 16, 64, 256, 1024, 4096, 1 << 14, 1 << 17, 1 << 20)
+_LADDER = (0, 1, 8, 64, 512, 4096, 1 << 16, 1 << 20)
 _GUESSES = 40
+_MOST_BASES = 12
 _MOST_PROBES = 2500
 
 
@@ -32,10 +33,10 @@ class Coverage:
         self.traces: list[Trace] = []
         inputs = (n for n in outline.everything if isinstance(n, Value) and outline.is_input(n))
         self._variables = list(dict.fromkeys(map(outline.variable, inputs)))
-        for loop in outline.loops:
-            self._cover_loop(loop)
-        if not self._good:
-            self._run(self._start(1))
+        self._groups = {loop: _groups(outline, loop) for loop in outline.loops}
+        self._cover_loops()
+        for size in (1, 64, 1024) if not self._good else ():
+            self._run(self._start(size))
         self._cover_branches()
 
     def gaps(self) -> Iterator[RaceFinding]:
@@ -109,34 +110,74 @@ class Coverage:
 
     def _bases(self, loop: Op, variables: Sequence[Value]) -> Iterator[Inputs]:
         """Inputs that reach the loop."""
-        known = [*self._good[:3], *map(self._start, (1, 64, 1024))]
+        known = [self._start(size) for size in (1, 64, 1024)]
         yield from (base for base in known if self._probe(base, loop) >= 0)
         for number in range(3 * _GUESSES if variables else 0):
             base = self._guess(known[number % len(known)], variables)
             if self._probe(base, loop) >= 0:
                 yield base
 
-    def _cover_loop(self, loop: Op) -> None:
-        variables, many = self._outline.inputs_of(loop), self._wanted(loop)
-        best: Inputs | None = None
-        for base in self._bases(loop, variables):
-            reaching = (self._solve(loop, base, group, many) for group in _groups(variables))
-            options = [
-                each for each in (base, *reaching) if each and self._probe(each, loop) >= many
-            ]
-            if options or not variables:
-                best = min(options or [base], key=self._length)
-                self._run(best)
-                if self._is_covered(loop):
-                    break
-        if best is None:
-            return
-        for trips in range(min(max(4, self._outline.depths[loop] + 2), many)):
-            for group in _groups(variables):
-                inputs = self._solve(loop, best, group, trips)
-                if inputs and self._probe(inputs, loop) == trips:
-                    self._run(inputs)
-                    break
+    def _cover_loops(self) -> None:
+        """As many loops as can be are made long at once, so that each hands its rings on to the
+        next; from there, each in turn is made short, and then all.
+        """
+        loops = self._outline.loops
+        alone = {loop: found for loop in loops if (found := self._find_long(loop)) is not None}
+        together = min(alone.values(), key=self._cost, default={})
+        for loop in alone:
+            for option in sorted(self._lengthened(loop, together), key=self._cost)[:2]:
+                # One loop's end is often the next one's start.
+                for other in alone:
+                    option = min([option, *self._lengthened(other, option)], key=self._cost)
+                together = min(together, option, key=self._cost)
+        for loop, inputs in alone.items():
+            base = together if self._is_long(loop, together) else inputs
+            self._run(base)
+            if not self._is_covered(loop):
+                base = inputs
+                self._run(base)
+            is_shared = any(op.name == "ttg.warp_specialize" for op in loop.ancestors())
+            few = max(4, self._outline.depths[loop] * (2 if is_shared else 1) + 2)
+            for trips in range(min(few, self._wanted(loop))):
+                self._run(self._shortened(loop, base, trips))
+        outer_loops = {outer for loop in loops for outer in loop.ancestors()}
+        for trips in (0, 1) if len(alone) > 1 else ():
+            all_short = together
+            for loop in (loop for loop in alone if loop not in outer_loops):
+                all_short = self._shortened(loop, all_short, trips)
+            self._run(all_short)
+
+    def _find_long(self, loop: Op) -> Inputs | None:
+        variables = self._outline.inputs_of(loop)
+        for base in islice(self._bases(loop, variables), _MOST_BASES):
+            if not variables or self._is_long(loop, base):
+                return base
+            if options := self._lengthened(loop, base):
+                return min(options, key=self._cost)
+        return None
+
+    def _is_long(self, loop: Op, inputs: Inputs) -> bool:
+        return self._probe(inputs, loop) >= self._wanted(loop)
+
+    def _lengthened(self, loop: Op, base: Inputs) -> list[Inputs]:
+        if self._is_long(loop, base):
+            return []
+        solved = (
+            self._solve(loop, base, group, self._wanted(loop)) for group in self._groups[loop]
+        )
+        return [inputs for inputs in solved if inputs and self._is_long(loop, inputs)]
+
+    def _shortened(self, loop: Op, base: Inputs, trips: int) -> Inputs:
+        for group in self._groups[loop] if self._probe(base, loop) > trips else ():
+            inputs = self._solve(loop, base, group, trips)
+            if inputs and self._probe(inputs, loop) == trips:
+                return inputs
+        return base
+
+    def _cost(self, inputs: Inputs) -> tuple[int, int]:
+        return -sum(self._is_long(loop, inputs) for loop in self._outline.loops), self._length(
+            inputs
+        )
 
     def _length(self, inputs: Inputs) -> int:
         return sum(self._probe(inputs, loop) for loop in self._outline.loops)
@@ -178,8 +219,10 @@ class Coverage:
                 self._run(guess)
 
 
-def _groups(variables: Sequence[Value]) -> list[Sequence[Value]]:
-    """Each variable alone; then the arguments together, and all, as a minimum needs."""
-    arguments = [variable for variable in variables if not variable.op]
-    together = [group for group in (arguments, variables) if len(group) > 1]
-    return [*([variable] for variable in variables), *together]
+def _groups(outline: Outline, loop: Op) -> list[tuple[Value, ...]]:
+    """Variables to move as one: each alone, and then several, as a minimum needs."""
+    bounding, variables = outline.operand_inputs(loop), outline.inputs_of(loop)
+    arguments = [variable for variable in bounding if not variable.op]
+    groups = [*([each] for each in bounding), arguments, bounding]
+    groups += [[each] for each in variables]
+    return list(dict.fromkeys(tuple(group) for group in (*groups, variables) if group))

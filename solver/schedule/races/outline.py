@@ -30,6 +30,7 @@ class Outline:
         self.actions = {op: action for op in self.ops if (action := actions.action_of(op))}
         self.rules_of: dict[Op, Rule | None] = {}
         self._variables: dict[Value, Value] = {}
+        self._inputs: dict[Op, list[Value]] = {}
         self._spellings: dict[Hashable, Value] = {}
         self.in_flight = closure(
             (op.result for op, action in self.actions.items() if action is Action.WGMMA),
@@ -141,10 +142,17 @@ class Outline:
             return op not in self.holders
         return not (op.name in CONTROL or self.is_computed(op) or is_pin(op))
 
+    def operand_inputs(self, op: Op) -> list[Value]:
+        """The variables that an op's operands, such as a loop's bounds, are made of."""
+        return self._variables_among(closure(self._operands_needed(op), self._values_needed))
+
     def inputs_of(self, op: Op) -> list[Value]:
-        """The variables that decide whether an op runs, and a loop's trips; nearest first."""
-        own = closure(self._operands_needed(op), self._values_needed)
-        nodes = [*own, *self.slice([op, *self._exits()], [])]
+        """Those, and the variables that decide whether it runs."""
+        if op not in self._inputs:
+            self._inputs[op] = self._variables_among(self.slice([op, *self._exits()], []))
+        return self._inputs[op]
+
+    def _variables_among(self, nodes: Iterable[Op | Value]) -> list[Value]:
         values = (node for node in nodes if isinstance(node, Value) and self.is_input(node))
         return list(dict.fromkeys(self.variable(v) for v in values if is_integer(v.type)))
 

@@ -56,6 +56,7 @@ class Tracer:
         self._outline, self._is_probe = outline, is_probe
         self._needed = outline.steering if is_probe else outline.everything
         self._steps: dict[Block, list[tuple[Op, Callable[[Op], None]]]] = {}
+        self._outer_loops = {outer for loop in outline.loops for outer in loop.ancestors()}
         self._is_short = {loop: outline.carries_nothing(loop) for loop in outline.loops}
 
     def run(self, inputs: Inputs) -> Trace:
@@ -112,6 +113,7 @@ class Tracer:
             handlers.append(getattr(self, _CONTROL[op.name]))
         elif op.results:
             is_plain = outline.is_computed(op) and outline.rules_of[op]
+            is_plain = is_plain and not any(map(outline.flow.allocs, op.operands))
             handlers.append(self._arithmetic if is_plain else self._other)
         return [(op, handler) for handler in handlers]
 
@@ -143,8 +145,7 @@ class Tracer:
 
     def _arithmetic(self, op: Op) -> None:
         operands, rule = list(map(self._values.get, op.operands)), self._outline.rules_of[op]
-        is_known = rule and all(isinstance(each, int) for each in operands)
-        self._values[op.results[0]] = rule(*operands) if rule and is_known else None
+        self._values[op.results[0]] = rule(*operands) if rule and None not in operands else None
 
     def _other(self, op: Op) -> None:
         operands = self._get(op.operands)
@@ -174,6 +175,8 @@ class Tracer:
             return operands[0]
         if op.name == "tt.addptr":
             return sum(operands)
+        if op.name not in ops.MEMDESC_VIEWS:
+            return None
         view = view_of(op, operands[0], operands[1:])
         if view.slot != operands[0].slot and not 0 <= operands[1] < op.operands[0].type.shape[0]:
             self._trace.out_of_range[op] = view
@@ -206,7 +209,7 @@ class Tracer:
         self._trace.trips[op].add(trips)
         if self._is_probe:
             steers = any(result in self._needed for result in op.results)
-            nests = any(op in loop.ancestors() for loop in self._outline.loops)
+            nests = op in self._outer_loops
             last = min(trips, _LONGEST_WHILE if steers else _TRIPS_OF_A_PROBE * nests)
         elif self._is_short.get(op):
             last = min(trips, _TRIPS_OF_A_PROBE)
