@@ -21,7 +21,7 @@ class MBarrier:
         self._gathered: Clock = {}
         self._sources: set[Hashable] = set()
         self._last_sources: set[Hashable] = set()
-        self._waits: list[tuple[Op, list[Moment]]] = []
+        self._waits: list[tuple[Op, Moment, Moment]] = []
         """Those that the end of the current phase must not overtake."""
         self.ended: list[Clock] = [{}]
         """What is known once so many phases have ended."""
@@ -56,9 +56,8 @@ class MBarrier:
 
     def _end_phase(self) -> None:
         self._gathered[self] = len(self.ended)
-        for wait, moments in self._waits:
-            if not has_seen(self._gathered, moments):
-                self._lagging(wait)
+        for wait in self._waits:
+            self._check_lag(*wait, self._gathered)
         self.ended.append(dict(self._gathered))
         self._last_sources, self._sources = self._sources, set()
         self._pending, self._waits = self._count, []
@@ -68,16 +67,20 @@ class MBarrier:
         known = clock.get(self, 0)
         return known + (known % 2 == parity % 2)
 
-    def waited(self, op: Op, moment: Moment, clock: Clock, phases: int) -> None:
+    def waited(self, op: Op, moment: Moment, first: Moment, clock: Clock, phases: int) -> None:
+        """`first` is the same wait, by the first warp of the partition."""
         merge(clock, self.ended[phases])
         self.uses[moment[0]] = op, moment
-        if phases < len(self.ended) - 1:
-            self._lagging(op)
+        if phases + 1 < len(self.ended):
+            self._check_lag(op, moment, first, self.ended[phases + 1])
         else:
-            self._waits.append((op, [moment]))
+            self._waits.append((op, moment, first))
 
-    def _lagging(self, wait: Op) -> None:
-        self._fault(wait, f"the parity can flip again before {named(wait)} has seen it")
+    def _check_lag(self, wait: Op, moment: Moment, first: Moment, at_next_flip: Clock) -> None:
+        """A warp that would have to fall a whole phase behind its own first warp is a doubt."""
+        if not has_seen(at_next_flip, [moment]):
+            detail = f"the parity can flip again before {named(wait)} has seen it"
+            self._fault(wait, detail, is_sure=not has_seen(at_next_flip, [first]))
 
-    def _fault(self, op: Op, detail: str) -> None:
-        self._report(RaceFinding(Hazard.PHASE, op, self._alloc, detail))
+    def _fault(self, op: Op, detail: str, is_sure: bool = True) -> None:
+        self._report(RaceFinding(Hazard.PHASE, op, self._alloc, detail, is_sure))

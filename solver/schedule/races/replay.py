@@ -80,7 +80,8 @@ class _Replay:
         if parity is None:
             self._findings[not_followed(op, f"the parity of {named(op)} is not known")] = None
             return
-        for warps, moment in zip(partition.warps, partition.tick(), strict=True):
+        moments = partition.tick()
+        for warps, moment in zip(partition.warps, moments, strict=True):
             phases = barrier.awaited(warps.clock, parity)
             while phases >= len(barrier.ended):
                 yield [
@@ -88,7 +89,7 @@ class _Replay:
                         Hazard.DEADLOCK, op, view.alloc, f"at {named(op)}, {barrier.shortfall}"
                     )
                 ]
-            barrier.waited(op, moment, warps.clock, phases)
+            barrier.waited(op, moment, moments[0], warps.clock, phases)
 
     def _fork(self, block: Partition, event: Event) -> Iterator[_Blocked]:
         others = [Partition(warps) for warps in event.op.attrs["partitionNumWarps"]]

@@ -112,8 +112,8 @@ class Tracer:
         elif op.name in _CONTROL:
             handlers.append(getattr(self, _CONTROL[op.name]))
         elif op.results:
-            is_plain = outline.is_computed(op) and outline.rules_of[op]
-            is_plain = is_plain and not any(map(outline.flow.allocs, op.operands))
+            is_address = any(map(outline.flow.allocs, op.operands))
+            is_plain = outline.is_computed(op) and outline.rules_of[op] and not is_address
             handlers.append(self._arithmetic if is_plain else self._other)
         return [(op, handler) for handler in handlers]
 
