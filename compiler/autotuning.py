@@ -42,8 +42,11 @@ def autotuner_under(function: Any) -> Any:
 
 
 def traced_by_torch() -> bool:
-    """Whether `torch.compile` is tracing the caller, in which case nothing can be compiled."""
-    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+    """Whether `torch.compile` is tracing the caller, whose arguments are then not real."""
+    if "torch" not in sys.modules:
+        return False
+    torch = sys.modules["torch"]
+    return bool(torch.compiler.is_dynamo_compiling() or torch._guards.detect_fake_mode())
 
 
 def launch_of(

@@ -46,11 +46,12 @@ class Contest:
         chooser = self.chooser
         placed = list(zip(self.candidates, findings.placings, strict=True))
         compared = any(each.agreement is not Agreement.NOT_COMPARED for each in findings.placings)
-        if not (compared or chooser.plain_is_usable or failure_to_load(self.shown.compiled)):
-            why = findings.placings[0].why
-            settle(self.journal, chooser, self.shown, not_compared=why)
-            self.decided = True
-            return self.shown.compiled
+        if not (compared or chooser.plain_is_usable):
+            for candidate in (self.shown, *self.candidates):
+                if not failure_to_load(candidate.compiled):
+                    settle(self.journal, chooser, candidate, not_compared=findings.placings[0].why)
+                    self.decided = True
+                    return candidate.compiled
         assert self.baseline
         reference = "the least pipelined build" if self.baseline.plan.changes else "Triton's own"
         chooser.refusals = [

@@ -81,7 +81,7 @@ class Solver:
         if journal.chooses:
             reason = request.obstacle or "this Triton assigns no latencies for its target"
             journal.record(plain, "kept", f"left as it is: {reason}")
-        else:
+        if not journal.apply or (report.schedule and report.schedule.decided_faults):
             journal.show(report)
         if chooser and not chooser.plain_fits:
             can_fit = report.schedule and report.schedule.best is not None

@@ -165,6 +165,20 @@ def narrow_tiles(x_ptr, out_ptr, N, STAGES: tl.constexpr):
 
 
 @triton.jit
+def product_and_sums(x_ptr, y_ptr, out_ptr, steps):
+    """X^T Y, plus the column sums of X. Triton 3.6 refills X's slot while the dot reads it."""
+    columns = tl.arange(0, 128)
+    sums, total = tl.zeros((128,), tl.float32), tl.zeros((128, 128), tl.float32)
+    for step in range(steps):
+        at = (step * 64 + tl.arange(0, 64))[:, None] * 128 + columns[None, :]
+        x, y = tl.load(x_ptr + at), tl.load(y_ptr + at)
+        sums += tl.sum(x.to(tl.float32), 0)
+        total = tl.dot(x.T, y, total)
+    rows = tl.program_id(0) * 128 + columns[:, None]
+    tl.store(out_ptr + rows * 128 + columns[None, :], total + sums[:, None])
+
+
+@triton.jit
 def await_flag(flag_ptr):
     while tl.atomic_add(flag_ptr, 0) == 0:
         pass

@@ -250,6 +250,27 @@ def misaligned_slots():
     return "both are right"
 
 
+def race_repaired():
+    x, y, blocks = noise(64 * 64, 128), noise(64 * 64, 128, seed=1), 1024
+
+    def launch(num_stages):
+        out = torch.empty(blocks, 128, 128, device="cuda")
+        more_kernels.product_and_sums[blocks,](x, y, out, 64, num_stages=num_stages)
+        return out
+
+    def wrong_blocks(num_stages):
+        far = ~launch(num_stages).isclose(expected, rtol=1e-4, atol=1e-3)
+        return int(far.flatten(1).any(1).sum())
+
+    expected = launch(1)
+    plain = [wrong_blocks(stages) for stages in (2, 3, 4)]
+    with ttsolve.session(apply=True, verbosity=0) as session:
+        applied = [wrong_blocks(stages) for stages in (2, 3, 4)]
+    summary = f"wrong of {blocks} blocks: plain {plain}, applied {applied}: {said_by(session)}"
+    assert not any(applied), summary
+    return summary
+
+
 def readme_example():
     script = str(Path(kernels.__file__).with_name("launch.py"))
     plain, applied = (
@@ -270,6 +291,7 @@ OTHERS = {
         captured,
         beside_a_waiting_kernel,
         misaligned_slots,
+        race_repaired,
         wrong_build_caught,
         readme_example,
         measured,

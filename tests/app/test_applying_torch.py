@@ -1,6 +1,7 @@
 """What a session does at a kernel's first launch. Only the driver is stood in for."""
 
 import json
+import re
 
 import pytest
 
@@ -149,3 +150,29 @@ def test_measure_keeps_the_fastest_and_its_plan_replays(program, tmp_path):
         assert program.launch().metadata.shared == outcome.shared
     assert "not compared in this run" in results.outcomes[0].message
     assert program.out.tolist() == [2.0] * 1024
+
+
+def narrow_tiles(x, out, count, STAGES: tl.constexpr):
+    """Slots of 32 bytes, where TMA needs a multiple of 128."""
+    tiles, total = tl.make_tensor_descriptor(x, [count], [1], [16]), tl.zeros((16,), tl.float32)
+    for start in tl.range(0, count, 16, num_stages=STAGES):
+        total += tiles.load([start])
+    tl.store(out + tl.arange(0, 16), total)
+
+
+def ring_depths(kernel):
+    return [int(n) for n in re.findall(r"local_alloc.*memdesc<(\d+)x16xf16", kernel.asm["ttgir"])]
+
+
+@pytest.mark.parametrize("stages", [2, 3])
+def test_no_misaligned_ring_is_ever_launched_even_where_triton_builds_one(program, stages):
+    program.gpu.execute = lambda metadata, x, out, *_: (memory(out, 16).fill_(1), 1.0)[1]
+    arguments = (program.operand, program.out, 4096, stages)
+    plain = triton.jit(narrow_tiles).warmup(*arguments, grid=(1,))
+    is_faulty = max(ring_depths(plain), default=0) > 1  # in Triton 3.6
+    with ttsolve.session(ttsolve.Options(max_stages=6), apply=True, verbosity=0) as results:
+        jit = triton.jit(narrow_tiles)
+        assert ring_depths(jit.warmup(*arguments, grid=(1,))) in ([], [1])
+        assert ring_depths(jit[1,](*arguments)) in ([], [1])
+    assert ("Triton's own is faulty" in results.outcomes[0].message) == is_faulty
+    assert not (is_faulty and plain.hash in {each.hash for each in program.gpu.launches})

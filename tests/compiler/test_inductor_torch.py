@@ -103,3 +103,15 @@ def test_a_pruned_kernel_is_traced_into_one_graph(monkeypatch):
 
     torch.compile(layer, fullgraph=True, backend=backend)(torch.ones(8).half(), torch.ones(8))
     assert "triton_kernel_wrapper_mutation" in targets
+
+
+def test_a_pruned_kernel_is_traced_on_fake_tensors():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    kernel = pruned()
+
+    def layer(a, out):
+        torch.library.wrap_triton(kernel)[(1,)](a, a, out, len(a))
+
+    graph = make_fx(layer, tracing_mode="symbolic")(torch.ones(8).half(), torch.ones(8))
+    assert "triton_kernel_wrapper_mutation" in graph.code
