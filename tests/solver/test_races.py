@@ -136,6 +136,30 @@ def test_copies_must_end_before_their_buffer():
     assert faults(example("gemm"), (r".*async_wait \{num = 0.*", "")) == {Hazard.IN_FLIGHT}
 
 
+def test_a_buffer_must_be_kept_until_its_wgmma_is_over():
+    edit = r"""%brief = ttg.local_alloc %ones : (tensor<128x128xf16, #rows>) -> !Tile
+ttng.fence_async_shared {bCluster = false}
+%square = ttng.warp_group_dot %brief, %brief, %zeros {isAsync = true} : !Tile * !Tile -> !Acc
+\1
+%squared = ttng.warp_group_dot_wait %square {pendings = 0 : i32} : !Acc"""
+    (doubt,) = findings_of(function(roles(), (r"(%fixed = .*)", edit)))
+    assert (doubt.kind, doubt.decided) == (Hazard.IN_FLIGHT, False)
+
+
+def test_one_mbarrier_for_copies_and_mmas_in_turn_is_no_fault():
+    """As Gluon kernels do: the first warp alone ends the phase after the one that all await."""
+    turns = r"""\1
+%once = ttg.local_alloc : () -> !Tile
+ttng.barrier_expect %full0, 32768, %yes : !Bar
+ttng.async_tma_copy_global_to_local %desc[%c0, %c0] %once, %full0, %yes : !Desc, !Bar -> !Tile
+ttng.wait_barrier %full0, %c0 : !Bar
+ttng.tc_gen5_commit %full0 : !Bar
+ttng.wait_barrier %full0, %c1 : !Bar"""
+    true = (r"(%pid = )", r"%yes = arith.constant true\n\1")
+    kernel = function(roles(), true, (r"(ttng.init_barrier %empty1.*)", turns))
+    assert [(each.kind, each.decided) for each in findings_of(kernel)] == [(Hazard.PHASE, False)]
+
+
 def test_a_tma_slot_starts_on_128_bytes():
     small = [("128x128xf16", "1x16xf16"), ("Width = 128", "Width = 0")]
     assert faults(roles(), *small, ("32768", "32")) == {Hazard.MISALIGNED}

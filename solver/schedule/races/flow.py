@@ -42,6 +42,19 @@ class Flow:
             self._allocs[value] = [op for op in makers if op and op.name in ops.ALLOCS]
         return self._allocs[value]
 
+    def lifetimes(self, body: Sequence[Op]) -> dict[Op, set[Op]]:
+        """For each allocation, the ops from it to its last use, or to the end of that loop."""
+        position = {op: at for at, op in enumerate(body)}
+        last: dict[Op, int] = {}
+        for op in body:
+            for alloc in (
+                a for value in op.operands if is_buffer(value) for a in self.allocs(value)
+            ):
+                user = (alloc.block and alloc.block.enclosing(op)) or op
+                end = position[user] + sum(1 for _ in user.walk())
+                last[alloc] = max(last.get(alloc, 0), end)
+        return {alloc: set(body[position[alloc] : end]) for alloc, end in last.items()}
+
     def captured(self, value: Value) -> Value:
         """The value outside, if this is an argument of a partition."""
         owner = value.block.region.op if value.block and not value.op else None

@@ -40,6 +40,7 @@ class Membar:
         self.before: set[Op] = set()
         """The ops that a barrier precedes. One inside an op with scratch memory counts so."""
         self.after: set[Op] = set()
+        self.scratch_users: set[Op] = set()
         self._flow, self._rules, self._is_new = flow, rules, rules == "3.9"
         self._touches: dict[Op, list[_Touch]] = {}
         for op in function.walk():
@@ -54,7 +55,9 @@ class Membar:
     def _place_own_barriers(self, op: Op) -> None:
         action = action_of(op)
         signals = self._is_new and action in (Action.ARRIVE, Action.EXPECT, Action.MMA_COMMIT)
-        if signals or action in (Action.BLOCK_BARRIER, Action.FORK) or self._uses_scratch(op):
+        if self._uses_scratch(op):
+            self.scratch_users.add(op)
+        if signals or action in (Action.BLOCK_BARRIER, Action.FORK) or op in self.scratch_users:
             self.before.add(op)
         joins_groups = action is Action.WGMMA_WAIT and self._is_new and op.num_warps > WARP_GROUP
         if action in (Action.COPY_WAIT, Action.TMA_STORE_WAIT) or (

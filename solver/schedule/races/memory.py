@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ttsolve.ir.core import Op
@@ -76,6 +76,20 @@ class SlotHistory:
                 detail = f"nothing waits for {named(access.op)}"
                 self._report(RaceFinding(Hazard.IN_FLIGHT, op, alloc, detail, other=access.op))
         self._last_readers.pop(alloc, None)
+
+    def take_free_bytes(
+        self, op: Op, partition: Partition, lifetimes: Mapping[Op, set[Op]]
+    ) -> None:
+        """The allocator may give this op the bytes of any buffer that is past its last use."""
+        known = partition.knowledge()
+        for alloc, accesses in self._accesses.items():
+            if alloc.name != "ttg.local_alloc" or op in lifetimes.get(alloc, {op}):
+                continue
+            for access in accesses:
+                is_own = access.is_async and access.partition is partition
+                if is_own and not has_seen(known, access.end):
+                    detail = f"{named(op)} may get the bytes that {named(access.op)} still uses"
+                    self._report(RaceFinding(Hazard.IN_FLIGHT, op, alloc, detail, False, access.op))
 
     def end_all(self, op: Op, known: Clock) -> None:
         for alloc in list(self._accesses):

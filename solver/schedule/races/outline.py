@@ -28,6 +28,7 @@ class Outline:
         self.membar = Membar(function, self.flow, rules)
         self.ops = list(function.walk())
         self.actions = {op: action for op in self.ops if (action := actions.action_of(op))}
+        self.lifetimes = self.flow.lifetimes(self.ops)
         self.rules_of: dict[Op, Rule | None] = {}
         self._variables: dict[Value, Value] = {}
         self._inputs: dict[Op, list[Value]] = {}

@@ -55,6 +55,8 @@ class _Replay:
             self._played += 1
             if op in outline.membar.before:
                 partition.synchronise()
+            if op.name == "ttg.local_alloc" or op in outline.membar.scratch_users:
+                engines.memory.take_free_bytes(op, partition, outline.lifetimes)
             if op in outline.result_uses:
                 engines.use_results(partition, event)
             if action is Action.WAIT:
