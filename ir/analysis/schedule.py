@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Op
+from ttsolve.ir.locations import Source
 
 
 class Role(str, Enum):
@@ -36,6 +38,21 @@ class Ring:
 
 
 @dataclass(frozen=True)
+class ScheduleFault:
+    """Something in Triton's own build that can give wrong results, a crash or no code at all."""
+
+    kind: str
+    """"race", "alignment", "barrier", "hardware limit", "illegal stages" or "not followed"."""
+    source: Source
+    message: str
+    decided: bool = True
+    """`False` where ttsolve could not follow the code: then this is a doubt, not a fault."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "source": str(self.source)}
+
+
+@dataclass(frozen=True)
 class Schedule:
     """Clusters give the order of the pipelined body; within one, the program's order holds."""
 
@@ -61,6 +78,11 @@ class Schedule:
     def place(self, op: Op) -> tuple[int, int]:
         """Sorts ops as they stand in the pipelined body."""
         return self.cluster[op], self.body.position[op]
+
+    @property
+    def order(self) -> list[Op]:
+        """The ops as they stand in the pipelined body."""
+        return sorted(self.body.ops, key=self.place)
 
     def moment(self, op: Op) -> tuple[int, int, int]:
         """Sorts ops as they run for one iteration."""
@@ -95,3 +117,9 @@ class Schedule:
                 if self.moment(producer) >= (stage + distance, *place):
                     return producer, user
         return None
+
+
+def describe(op: Op) -> str:
+    """An op in the user's terms: `tt.load of b (kernel.py:31)`."""
+    source = op.source
+    return f"{op.name}{f' of {source.name}' if source.name else ''} ({source})"
