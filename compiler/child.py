@@ -15,21 +15,39 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 TIME_LIMIT_SECONDS = 300
-_START = "import sys; sys.path[:] = sys.argv[1:]; from ttsolve.compiler.child import serve; serve()"
+GRACE_SECONDS = 1.5
+"""What one ordinary trial is given, however little time is left."""
+_START = "import sys; sys.path[:] = sys.argv[2:]; from ttsolve.compiler.child import serve; serve()"
 # The user's dumps are about the user's compilations, not about trials.
 _DUMP_SWITCHES = ("MLIR_ENABLE_DUMP", "MLIR_ENABLE_TIMING", "TRITON_REPRODUCER_PATH")
 
 
 class TritonFailed(Exception):
     """Triton raised an error, aborted or hung. The message is one line."""
+
+
+class OutOfTime(TritonFailed):
+    """The time that `limited_to` gave ran out."""
+
+
+@contextmanager
+def limited_to(seconds: float | None) -> Iterator[None]:
+    """Calls made meanwhile share this much time, not counting Triton's start. `None`: no limit."""
+    token = _allowance.set(None if seconds is None else [seconds])
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
 
 
 def call(function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
@@ -75,22 +93,30 @@ def stop() -> None:
 class _Child:
     def __init__(self) -> None:
         self._output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._is_ready = False
+        watched, held = os.pipe()
+        self.lifeline = os.fdopen(held, "wb")
+        """Nothing is written to it. It closes when this process ends, however that happens."""
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
+            [sys.executable, "-c", _START, str(watched), *sys.path],
+            pass_fds=[watched],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._output,
             env={name: text for name, text in os.environ.items() if name not in _DUMP_SWITCHES},
         )
+        os.close(watched)
 
     def ask(self, request: bytes) -> tuple[str | None, Any]:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests and replies
         try:
+            if not self._is_ready:
+                self._await_reply(None)
+                self._is_ready = pickle.load(replies)
             requests.write(request)
             requests.flush()
-            if not select.select([replies], [], [], TIME_LIMIT_SECONDS)[0]:
-                raise TritonFailed(f"Triton gave no answer in {TIME_LIMIT_SECONDS} s")
+            self._await_reply(_allowance.get())
             reply: tuple[str | None, Any] = pickle.load(replies)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             status = self._process.wait()
@@ -100,6 +126,18 @@ class _Child:
             ) from None
         return reply
 
+    def _await_reply(self, allowance: list[float] | None) -> None:
+        assert self._process.stdout
+        seconds = min([TIME_LIMIT_SECONDS, *(allowance or ())])
+        started = time.monotonic()
+        is_answered = select.select([self._process.stdout], [], [], max(seconds, 0))[0]
+        if allowance:
+            allowance[0] -= time.monotonic() - started
+        if not is_answered and seconds < TIME_LIMIT_SECONDS:
+            raise OutOfTime("Triton gave no answer within the time limit")
+        if not is_answered:
+            raise TritonFailed(f"Triton gave no answer in {TIME_LIMIT_SECONDS} s")
+
     def take_output(self) -> str:
         self._output.seek(0)
         text = self._output.read().decode(errors="replace")
@@ -107,7 +145,7 @@ class _Child:
         return text
 
     def close(self) -> None:
-        with suppress(BrokenPipeError), self._output, self._process:
+        with suppress(BrokenPipeError), self.lifeline, self._output, self._process:
             self._process.kill()
 
 
@@ -123,10 +161,13 @@ def _diagnostic(output: str) -> str | None:
 def serve() -> None:
     """The child's side: answer requests until the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _end_with_parent(int(sys.argv[1]))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with suppress(ImportError):
         import triton  # noqa: F401
+    replies.write(pickle.dumps(True))
+    replies.flush()
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         function, args, kwargs = pickle.load(sys.stdin.buffer)
         reply: tuple[str | None, Any]
@@ -139,12 +180,29 @@ def serve() -> None:
         replies.flush()
 
 
+def _end_with_parent(lifeline: int) -> None:
+    """Linux ends this process by SIGIO, even within a pass that holds the interpreter's lock."""
+    import fcntl
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _forget_parents_child() -> None:
     global _child, _lock
+    if _child:
+        _child.lifeline.close()
     _child, _lock = None, threading.Lock()
 
 
 _child: _Child | None = None
 _lock = threading.Lock()
+_allowance: ContextVar[list[float] | None] = ContextVar("seconds left", default=None)
 if hasattr(os, "register_at_fork"):  # Windows does not fork
     os.register_at_fork(after_in_child=_forget_parents_child)

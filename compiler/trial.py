@@ -61,6 +61,12 @@ def trial_compile(
 
 
 @lru_cache(maxsize=32)
+def trial_expand(scheduled: str, build: Build) -> Trial:
+    """As `trial_compile`, but the stages that the IR holds are kept."""
+    return child.call(_trial_expand, scheduled, build)
+
+
+@lru_cache(maxsize=32)
 def trial_allocate(final: str, build: Build, *, allocated: bool = False) -> Trial:
     """Allocate final TTGIR."""
     return child.call(_trial_allocate, final, build, allocated)
@@ -109,6 +115,15 @@ def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) 
     with_stages = str(module) if scheduled else None
     run(passes[middle:], module)
     return _allocate(backend, module, allocated, with_stages)
+
+
+def _trial_expand(scheduled: str, build: Build) -> Trial:
+    from ttsolve.compiler.passes import run
+
+    backend, module = _load(scheduled, build)
+    passes = backend.passes("make_ttgir", module)
+    run(passes[_find(passes, "add_pipeline") :], module)
+    return _allocate(backend, module, False, None)
 
 
 def _trial_allocate(final: str, build: Build, allocated: bool) -> Trial:

@@ -85,7 +85,8 @@ def analyze_reorder(
     keep_registers: bool = False,
 ) -> Reordered:
     ask = partial(_ask_triton, kernel, options, tmem)
-    return find_moves(function, given, kernel.rules, ask, options.limit, tmem, keep_registers)
+    found = find_moves(function, given, kernel.rules, ask, options.limit, tmem, keep_registers)
+    return replace(found, may_be_gluon=kernel.may_be_gluon)
 
 
 def _may_lack_rings(kernel: Kernel) -> bool:

@@ -48,16 +48,13 @@ class KernelResult:
     def shared_mismatch(self) -> str | None:
         """Says so if the buffers that were found do not add up to what Triton recorded."""
         recorded = self.recorded_shared
-        if self.memory and self.memory.shared:
-            totals = [self.memory.shared.heuristic]
-        else:
-            loops = self.schedule.loops if self.schedule else ()
-            totals = [loop.heuristic.shared for loop in loops if loop.heuristic]
-        if recorded is None or not totals or totals[0] == recorded:
+        counted = self.schedule.counted_shared if self.schedule else None
+        counted = self.memory.shared.heuristic if self.memory and self.memory.shared else counted
+        if recorded is None or counted in (None, recorded):
             return None
         return (
             f"Triton's metadata records {recorded:,} bytes of shared memory, but the buffers found "
-            f"in this IR take {totals[0]:,}: the launch uses Triton's figure"
+            f"in this IR take {counted:,}: the launch uses Triton's figure"
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from ttsolve.compiler import installed
-from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.child import GRACE_SECONDS, OutOfTime, TritonFailed, limited_to
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
 from ttsolve.inputs.kernel import DEFAULT_NUM_STAGES, Kernel, Metadata, kernels_of
 from ttsolve.ir.analysis.form import Form
@@ -15,9 +15,13 @@ from ttsolve.ir.core import Module
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
+from ttsolve.solver.status import DEFAULT_SECONDS
 
 # Tried in this order where nothing says what Triton was given.
 _LIKELY_NUM_STAGES = (3, 2, 4, 1, 5, 6, 7, 8)
+_OUT_OF_TIME = (
+    "Triton did not finish compiling this within the time limit, so figures are estimated"
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ def kernels_from(compilation: Compilation, options: Options, replay: bool = True
     """A kernel for each public function, at the latest stage, with its unscheduled form."""
     kernels = _join(compilation, options)
     notes: list[str] = []
+    is_unrecorded = options.num_stages is None and compilation.metadata.num_stages is None
     if kernels and replay:
         first = kernels[0]
         if compilation.ttir and first.rules_from == "default" and options.use_triton:
@@ -54,12 +59,15 @@ def kernels_from(compilation: Compilation, options: Options, replay: bool = True
             try:
                 compilation, notes = _complete(compilation, first.build, options)
                 kernels = _join(compilation, options)
+                if _OUT_OF_TIME in notes:
+                    kernels = [replace(kernel, build=None) for kernel in kernels]
             except TritonFailed as failure:
                 notes = [f"Triton {installed.triton_version()} could not compile this: {failure}"]
         elif compilation.ttir and not compilation.before:
             notes = [_why_no_replay(first, options)]
-    unrecorded = options.num_stages is None and compilation.metadata.num_stages is None
-    if unrecorded and compilation.before and compilation.final and not notes:
+    if is_unrecorded and compilation.metadata.num_stages is not None:
+        kernels = [replace(kernel, num_stages_from="inferred") for kernel in kernels]
+    elif is_unrecorded and compilation.before and compilation.final and not notes:
         notes.append(f"num_stages is not recorded: {DEFAULT_NUM_STAGES} is assumed")
     if compilation.metadata.optimised:
         notes.append("compiled under ttsolve: the memory shown is that of the changed kernel")
@@ -74,7 +82,13 @@ def _join(compilation: Compilation, options: Options) -> list[Kernel]:
         for kernel in kernels_of(compilation.before, same_rules, compilation.metadata):
             earlier[kernel.name] = replace(kernel, rules_from=kernels[0].rules_from)
     return [
-        replace(kernel, file=compilation.file, before=earlier.get(kernel.name))
+        replace(
+            kernel,
+            file=compilation.file,
+            before=earlier.get(kernel.name),
+            has_ttir=compilation.ttir is not None,
+            stops_early=compilation.final is None,
+        )
         for kernel in kernels
     ]
 
@@ -88,30 +102,40 @@ def _complete(
         return compilation, []
     build, notes = _with_warps(build, compilation)
 
+    seconds = None if options.deterministic else options.time_limit
+    source = before or ttir
+    assert source
+    text = print_module(source)
+
     def unscheduled_for(build: Build) -> str:
-        source = before or ttir
-        assert source
-        return print_module(source) if before else unscheduled(print_module(source), build)
+        return text if compilation.before else unscheduled(text, build)
 
     metadata = compilation.metadata
-    if final and options.num_stages is None and metadata.num_stages is None:
-        for num_stages in _LIKELY_NUM_STAGES:
-            guess = replace(build, num_stages=num_stages)
-            made = _parse(trial_compile(unscheduled_for(guess), guess).final, compilation.file)
-            if _outline(made) == _outline(final):
-                build, metadata = guess, replace(metadata, num_stages=num_stages)
-                break
-        else:
-            notes.append(
-                f"Triton {installed.triton_version()} does not reproduce this kernel with any "
-                f"num_stages, so {build.num_stages} is assumed; is it from another version?"
-            )
-    if not before:
-        text = unscheduled_for(build)
-        before = _parse(text, f"{compilation.file} (unscheduled)")
+    try:
+        if final and options.num_stages is None and metadata.num_stages is None:
+            with limited_to(seconds):
+                guesses = (replace(build, num_stages=count) for count in _LIKELY_NUM_STAGES)
+                made = ((x, trial_compile(unscheduled_for(x), x).final) for x in guesses)
+                same = (x for x, ir in made if _outline(_parse(ir, "trial")) == _outline(final))
+                guess = next(same, None)
+            if guess:
+                build, metadata = guess, replace(metadata, num_stages=guess.num_stages)
+            else:
+                notes.append(
+                    f"Triton {installed.triton_version()} does not reproduce this kernel with any "
+                    f"num_stages, so {build.num_stages} is assumed; is it from another version?"
+                )
+        if not before:
+            # Without these loops a TTIR has no answer at all, so they may take a little longer.
+            with limited_to(seconds and max(seconds, DEFAULT_SECONDS)):
+                before = _parse(unscheduled_for(build), f"{compilation.file} (unscheduled)")
         if not final:
-            final = _parse(trial_compile(text, build).final, f"{compilation.file} (final)")
             metadata = replace(metadata, shared=None)  # the options may differ from those recorded
+            with limited_to(seconds and max(seconds, GRACE_SECONDS)):
+                trial = trial_compile(unscheduled_for(build), build)
+            final = _parse(trial.final, f"{compilation.file} (final)")
+    except OutOfTime:
+        notes.append(_OUT_OF_TIME)
     return replace(compilation, before=before, final=final, metadata=metadata), notes
 
 
@@ -148,7 +172,7 @@ def _outline(module: Module) -> Counter[object]:
 
 def _why_no_replay(kernel: Kernel, options: Options) -> str:
     version = installed.triton_version()
-    consequence = "its unscheduled loops cannot be recovered from the TTIR"
+    consequence = "the TTIR is not replayed, and other schedules are estimated, not compiled"
     if kernel.form is Form.TTIR:
         consequence = "the TTIR is not compiled further"
     if not options.use_triton:

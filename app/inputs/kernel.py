@@ -12,6 +12,7 @@ from ttsolve.compiler import installed
 from ttsolve.compiler.trial import Build
 from ttsolve.heuristics import rules as rule_sets
 from ttsolve.ir.analysis.form import Form, form_of
+from ttsolve.ir.analysis.pipelines import is_hand_scheduled
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.target import Target
 from ttsolve.options import Options
@@ -60,6 +61,8 @@ class Kernel:
     """"option", "metadata", "inferred" or "default"."""
     has_ttir: bool = False
     """Whether the compilation's TTIR is at hand. Gluon has none."""
+    stops_early: bool = False
+    """Whether the compilation is known not to have come as far as final IR."""
 
     @property
     def name(self) -> str:
@@ -74,9 +77,34 @@ class Kernel:
         """Final IR in which nothing was pipelined looks unscheduled, unless something tells."""
         if self.form is not Form.BEFORE:
             return self.form in (Form.FINAL, Form.ALLOCATED)
-        named = PurePath(self.module.file).name.split(".")
-        from_cache = self.metadata.triton_version and "before" not in named
-        return bool(self.before or from_cache or "final" in named)
+        if self.stops_early or self._is_named("before", "scheduled"):
+            return self.before is not None
+        return bool(self.before or self._is_from_cache or self._is_named("final"))
+
+    @property
+    def _is_from_cache(self) -> bool:
+        return bool(self.metadata.triton_version and self.metadata.target)
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether the IR is between the passes that give stages and that expand loops."""
+        return self.form is Form.SCHEDULED or (
+            self.form is Form.BEFORE and self._is_named("scheduled")
+        )
+
+    def _is_named(self, *stages: str) -> bool:
+        return not set(stages).isdisjoint(PurePath(self.module.file).name.split("."))
+
+    @cached_property
+    def is_hand_scheduled(self) -> bool:
+        """As a Gluon kernel is. `run --apply` leaves those alone."""
+        return not (self.has_ttir or self.before) and is_hand_scheduled(self.function)
+
+    @property
+    def may_be_gluon(self) -> bool:
+        """Triton's cache has no TTIR for a Gluon kernel."""
+        from_cache = self._is_from_cache and self.is_final
+        return self.is_hand_scheduled or bool(from_cache and not (self.has_ttir or self.before))
 
     @property
     def recorded_shared(self) -> int | None:
@@ -92,6 +120,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
     num_stages = _first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES)
     origins = {"option": options.num_stages, "metadata": metadata.num_stages}
     num_stages_from = next((name for name, n in origins.items() if n is not None), "default")
+    compile_options = _compile_options(module, metadata)
     kernels = []
     for function in module.functions:
         if not function.is_public:
@@ -100,7 +129,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
         nvidia = target if target and target.capability else None
         gpu = choose_gpu(options, nvidia or _target_needed(function))
         may_ask = may_ask_triton(options, metadata, rules) and bool(nvidia or not target)
-        build = Build(nvidia or Target.cuda(gpu.capability), num_stages, metadata.options)
+        build = Build(nvidia or Target.cuda(gpu.capability), num_stages, compile_options)
         kernels.append(
             Kernel(
                 file=module.file,
@@ -118,6 +147,12 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
             )
         )
     return kernels
+
+
+def _compile_options(module: Module, metadata: Metadata) -> tuple[tuple[str, Any], ...]:
+    """The metadata's `num_warps` also counts the warps that specialisation added."""
+    given = {"num_warps": module.attrs.get("ttg.num-warps")}
+    return tuple((name, given.get(name) or value) for name, value in metadata.options)
 
 
 def _target_needed(function: Function) -> Target | None:

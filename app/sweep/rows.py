@@ -14,7 +14,7 @@ from ttsolve.solver.machine.gpu import find_gpu
 from ttsolve.sweep.points import SweepPoint, versions
 
 FORMAT = 1
-COLUMNS = tuple(
+FIRST_COLUMNS = tuple(
     """
     format point row rows file kernel target num_stages max_stages smem_limit gpu rules error
     schedule_status schedule_heuristic schedule_best schedule_bound schedule_gap
@@ -28,6 +28,14 @@ COLUMNS = tuple(
     seconds time_limit trip_count grid gpu_version gpu_calibrated
     ttsolve_version triton_version ortools_version z3_version cpsat_seed z3_seed
     """.split()
+)
+"""A CSV file that was begun with only these goes on with them."""
+COLUMNS = (
+    *FIRST_COLUMNS,
+    "schedule_read_from",
+    "schedule_faults",
+    "num_stages_from",
+    "shared_recorded",
 )
 
 Row = dict[str, Any]
@@ -83,7 +91,11 @@ def _figures(kernel: KernelReport) -> Iterator[tuple[str, Any]]:
     yield "gpu_version", kernel.gpu.version
     yield "gpu_calibrated", kernel.gpu.calibrated
     yield "error", "; ".join(map(str, kernel.errors)) or None
+    yield "num_stages_from", kernel.num_stages_from
+    yield "shared_recorded", kernel.recorded_shared
     if schedule := kernel.schedule:
+        yield "schedule_read_from", schedule.read_from
+        yield "schedule_faults", len(schedule.decided_faults)
         yield "schedule_status", schedule.status.value
         yield "schedule_reason", schedule.reason or "; ".join(schedule.conflict) or None
     if schedule and schedule.heuristic is not None:

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from ttsolve.ir.errors import InputError
-from ttsolve.sweep.rows import COLUMNS, FORMAT, Row
+from ttsolve.sweep.rows import COLUMNS, FIRST_COLUMNS, FORMAT, Row
 
 SUFFIXES = (".csv", ".jsonl", ".ndjson")
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -33,6 +33,7 @@ class SweepTable:
         """The points that have all their rows."""
         self.failed: set[str] = set()
         """Those with an error in a row."""
+        self._columns = COLUMNS
         self._resume()
 
     def add(self, rows: Iterable[Row]) -> None:
@@ -43,7 +44,11 @@ class SweepTable:
             self._note(row)
 
     def _line(self, row: Row) -> str:
-        return _csv_line(row[name] for name in COLUMNS) if self._is_csv else json.dumps(row) + "\n"
+        return (
+            _csv_line(row[name] for name in self._columns)
+            if self._is_csv
+            else json.dumps(row) + "\n"
+        )
 
     def _note(self, row: Row) -> None:
         present = self._present[row["point"]]
@@ -70,11 +75,12 @@ class SweepTable:
     def _read(self, line: str, number: int) -> None:
         try:
             if self._is_csv and number == 1:
-                if tuple(next(csv.reader([line]))) != COLUMNS:
+                self._columns = tuple(next(csv.reader([line])))
+                if self._columns not in (COLUMNS, FIRST_COLUMNS):
                     raise self._foreign(number)
             elif line.strip(", \r\n"):
                 if self._is_csv:
-                    row = dict(zip(COLUMNS, next(csv.reader([line])), strict=True))
+                    row = dict(zip(self._columns, next(csv.reader([line])), strict=True))
                 else:
                     row = json.loads(line)
                 if int(row["format"]) != FORMAT:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 
 from ttsolve.heuristics.axis import AxisClaims, infer_axis_info
+from ttsolve.heuristics.memory.buffer_sizes import buffer_bytes
 from ttsolve.heuristics.schedule.versions import SWITCHES
 from ttsolve.ir import layouts, ops
 from ttsolve.ir.attributes import Dense, DialectAttr
@@ -14,6 +16,7 @@ from ttsolve.ir.core import Module, Op, Value
 from ttsolve.ir.types import MemDescType, TensorDescType, Type
 
 LEAST_COPY_BYTES = 4
+TMA_ALIGNMENT = 128
 _BANK_ROW_BITS = 1024
 _MMA_ROWS = 8
 
@@ -33,25 +36,53 @@ class Copies:
             replace(SWITCHES[rules], several_mmas=True) if several_mmas else SWITCHES[rules]
         )
         self._refusals: dict[Op, str | None] = {}
+        self._observed: dict[Op, bool] = {}
+        self._axis_info = cache(lambda: infer_axis_info(module, rules))
 
-    @cached_property
+    @property
     def _axis(self) -> AxisClaims:
-        return infer_axis_info(self.module, self.rules)
+        return self._axis_info()
+
+    def observe(self, load: Op, *, has_ring: bool) -> None:
+        """The compiler did run this load ahead, in a ring or in registers, whatever the rules."""
+        self._observed[load] = has_ring
+
+    def without_observations(self) -> Copies:
+        other = copy.copy(self)
+        other._observed = {}
+        return other
 
     def vector_bytes(self, load: Op) -> int:
         """The bytes that each thread is known to be able to fetch at once, mask included."""
         elements = self._axis.pointer_vector_size(load.operands[0])
         if mask := ops.mask_of(load):
             elements = min(elements, self._axis.mask_alignment(mask))
-        return elements * load.result.type.bits // 8
+        # A load that was recovered from a copy has the compiler's own figure.
+        width = max(elements, load.attrs.get("contiguity", 0)) * load.result.type.bits // 8
+        return max(width, LEAST_COPY_BYTES) if self._observed.get(load) else width
 
     def refusal(self, load: Op) -> str | None:
         """Why Triton's heuristic will not pipeline this load."""
+        if self._observed.get(load):
+            return None
         if load not in self._refusals:
-            self._refusals[load] = None if load.name in ops.DESCRIPTOR_LOADS else self._refuse(load)
+            self._refusals[load] = self._refuse(load)
         return self._refusals[load]
 
+    def misalignment(self, load: Op) -> str | None:
+        """Why a TMA load can have no second slot. A swizzle's pattern must start anew in each."""
+        if load.name not in ops.DESCRIPTOR_LOADS:
+            return None
+        slot = self.slot_type(load)
+        swizzle = self.shared_layout(load).get("swizzlingByteWidth", 0)
+        size, needed = buffer_bytes(slot), max(TMA_ALIGNMENT, _MMA_ROWS * swizzle)
+        if size % needed == 0:
+            return None
+        return f"its slots have {size} bytes, and TMA needs each to start on a multiple of {needed}"
+
     def _refuse(self, load: Op) -> str | None:
+        if load.name in ops.DESCRIPTOR_LOADS:
+            return self.misalignment(load) if self.switches.checks_tma_alignment else None
         if not load.result.type.shape and not self.switches.scalar_loads:
             return "it loads a scalar"
         if (width := self.vector_bytes(load)) < LEAST_COPY_BYTES:
@@ -78,8 +109,10 @@ class Copies:
     def is_wide_enough(self, load: Op) -> bool:
         """Whether the two layouts, registers and shared memory, allow an asynchronous copy."""
         tile = load.result.type
+        if load in self._observed:
+            return self._observed[load]
         if load.name in ops.DESCRIPTOR_LOADS:
-            return True
+            return self.refusal(load) is None
         if not tile.shape:
             return self.switches.scalar_loads and tile.bytes >= LEAST_COPY_BYTES
         return layouts.copy_vector_bytes(tile, self.shared_layout(load)) >= LEAST_COPY_BYTES

@@ -46,6 +46,8 @@ def latencies_behind(schedule: Schedule) -> Latencies:
         if (ahead := min(users, default=idle) - schedule.stage[op]) > 0:
             latencies[op] = ahead
     own = {op: op.attrs["tt.self_latency"] for op in body.ops if "tt.self_latency" in op.attrs}
+    # A final MMA's latency adds no stage, but without one the loop would have been given none.
+    latencies = latencies or {op: 1 for op in own if not body.users(op)}
     return Latencies(latencies, own, dict.fromkeys(body.all_loads, "by the stages in the file"))
 
 

@@ -41,6 +41,8 @@ class PipelinerSwitches:
     nearest_wait_after_mma: bool = False
     """An MMAv5 is waited for at the next op that needs it, not the iteration's first such op."""
     wgmma_in_early_stage: bool = False
+    checks_tma_alignment: bool = False
+    """A TMA load gets no ring if its later slots would be misaligned."""
     blockers: frozenset[str] = ops.BARRIERS
     """A loop that holds one of these ops gets latencies, but no stages."""
 
@@ -68,6 +70,7 @@ _V39 = replace(
     waits_cut_clusters=False,
     nearest_wait_after_mma=True,
     wgmma_in_early_stage=True,
+    checks_tma_alignment=True,
     blockers=ops.BARRIERS | {"tt.assert", "tt.print"},
 )
 

@@ -84,6 +84,7 @@ class Reordered:
     moves: tuple[MovedOp, ...] = ()
     added_registers: int = 0
     """The most that the moves together add to a thread at any op, by estimate."""
+    may_be_gluon: bool = False
     hazard: str | None = None
     """Why this Triton must not be given the moves."""
 

@@ -27,7 +27,9 @@ _SMALLER = 0.95
 _WORTH_TIMING = 1.4
 
 Measure = Callable[[Assignment], tuple[int, int] | None]
-"""A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned."""
+"""A schedule's shared bytes and TMEM columns; `None` if it does not compile as planned.
+
+It raises `TimeoutError` if the answer would come too late."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class _ConfirmingSearch:
         self.budget = Budget(limit)
         self.unwanted, self.excluded = excluded, list(excluded)
         self.best: tuple[Assignment, Score] | None = None
-        self.miscompiled = False
+        self.miscompiled = self.unconfirmed = False
         self.margin = 0
         """How much more shared memory than estimated the schedules are taken to need."""
 
@@ -97,12 +99,12 @@ class _ConfirmingSearch:
             self.margin = min(real.shared - score(self.problem, own).shared, 0)
         status, bound = self._rounds()
         smallest = None
-        if self.best is None and status is not Status.TIMEOUT:
+        if self.best is None and status is not Status.TIMEOUT and not self.unconfirmed:
             smallest = self._smallest()
             if self.best:
                 status, bound = self._rounds()
         if self.best is None:
-            if status is not Status.INFEASIBLE or not self.budget.left:
+            if status is not Status.INFEASIBLE or not self.budget.left or self.unconfirmed:
                 return Confirmed(Status.TIMEOUT, bound=bound)
             return Confirmed(Status.SKIPPED if self.miscompiled else status, smallest=smallest)
         schedule, scored = self.best
@@ -123,7 +125,7 @@ class _ConfirmingSearch:
             if found.schedule is None or found.score is None or self._is_no_better(found):
                 break
             real = self._try(found.schedule)
-            if self.best and self.best[1].total <= found.score.total:
+            if self.unconfirmed or (self.best and self.best[1].total <= found.score.total):
                 break
             self.excluded.append(found.schedule)
             if real and round_ + 1 >= _EXACT_ROUNDS:
@@ -139,7 +141,12 @@ class _ConfirmingSearch:
         """Measure a schedule, and keep it if it is the best so far."""
         if self.model.objection(schedule):
             return None
-        if (totals := self.measure(schedule)) is None:
+        try:
+            totals = self.measure(schedule)
+        except TimeoutError:
+            self.unconfirmed = True
+            return None
+        if totals is None:
             self.miscompiled = True
             return None
         real = score(self.problem, schedule, *totals)

@@ -136,7 +136,7 @@ class Footprint:
         if loop is None or not self._spaces[loop].can_have_ring(load):
             yield Need(op, demand)
         else:
-            yield Need(op, demand, loop, self._spaces[loop].has(load, 0))
+            yield Need(op, demand, loop, self._spaces[loop].without_ring(load))
 
     def _hoistable(self, op: Op, demand: Demand) -> Iterator[Need]:
         loop = self._loop_of.get(op)

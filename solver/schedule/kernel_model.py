@@ -5,13 +5,15 @@ from __future__ import annotations
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ttsolve.heuristics.registers import exact_registers
+from ttsolve.heuristics.schedule.built import Built, before_pipelining
 from ttsolve.heuristics.schedule.copies import Copies
-from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, num_stages_of
-from ttsolve.heuristics.schedule.stages import latencies_behind, why_no_stages, written_stages
+from ttsolve.heuristics.schedule.latencies import num_stages_of
+from ttsolve.heuristics.schedule.stages import why_no_stages
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
 from ttsolve.ir.analysis.hazards import Hazards
@@ -52,30 +54,31 @@ class ModelInputs:
         return self.num_stages if self.overrides_loops else num_stages_of(loop, self.num_stages)
 
 
-def _heuristic_of(body: LoopBody, num_stages: int, copies: Copies) -> Latencies:
-    """What Triton decided, or will decide, for a loop."""
-    if written := written_stages(body):
-        return latencies_behind(written)
-    return assign_latencies(body, num_stages, copies)
-
-
 class KernelModel:
-    def __init__(self, function: Function, copies: Copies, setting: ModelInputs) -> None:
+    def __init__(
+        self,
+        function: Function,
+        copies: Copies,
+        setting: ModelInputs,
+        built: Mapping[LoopBody, Built] | None = None,
+    ) -> None:
+        """`built` has Triton's schedule of each loop, where more than `function` shows it."""
         self.function, self.copies, self.setting = function, copies, setting
-        self.bodies = [LoopBody(loop) for loop in loops_of(function)]
-        self.heuristics = [
-            _heuristic_of(body, setting.num_stages_of(body.loop), copies) for body in self.bodies
-        ]
+        self.built = built or {
+            body: before_pipelining(body, setting.num_stages_of(body.loop), copies, False)
+            for body in map(LoopBody, loops_of(function))
+        }
+        self.bodies = list(self.built)
         self.spaces = [
             LoopSpace(
                 body,
                 copies,
-                heuristic,
+                own,
                 setting.num_stages_of(body.loop),
                 setting.max_stages,
                 setting.num_stages,
             )
-            for body, heuristic in zip(self.bodies, self.heuristics, strict=True)
+            for body, own in self.built.items()
             if not why_no_stages(body, copies.switches)
         ]
         """The loops that Triton can pipeline. The problem has one loop for each."""
@@ -181,8 +184,20 @@ class KernelModel:
     def _registers(self, space: LoopSpace) -> Iterator[Summand]:
         yield Summand(registers_in_loop(space.body, self.costs))
         for load in space.body.named(["tt.load"]):
-            when = space.has(load, 0) if space.can_have_ring(load) else ()
+            when = space.without_ring(load) if space.can_have_ring(load) else ()
             yield Summand(registers_in_flight(load, self.costs), when)
+        for variant in (each for each in space.variants if each.is_as_built):
+            yield Summand(self._held_for_later_stages(space.tritons), space.under(variant))
+
+    def _held_for_later_stages(self, schedule: Schedule) -> int:
+        """A result waits in registers of its own for each stage between it and its last user."""
+        body, held = schedule.body, 0.0
+        for op in body.ops:
+            last = max((schedule.stage[user] for user in body.users(op)), default=0)
+            data = (value for value in op.results if not self.costs.is_address(value))
+            if op.name not in ops.LOADS and last > schedule.stage[op]:
+                held += (last - schedule.stage[op]) * sum(map(exact_registers, data))
+        return round(held)
 
     def schedules(self, assignment: Assignment) -> list[Schedule]:
         return [space.schedule(each) for space, each in zip(self.spaces, assignment, strict=True)]

@@ -11,14 +11,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ttsolve.heuristics.schedule import mmav5
+from ttsolve.heuristics.schedule.built import Built, derived
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.heuristics.schedule.latencies import Latencies, assign_latencies, load_latencies
-from ttsolve.heuristics.schedule.rings import holders, lower, overwritten_in_use
-from ttsolve.heuristics.schedule.stages import schedule_loop
+from ttsolve.heuristics.schedule.rings import holders, overwritten_in_use
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.hazards import Hazards
-from ttsolve.ir.analysis.schedule import Ring, Role, Schedule
+from ttsolve.ir.analysis.schedule import Ring, Role, Schedule, ScheduleFault
+from ttsolve.ir.analysis.schedule import describe as describe
 from ttsolve.ir.core import Op
 from ttsolve.ir.problems.schedule import Choice, Condition, Forbidden, Is, Values
 
@@ -37,6 +38,8 @@ class Variant:
     """The loads whose latencies this variant restricts."""
     num_stages: int | None = None
     """The depth of every ring, in a warp-specialised loop."""
+    is_as_built: bool = False
+    """Triton's own schedule, where no latencies would give it. It leaves nothing to choose."""
 
 
 class LoopSpace:
@@ -44,20 +47,25 @@ class LoopSpace:
         self,
         body: LoopBody,
         copies: Copies,
-        heuristic: Latencies,
+        built: Built,
         num_stages: int,
         max_stages: int | None,
         kernel_num_stages: int,
     ) -> None:
-        self.body, self.copies, self.heuristic = body, copies, heuristic
+        self.body, self.copies, self.built, self.heuristic = body, copies, built, built.latencies
         shared_depth = copies.switches.specialised_depth_is_the_kernels
-        self._depth = kernel_num_stages if shared_depth else num_stages
+        self._depth = built.producer_slots or (kernel_num_stages if shared_depth else num_stages)
         self.loads = body.loads
         self.hazards = Hazards(body)
         self.specialised = mmav5.is_warp_specialised(body.loop, copies.switches) and bool(
-            body.named(ops.MMAV5) and body.named(ops.DESCRIPTOR_LOADS)
+            body.named(ops.MMAV5) and body.named(ops.DESCRIPTOR_LOADS) and built.producer_slots != 0
         )
-        self.tritons = self._derived(heuristic, self._depth if self.specialised else None)
+        depth = self._depth if self.specialised else None
+        self.tritons = built.schedule or self._derived(self.heuristic, depth)
+        predicted = () if built.is_checked else self.broken_rules(self.tritons)
+        self.faults = (*built.faults, *predicted)
+        """Of Triton's own schedule."""
+        self.is_sound = not any(fault.decided for fault in self.faults)
         self.max_stages = max_stages or max(num_stages, self.tritons.stages)
         self.held = {load: reason for load in self.loads if (reason := self._why_held(load))}
         """The loads that run no further ahead than under Triton's own schedule, and why."""
@@ -81,6 +89,13 @@ class LoopSpace:
     def ahead(self, load: Op, most: int = _MANY_STAGES) -> Condition:
         return self.has(load, *(latency for latency in self.options[load] if 0 < latency <= most))
 
+    def without_ring(self, load: Op) -> Condition:
+        """Latency 0 means that, except in a loop that got its rings but was not expanded."""
+        if not (self.built.schedule and load in self.tritons.rings):
+            return self.has(load, 0)
+        derived_ones = (at for at, each in enumerate(self.variants) if not each.is_as_built)
+        return (Is(_VARIANT, tuple(derived_ones)), *self.has(load, 0))
+
     def under(self, variant: Variant) -> Condition:
         return (Is(_VARIANT, (self.variants.index(variant),)),) if self.variants[1:] else ()
 
@@ -93,13 +108,50 @@ class LoopSpace:
                 if others := set(self.options[load]) - set(allowed):
                     reason = f"{variant.name} needs another latency for {describe(load)}"
                     yield Forbidden(self.under(variant) + self.has(load, *sorted(others)), reason)
+            if variant.is_as_built:
+                continue
             for load, reader in self.races(self.sample(variant)).items():
                 reason = f"{describe(load)} would be overwritten while {describe(reader)} reads it"
                 yield Forbidden(self.under(variant) + self.ahead(load), reason)
+            yield from self._misaligned_under(variant)
+            for load, producer in self._fed_too_late():
+                reason = f"{describe(load)} needs the last iteration's {describe(producer)}"
+                yield Forbidden(self.under(variant) + self.ahead(load), reason)
+        if not self.is_sound:
+            own = tuple(Is(at, (value,)) for at, value in enumerate(self.heuristic_values))
+            yield Forbidden(own, "Triton's own schedule has a fault")
+
+    def _misaligned_under(self, variant: Variant) -> Iterator[Forbidden]:
+        sample = self.sample(variant)
+        for load in sample.rings:
+            if cause := self.copies.misalignment(load):
+                extra = sample.slots(load) - sample.latency(load)
+                several = (n for n in self.options[load] if n and n + extra > 1)
+                when = self.under(variant) + self.has(load, *several)
+                yield Forbidden(when, f"{describe(load)} can have only one slot: {cause}")
+
+    def _fed_too_late(self) -> Iterator[tuple[Op, Op]]:
+        """Triton puts an `scf.if` last if only the next iteration uses it."""
+        for producer, user in () if self.specialised else self.body.carried:
+            if producer.name == "scf.if" and not self.body.users(producer):
+                later = self.body.downstream(user) | {user}
+                yield from ((load, producer) for load in self.loads if load in later)
 
     def races(self, schedule: Schedule) -> dict[Op, Op]:
         """Barriers, and not the order of ops, guard the rings of a warp-specialised loop."""
-        return {} if schedule.roles else overwritten_in_use(schedule, self.copies)
+        is_guarded = schedule.roles or schedule.stages == 1
+        return {} if is_guarded else overwritten_in_use(schedule, self.copies)
+
+    def broken_rules(self, schedule: Schedule) -> Iterator[ScheduleFault]:
+        """The hardware's rules that Triton does not check."""
+        for load, reader in self.races(schedule).items():
+            message = f"the ring of {describe(load)} is refilled while {describe(reader)} reads it"
+            yield ScheduleFault("race", load.source, message)
+        for load in self.loads:
+            is_ring = schedule.slots(load) > 1 and self.copies.is_asynchronous(load)
+            if is_ring and (cause := self.copies.misalignment(load)):
+                message = f"the ring of {describe(load)} is misaligned: {cause}"
+                yield ScheduleFault("alignment", load.source, message)
 
     def values(self, variant: Variant, latency: Callable[[Op], int]) -> Values:
         return (self.variants.index(variant), *map(latency, self.loads))
@@ -140,10 +192,7 @@ class LoopSpace:
 
     def _derived(self, latencies: Latencies, depth: int | None) -> Schedule:
         """What Triton makes of some latencies."""
-        schedule = Schedule.single_stage(self.body)
-        schedule = replace(schedule, latencies=latencies.of, self_latencies=latencies.self_of)
-        if staged := schedule_loop(self.body, latencies, self.copies.switches):
-            schedule = lower(staged, self.copies)
+        schedule = derived(self.body, latencies, self.copies)
         if depth is None:
             return schedule
         copies = self.body.named(ops.DESCRIPTOR_LOADS)
@@ -157,11 +206,11 @@ class LoopSpace:
         if schedule.stages > self.max_stages:
             return f"it takes {schedule.stages} stages"
         if values == self.heuristic_values:
-            return None
+            return None if self.is_sound else self.faults[0].message
         if misordered := schedule.use_before_definition():
             return f"{describe(misordered[1])} would run before {describe(misordered[0])}"
-        for load, reader in self.races(schedule).items():
-            return f"{describe(load)} would be overwritten while {describe(reader)} reads it"
+        for fault in self.broken_rules(schedule):
+            return fault.message
         early = (op for op in self.pinned if schedule.lead(op) > self.tritons.lead(op))
         return next((f"{describe(op)} would run too early" for op in early), None)
 
@@ -192,7 +241,12 @@ class LoopSpace:
             return "nothing uses it in the same iteration"
         if self.hazards.writes and load not in self._eligible:
             return "Triton never prefetches it, and the loop writes memory"
-        if self.copies.is_asynchronous(load) or not self.copies.switches.lowering_checks_axis_info:
+        is_tma = load.name in ops.DESCRIPTOR_LOADS
+        if (
+            is_tma
+            or self.copies.is_asynchronous(load)
+            or not self.copies.switches.lowering_checks_axis_info
+        ):
             return self.copies.refusal(load)
         return None
 
@@ -246,17 +300,16 @@ class LoopSpace:
         return Variant(f"num_stages={depth}", others, latencies.self_of, loads, depth)
 
     def _tritons_variant(self) -> Variant:
+        if self.built.schedule:
+            own = self.tritons
+            others = {op: n for op, n in own.latencies.items() if op.name not in ops.LOADS}
+            loads = {load: (own.latency(load),) for load in self.loads}
+            return Variant("Triton's build", others, own.self_latencies, loads, is_as_built=True)
         if self.specialised:
             return self._fixed(self.heuristic, self._depth)
         others = {
             op: n for op, n in self.heuristic.of.items() if op.name not in ops.LOADS and n > 0
         }
-        own = self.heuristic.self_of if self.heuristic.of else {}
-        rings = self._operand_rings({**others, **own}, lambda load: self.tritons.latency(load) > 0)
-        return Variant("Triton's own overlap", others, own, rings)
-
-
-def describe(op: Op) -> str:
-    """An op in the user's terms: `tt.load of b (kernel.py:31)`."""
-    source = op.source
-    return f"{op.name}{f' of {source.name}' if source.name else ''} ({source})"
+        overlaps = self.heuristic.self_of if self.heuristic.of else {}
+        rings = self._operand_rings({**others, **overlaps}, lambda op: self.tritons.latency(op) > 0)
+        return Variant("Triton's own overlap", others, overlaps, rings)

@@ -88,12 +88,26 @@ class _Iteration:
         self.done: dict[Op, int] = {}
         self.waits: list[tuple[Op, int, int, Condition]] = []
         self.running = wgmma.asynchronous_dots(self.body)
+        self.copies_begun: int | None = None
+        self.sent: dict[int, int] = {}
+        """For each latency, the event at which its copies are under way."""
+        self.early: list[Op] = []
+        """The loads that a schedule which was read runs ahead, from wherever it puts them."""
+        if variant.is_as_built:
+            self.early = [load for load in self.body.loads if self.schedule.latency(load)]
+            drained = set(wgmma.outlasting_dots(self.body)) - set(self.schedule.waits)
+            self.running = {dot: x for dot, x in self.running.items() if dot not in drained}
 
     def build(self) -> None:
         order = self._in_issue_order()
         self.last_op = order[0] if order else self.last_op
+        for load in self.early:
+            self._load(load)
         for op in order:
             self._wait_for_mmas_before(op)
+            if op in self.early:
+                self._issue_copies(self.early)
+                continue
             self._wait_for_loads(op)
             if op.name in ops.LOADS:
                 self._load(op)
@@ -101,7 +115,10 @@ class _Iteration:
                 self._asynchronous_dot(op)
             else:
                 self._compute(op)
-        self._copies()
+        if self.unfetched:
+            self._fetch(list(self.unfetched))
+        self._issue_copies(list(self.needed))
+        self._await_copies()
         self._edge(self._flush("end"), self.first, distance=1)
         drain = [(self.costs.gpu.tensor_latency, ALWAYS)]
         for dot, event, distance, when in self.waits:
@@ -111,6 +128,8 @@ class _Iteration:
         self._account()
 
     def _in_issue_order(self) -> list[Op]:
+        if self.variant.is_as_built:
+            return self.schedule.order
         lead: dict[Op, int] = {}
         for op in reversed(self.body.ops):
             ahead = max((lead[user] for user in self.body.users(op)), default=0)
@@ -155,6 +174,11 @@ class _Iteration:
         """If it runs ahead. A schedule's cost must not depend on which others are on offer."""
         return self.space.copies.is_asynchronous(load)
 
+    def _bypasses_registers(self, load: Op) -> bool:
+        """Whatever its latency: as TMA does, and a copy in a loop that was not expanded."""
+        has_ring = self.variant.is_as_built and load in self.schedule.rings
+        return has_ring or load.name in ops.DESCRIPTOR_LOADS
+
     def _access(self, load: Op) -> Work:
         if load.name in ops.DESCRIPTOR_LOADS:
             is_elsewhere = self.schedule.role(load) is Role.PRODUCER
@@ -164,8 +188,10 @@ class _Iteration:
     def _load(self, load: Op) -> None:
         self._add(self._access(load), self.space.has(load, 0))
         self.unfetched.append(load)
-        if load.name in ops.DESCRIPTOR_LOADS:
-            # Without a ring, a TMA load is issued where it stands and waited for on the spot.
+        if load in self.early:
+            self.issued[load] = self.fence, [load]
+        elif self._bypasses_registers(load):
+            # Unless it runs ahead, it is issued where it stands and waited for on the spot.
             self.issued[load] = self._flush(f"{describe(load)} is issued"), [load]
             self._fetch([load])
         else:
@@ -175,7 +201,7 @@ class _Iteration:
         others = (op for op in load.users if op not in absorbed and op.name != "ttg.convert_layout")
         if any(others):
             read = self.costs.shared_access(load.result.type)
-            if load.name in ops.DESCRIPTOR_LOADS:
+            if self._bypasses_registers(load):
                 self._add(read)
             elif self._has_ring(load):
                 self._add(read, self.space.ahead(load))
@@ -227,7 +253,7 @@ class _Iteration:
                 self._add(work)
                 return
             from_slot = Work() if stores else costs.shared_access(op.result.type)
-            if load.name in ops.DESCRIPTOR_LOADS:
+            if self._bypasses_registers(load):
                 self._add(from_slot)
             elif self._has_ring(load):
                 self._add(work, space.has(load, 0))
@@ -284,25 +310,28 @@ class _Iteration:
                 event = self._flush(f"{describe(mma)} is waited for")
                 self.waits.append((mma, event, max(distance, mma not in self.done), ALWAYS))
 
-    def _copies(self) -> None:
+    def _issue_copies(self, ahead: list[Op]) -> None:
         """Copies for fewer iterations ahead are issued first, and data arrives in that order."""
+        if self.copies_begun is not None:
+            return
         space, costs = self.space, self.costs
-        if self.unfetched:
-            self._fetch(list(self.unfetched))
-        ahead = list(self.needed)
-        indices = [x for x in ahead if not self.body.downstream(x).isdisjoint(ahead)]
         deepest = max((max(self._options(load)) for load in ahead), default=0)
         self._add(costs.barrier)
-        begun = self._flush("the copies begin")
-        sent = {}
+        self.copies_begun = self._flush("the copies begin")
         for latency in range(1, deepest + 1):
             queued = [
                 (costs.transfer(load, copied=True), space.ahead(load, latency)) for load in ahead
             ]
-            sent[latency] = self._event(f"the copies for {latency} ahead are under way")
-            self._edge(begun, sent[latency], queued, cause=LATENCY)
+            self.sent[latency] = self._event(f"the copies for {latency} ahead are under way")
+            self._edge(self.copies_begun, self.sent[latency], queued, cause=LATENCY)
         for load in ahead:
             self._add(self._access(load), space.ahead(load))
+
+    def _await_copies(self) -> None:
+        space, costs, sent = self.space, self.costs, self.sent
+        ahead, deepest = list(self.needed), max(self.sent, default=0)
+        indices = [x for x in ahead if not self.body.downstream(x).isdisjoint(ahead)]
+        for load in ahead:
             target = self.arrived if self._is_copied(load) else self.needed[load]
             # An index is in an earlier stage than the loads that it feeds, so it is copied last.
             is_last = load in indices and self._is_copied(load)
@@ -311,7 +340,7 @@ class _Iteration:
                 distance = self.schedule.producer_slots or latency
                 source, when = sent[deepest if is_last else latency], space.has(load, latency)
                 edge = self._edge(source, target, delay, distance, when, LATENCY)
-                self.timing.activities.append(Activity(load, MEMORY, edge, begun))
+                self.timing.activities.append(Activity(load, MEMORY, edge, self.copies_begun))
         for one, other in pairwise(filter(self._has_ring, ahead)):
             for latency in filter(None, self._options(one)):
                 others = (n for n in self._options(other) if n not in (0, latency))

@@ -116,8 +116,8 @@ def test_the_search_for_problems_goes_on_after_a_bad_file(tmp_path):
     with pytest.warns(UserWarning, match="gone"):
         found = ttsolve.schedule_problems([tmp_path / "gone.ttgir", EXAMPLES / "gemm.ttgir"], ALONE)
         assert [(each.name, each.heuristic) for each in found] == [("gemm", ((0, 2, 2),))]
-    with pytest.warns(UserWarning), pytest.raises(InputError, match="already pipelined"):
-        next(ttsolve.schedule_problems((EXAMPLES / "gemm.ttgir").read_text(), ALONE))
+    with pytest.warns(UserWarning), pytest.raises(InputError, match="TTIR has no layouts"):
+        next(ttsolve.schedule_problems((EXAMPLES / "gemm.ttir").read_text(), ALONE))
 
 
 def random_loop(dice):

@@ -108,7 +108,9 @@ def test_a_figure_that_can_no_longer_be_had_is_undecided():
     shutil.copytree(EXAMPLES, "ir", ignore=lambda _, names: [n for n in names if n[:5] != "gemm."])
     record("ir", "--only=schedule")
     Path("ir/gemm.before.ttgir").unlink()
-    assert against("ir", "--only=schedule")[0] == 3
+    Path("ir/gemm.ttir").replace("ir/gemm.ttgir")
+    status, output = against("ir", "--only=schedule")
+    assert (status, "not available: TTIR has no layouts" in output) == (3, True)
 
 
 def test_an_estimate_is_held_against_an_estimate():

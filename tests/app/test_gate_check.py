@@ -107,12 +107,12 @@ def test_overlapping_buffers_fail():
     assert (result.exit_code, "overlaps" in result.stdout) == (1, True)
 
 
-def test_a_bound_that_cannot_be_checked_at_this_stage():
-    example("gemm.ttgir", "alone.ttgir")
-    result = run("check", "alone.ttgir", "--max-gap=5")
-    assert (result.exit_code, "already pipelined" in result.stdout) == (0, True)
-    assert run("check", "alone.ttgir", "--max-gap=5", "--strict").exit_code == 3
-    assert run("check", "alone.ttgir", "--max-gap=5", "--only=schedule").exit_code == 3
+def test_a_bound_that_cannot_be_checked_in_this_form():
+    paths = example("gemm.ttir", "early.ttir"), example("gemm.ttgir", "alone.ttgir")
+    result = run("check", *paths, "--max-gap=5", "--only=schedule")
+    assert (result.exit_code, "TTIR has no layouts" in result.stdout) == (0, True)
+    assert run("check", *paths, "--max-gap=5", "--only=schedule", "--strict").exit_code == 3
+    assert run("check", "early.ttir", "--max-gap=5", "--only=schedule").exit_code == 3
     assert run("check", write("no_loop.ttgir", WASTEFUL), "--max-gap=cycles=5").exit_code == 0
 
 

@@ -116,7 +116,8 @@ def test_a_load_is_not_moved_ahead_of_a_write_that_it_may_read(write, free):
 def test_a_race_in_tritons_own_schedule_is_reported_and_never_proposed():
     lines = [*TWO_LOADS, "%twice = arith.addf %a, %a : !T", stored("a"), stored("b")]
     kernel, options = kernel_of([*lines, wgmma("next", "a_s", "b_s")], 90)
-    assert "still reads it" in analyze_schedule(kernel, options).loops[0].warnings[0]
+    (fault,) = analyze_schedule(kernel, options).faults
+    assert (fault.kind, "is refilled while" in fault.message) == ("race", True)
     ranked = ranked_plans(kernel, options, 9)
     assert len(ranked) == 3
     assert not any(plan.latencies.get(0) for (plan,) in ranked)
@@ -176,7 +177,7 @@ def test_written_ir_is_read_back_as_the_best_schedule(tmp_path, form):
         first["kernels"][0]["loops"][0]["best"],
         second["kernels"][0]["loops"][0]["heuristic"],
     )
-    assert own == best
+    assert own == best | {"read_from": "compiled"}
     assert ("loop.stage" in written.read_text()) == (form == "stages")
 
 

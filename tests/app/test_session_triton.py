@@ -134,7 +134,7 @@ def test_the_wrong_code_that_triton_emits_in_silence_is_caught():
     body = loops_of(read(found.text, "gemm")[1])[0].body.ops
     delayed = [at for at, op in enumerate(body) if op.name in ("tt.load", "ttg.local_alloc")]
     plan = KernelPlan(key_of(found), (LoopPlan(0, dict.fromkeys(delayed, 2)),))
-    with pytest.raises(Rejected, match="overwritten while in use"):
+    with pytest.raises(Rejected, match="a slot is refilled before it was read"):
         try_plan(found.text, Build(Target.cuda(90), 4), plan)
 
 

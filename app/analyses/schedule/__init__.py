@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 
 from ttsolve.analyses.schedule.describing import loop_reports
+from ttsolve.analyses.schedule.faults import faults_in, with_faults
+from ttsolve.analyses.schedule.reading import (
+    Loops,
+    has_unscheduled_form,
+    loops_to_schedule,
+    why_no_schedule,
+)
 from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, ScheduleResult
-from ttsolve.analyses.schedule.totals import Totals
-from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.analyses.schedule.totals import Totals, TritonsBuild
+from ttsolve.compiler import child
 from ttsolve.heuristics.schedule.versions import SWITCHES
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.analysis.schedule import ScheduleFault
+from ttsolve.ir.ops import LOADS, TMA_LOADS
 from ttsolve.ir.problems.schedule import Assignment
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.rewrite.unlower import Unrecoverable
 from ttsolve.options import Options
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.schedule.advice import doubt_about
 from ttsolve.solver.schedule.check import score
 from ttsolve.solver.schedule.confirm import Scored, confirmed_optimum, shortlist
@@ -27,30 +37,20 @@ from ttsolve.solver.status import Status
 __all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
 
 _MISCOMPILED = "some schedules fit in the model, but Triton compiled none of them as planned"
-_PIPELINED = (
-    "this IR is already pipelined; give its folder in Triton's cache, with that Triton installed, "
-    "or an MLIR_ENABLE_DUMP log"
-)
-_NOT_SCHEDULABLE = {
-    Form.TTIR: "TTIR has no layouts yet; with Triton installed, it is compiled first",
-    Form.FINAL: _PIPELINED,
-    Form.ALLOCATED: _PIPELINED,
-}
-
-
-def why_no_schedule(kernel: Kernel) -> str | None:
-    if kernel.rules not in SWITCHES:
-        return f"the rule set {kernel.rules} covers only axis info"
-    if kernel.target and not kernel.target.is_nvidia:
-        return f"only NVIDIA's pipeliner is modelled, and the target is {kernel.target}"
-    return _NOT_SCHEDULABLE.get((kernel.before or kernel).form)
 
 
 def model_of(kernel: Kernel, options: Options) -> KernelModel:
-    before = kernel.before or kernel
-    if reason := why_no_schedule(kernel):
-        raise before.function.op.error(f"{kernel.name} cannot be scheduled: {reason}")
-    several_mmas = os.environ.get("ENABLE_MMA_V5_ATT_PIPELINE", "").lower() in ("1", "on", "true")
+    """Triton is not asked, and the final IR is read but not checked for faults."""
+    try:
+        if reason := why_no_schedule(kernel):
+            raise Unrecoverable(reason)
+        return _model(kernel, loops_to_schedule(kernel), options)
+    except Unrecoverable as cause:
+        function = (kernel.before or kernel).function
+        raise function.op.error(f"{kernel.name} cannot be scheduled: {cause}") from None
+
+
+def _model(kernel: Kernel, loops: Loops, options: Options) -> KernelModel:
     setting = ModelInputs(
         gpu=kernel.gpu,
         shared_limit=kernel.smem_limit,
@@ -59,21 +59,80 @@ def model_of(kernel: Kernel, options: Options) -> KernelModel:
         trip_count=options.trip_count,
         grid=options.grid,
     )
-    return KernelModel(before.function, Copies(before.module, kernel.rules, several_mmas), setting)
+    return KernelModel(loops.function, loops.copies, setting, loops.built)
+
+
+class _Comparison:
+    """A kernel's model, in which Triton's own build has been read and checked."""
+
+    def __init__(self, kernel: Kernel, options: Options) -> None:
+        self.budget = Budget(options.limit)
+        if kernel.build and has_unscheduled_form(kernel) and not kernel.is_final:
+            child.start()
+        loops = loops_to_schedule(kernel)
+        self.own = TritonsBuild(kernel, loops, self.budget)
+        found = faults_in(self.own.final, kernel.rules) if self.own.final else {}
+        self.loops = with_faults(loops, self.own.final, found) if self.own.final else loops
+        self.model = _model(kernel, self.loops, options)
+        self.totals = Totals(self.own, self.model)
+        of_loops = [fault for space in self.model.spaces for fault in space.faults]
+        self.faults = tuple(dict.fromkeys([*of_loops, *found]))
+        self.is_curable = all(fault in of_loops for fault in found if fault.decided)
 
 
 def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
-    loops = loops_of((kernel.before or kernel).function)
-    if reason := why_no_schedule(kernel) or (None if loops else "the kernel has no scf.for loop"):
-        skipped = (
-            LoopReport(source=op.source, status=Status.SKIPPED, reason=reason) for op in loops
-        )
-        return ScheduleResult(loops=tuple(skipped), status=Status.SKIPPED, reason=reason)
+    if reason := why_no_schedule(kernel) or _why_no_loop(kernel):
+        return _skipped(kernel, reason)
+    try:
+        comparison = _Comparison(kernel, options)
+    except Unrecoverable as cause:
+        return _skipped(kernel, f"its loops could not be read from the final IR: {cause}")
+    return replace(
+        _searched(comparison, options),
+        faults=comparison.faults,
+        notes=(*comparison.own.notes, *_while_loops(kernel)),
+        likely_num_stages=comparison.loops.likely_num_stages,
+        may_be_gluon=kernel.may_be_gluon,
+        counted_shared=comparison.own.counted_shared,
+    )
 
-    model = model_of(kernel, options)
-    totals = Totals(kernel, model)
+
+def _why_no_loop(kernel: Kernel) -> str | None:
+    if loops_of((kernel.before or kernel).function):
+        return None
+    return "; ".join(_while_loops(kernel)) or "the kernel has no scf.for loop"
+
+
+def _while_loops(kernel: Kernel) -> Iterator[str]:
+    for loop in (op for op in kernel.function.walk() if op.name == "scf.while"):
+        inside = {op.name for op in loop.walk()}
+        if "scf.for" not in inside and inside & (LOADS | TMA_LOADS):
+            yield (
+                f"the loop at {loop.source} is a `while`, which Triton never pipelines; "
+                "write it as `for ... in range(...)`"
+            )
+
+
+def _skipped(kernel: Kernel, reason: str) -> ScheduleResult:
+    loops = loops_of((kernel.before or kernel).function)
+    skipped = (LoopReport(source=op.source, status=Status.SKIPPED, reason=reason) for op in loops)
+    faults: tuple[ScheduleFault, ...] = ()
+    is_nvidia = not kernel.target or kernel.target.is_nvidia
+    if kernel.form is Form.FINAL and kernel.rules in SWITCHES and is_nvidia:
+        faults = tuple(faults_in(kernel.function, kernel.rules))
+    return ScheduleResult(
+        loops=tuple(skipped),
+        status=Status.SKIPPED,
+        reason=reason,
+        faults=faults,
+        heuristic_allowed=not any(fault.decided for fault in faults),
+    )
+
+
+def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
+    model, totals = comparison.model, comparison.totals
     own_score = score(model.problem, model.heuristic, *totals.of_heuristic())
-    found = confirmed_optimum(model, totals, options.limit)
+    found = confirmed_optimum(model, totals, comparison.budget.share())
     own = Scored(model.heuristic, own_score, totals.is_estimate(model.heuristic))
     best = None
     if found.schedule is not None and found.score:
@@ -81,43 +140,52 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
 
     allowed = own_score.fits and not model.objection(model.heuristic)
     doubt = doubt_about(model, own, best) if best and allowed else None
+    if not comparison.is_curable and best and (best.estimated or best.assignment == own.assignment):
+        doubt = "no schedule is known to remove the fault"
     recommended = "best" if best and not doubt else "heuristic"
     blamed = (
         conflict(model, found.smallest, options.limit) if found.status is Status.INFEASIBLE else []
     )
     reason = _MISCOMPILED if found.status is Status.SKIPPED else "; ".join(blamed) or None
     template = LoopReport(
-        source=loops[0].source,
+        source=model.bodies[0].loop.source,
         status=found.status,
         reason=reason,
         recommended=recommended,
     )
     reports = tuple(loop_reports(model, own, best, template, found.bound))
     if not model.spaces and own_score.fits:
-        return ScheduleResult(loops=reports, status=Status.SKIPPED, reason=reports[0].reason)
+        return ScheduleResult(
+            loops=reports,
+            status=Status.SKIPPED,
+            reason=reports[0].reason,
+            heuristic_allowed=comparison.is_curable,
+        )
+    can_be_written = best and not comparison.loops.is_recovered
     return ScheduleResult(
         loops=reports,
         status=found.status,
         reason=reason,
         heuristic=own_score.total,
-        heuristic_allowed=allowed,
+        heuristic_allowed=allowed and comparison.is_curable,
         best=best.score.total if best else None,
         bound=found.bound,
         recommended=recommended,
         doubt=doubt,
         conflict=tuple(blamed),
         curve=tuple(_curve(model, options)) if options.curve else (),
-        notes=tuple(totals.notes),
-        best_plans=tuple(model.plans(best.assignment)) if best else (),
+        best_plans=tuple(model.plans(best.assignment)) if best and can_be_written else (),
     )
 
 
 def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[LoopPlan]]:
     """The schedules most worth timing against Triton's own, the best first. Each fits."""
-    if why_no_schedule(kernel):
+    if why_no_schedule(kernel) or not has_unscheduled_form(kernel):
         return []
-    model = model_of(kernel, options)
-    return list(map(model.plans, shortlist(model, Totals(kernel, model), options.limit, count)))
+    # Each search has the limit to itself, so the trials between them have none.
+    comparison = _Comparison(kernel, replace(options, deterministic=True))
+    model = comparison.model
+    return list(map(model.plans, shortlist(model, comparison.totals, options.limit, count)))
 
 
 def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:

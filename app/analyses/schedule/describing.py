@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.result import Bar, LoadReport, LoopReport, LoopSchedule
+from ttsolve.analyses.schedule.result import (
+    COMPILED,
+    RULES,
+    Bar,
+    LoadReport,
+    LoopReport,
+    LoopSchedule,
+)
 from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import why_no_stages, written_stages
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
@@ -15,7 +22,7 @@ from ttsolve.solver.schedule.check import holds, total
 from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.explain import bottleneck
 from ttsolve.solver.schedule.kernel_model import KernelModel
-from ttsolve.solver.schedule.space import LoopSpace, describe
+from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.status import Status
 
 
@@ -24,15 +31,18 @@ def loop_reports(
 ) -> Iterator[LoopReport]:
     """`template` has what all loops share. The kernel's bound is shared out as its cycles are."""
     index_of = {space.body: index for index, space in enumerate(model.spaces)}
-    for body, latencies in zip(model.bodies, model.heuristics, strict=True):
-        index = index_of.get(body)
+    for body, built in model.built.items():
+        index, latencies = index_of.get(body), built.latencies
+        read_from = COMPILED if built.is_read else RULES
         if index is None:
             yield LoopReport(
                 source=body.loop.source,
                 status=Status.SKIPPED,
                 reason=why_no_stages(body, model.copies.switches),
                 loads=_loads(body, latencies, {}),
-                heuristic=_described(_unpipelined(body, latencies), own),
+                heuristic=replace(
+                    _described(_unpipelined(body, latencies), own), read_from=read_from
+                ),
             )
             continue
         space, reference = model.spaces[index], (best or own).score
@@ -43,10 +53,12 @@ def loop_reports(
             trips_assumed=any(trip_count(op) is None for op in (body.loop, *_loops_around(body))),
             max_stages=space.max_stages,
             loads=_loads(body, latencies, space.held),
-            heuristic=_schedule(model, index, own),
+            heuristic=replace(_schedule(model, index, own), read_from=read_from),
             best=_schedule(model, index, best) if best else None,
             bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
             warnings=tuple(_warnings(space)),
+            unexpanded=built.unexpanded,
+            differences=built.differences,
         )
 
 
@@ -79,7 +91,7 @@ def _described(schedule: Schedule, kernel: Scored) -> LoopSchedule:
         slots=tuple(map(schedule.slots, body.all_loads)),
         stages=schedule.stages,
         op_stages=tuple(schedule.stage[op] for op in body.ops),
-        op_order=tuple(body.position[op] for op in sorted(body.ops, key=schedule.place)),
+        op_order=tuple(body.position[op] for op in schedule.order),
         num_stages=schedule.producer_slots,
         shared=kernel.score.shared,
         tmem=kernel.score.tmem,
@@ -113,11 +125,6 @@ def _timeline(model: KernelModel, index: int, kernel: Scored) -> Iterator[Bar]:
 
 
 def _warnings(space: LoopSpace) -> Iterator[str]:
-    for load, reader in space.races(space.tritons).items():
-        yield (
-            f"Triton's own schedule may refill the ring of {describe(load)} while "
-            f"{describe(reader)} still reads it"
-        )
-    if misordered := space.tritons.use_before_definition():
-        producer, user = map(describe, misordered)
-        yield f"Triton's own stages put {user} before {producer}, so it will not expand the loop"
+    yield from (fault.message for fault in space.faults if fault.decided)
+    if cause := space.built.unexpanded:
+        yield f"Triton does not expand the loop, so each copy is waited for at once: {cause}"

@@ -5,26 +5,12 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ttsolve.ir.analysis.schedule import ScheduleFault as ScheduleFault
 from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
 from ttsolve.solver.status import Status, gap
 
 COMPILED, RULES = "compiled", "rules"
-
-
-@dataclass(frozen=True)
-class ScheduleFault:
-    """Something in Triton's own build that can give wrong results, a crash or no code at all."""
-
-    kind: str
-    """"race", "alignment" or "illegal stages"."""
-    source: Source
-    message: str
-    decided: bool = True
-    """`False` where ttsolve could not follow the code: then this is a doubt, not a fault."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "source": str(self.source)}
 
 
 @dataclass(frozen=True)
@@ -161,6 +147,13 @@ class ScheduleResult:
     curve: tuple[CurvePoint, ...] = ()
     notes: tuple[str, ...] = ()
     best_plans: tuple[LoopPlan, ...] = ()
+    """Empty where only final IR was given: a plan names the ops of the unscheduled IR."""
+    likely_num_stages: int | None = None
+    """Where `num_stages` is not recorded: the one under which the rules give what was read."""
+    may_be_gluon: bool = False
+    """`run --apply` never changes a Gluon kernel."""
+    counted_shared: int | None = None
+    """The bytes that the final IR's buffers take, whatever the metadata says."""
 
     @property
     def gap(self) -> float | None:
@@ -190,6 +183,7 @@ class ScheduleResult:
             "heuristic_allowed": self.heuristic_allowed,
             "read_from": self.read_from,
             "faults": [fault.to_json() for fault in self.faults],
+            "likely_num_stages": self.likely_num_stages,
             "best": self.best,
             "bound": self.bound,
             "gap": self.gap,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ttsolve.analyses.schedule import ScheduleResult, model_of
+from ttsolve.analyses.schedule.reading import has_unscheduled_form
 from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
 from ttsolve.inputs.kernel import Kernel
@@ -42,6 +43,11 @@ def write_schedule(
 ) -> None:
     """Every loop gets its schedule spelt out, so the text no longer depends on `num_stages`."""
     before, model = kernel.before or kernel, model_of(kernel, options)
+    if not has_unscheduled_form(kernel):
+        raise before.function.op.error(
+            f"{kernel.name} is already pipelined, so no schedule can be written into it; give its "
+            "folder in Triton's cache, with that Triton installed, or an MLIR_ENABLE_DUMP log"
+        )
     if result.conflict:
         raise before.function.op.error(f"no schedule of {kernel.name} fits, so none is written")
     depths = {plan.num_stages for plan in result.plans("best")} - {None, kernel.num_stages}

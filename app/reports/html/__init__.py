@@ -14,6 +14,7 @@ from itertools import takewhile
 import jinja2
 
 from ttsolve.analyses.results import BatchResult, KernelResult
+from ttsolve.reports import terminal
 from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
 from ttsolve.reports.terminal import schedule as terminal_schedule
 from ttsolve.reports.words import UNITS, in_bytes, place
@@ -106,6 +107,9 @@ def _templates() -> jinja2.Environment:
         no_cell=overview.TableCell(),
         line_of=sources.line_of,
         schedule_verdict=terminal_schedule.verdict,
+        schedule_origin=terminal_schedule.origin_of,
+        schedule_remarks=terminal_schedule.remarks,
+        num_stages_of=terminal.num_stages_of,
         timeline=timeline,
         curve=curve,
         findings=findings,

@@ -45,6 +45,10 @@ def _percent(gap: float) -> str:
 
 
 def _schedule(result: ScheduleResult) -> TableCell:
+    if result.decided_faults:
+        return TableCell(
+            "faulty", 2 * _BROKEN, "bad", "another is sound" * (result.recommended == "best")
+        )
     if result.status is Status.SKIPPED:
         return TableCell("skipped")
     if result.status is Status.INFEASIBLE:
@@ -53,7 +57,11 @@ def _schedule(result: ScheduleResult) -> TableCell:
         return TableCell("out of time", _UNDECIDED, "warn")
     if not result.heuristic_allowed:
         return TableCell("over the limits", _BROKEN, "bad", "another fits")
+    if any(loop.unexpanded for loop in result.loops):
+        return TableCell("not expanded", max(result.gap, _UNDECIDED), "warn")
     proved = result.status is Status.OPTIMAL
+    if result.gap <= 0 and result.faults:
+        return TableCell("not beaten", _UNDECIDED, "warn", "may have a fault")
     if result.gap <= 0:
         return (
             TableCell("optimal", 0, "good")

@@ -49,8 +49,11 @@ def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableTy
     yield Text.assemble((kernel.name, "bold"), "  ", (kernel.file, "dim"))
     gpu = kernel.gpu.name + ("" if kernel.gpu.calibrated else " (uncalibrated)")
     facts = [gpu, f"rules {kernel.rules} (from {kernel.rules_from})"]
-    facts += [f"num_stages {kernel.num_stages}", f"{kernel.stage} IR"]
+    facts += [num_stages_of(kernel), f"{kernel.stage} IR"]
     lines: list[RenderableType] = [Text(", ".join(facts), "dim")]
+    lines += schedule.render_faults(kernel.schedule, verbose) if kernel.schedule else ()
+    if kernel.shared_mismatch:
+        lines.append(Text(f"mismatch: {kernel.shared_mismatch}", "red"))
     lines += [Text(f"note: {note}", "yellow") for note in kernel.notes]
     if kernel.unknown_ops:
         unknown = ", ".join(kernel.unknown_ops)
@@ -60,6 +63,15 @@ def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableTy
     lines += axis.render(kernel.axis, verbose) if kernel.axis else ()
     for line in lines:
         yield Padding(line, (0, 0, 0, 2), expand=False)
+
+
+def num_stages_of(kernel: KernelResult) -> str:
+    likely = kernel.schedule.likely_num_stages if kernel.schedule else None
+    if not kernel.num_stages_guessed:
+        return f"num_stages {kernel.num_stages}"
+    if likely or kernel.num_stages_from == "inferred":
+        return f"num_stages {likely or kernel.num_stages} (guessed from the IR)"
+    return f"num_stages {kernel.num_stages} (assumed)"
 
 
 def print_summary(report: BatchResult) -> None:
@@ -82,7 +94,9 @@ def _summary(kernel: KernelResult, analysis: str) -> Text:
     if analysis == "schedule" and kernel.schedule:
         return schedule.summary(kernel.schedule)
     if analysis == "memory" and kernel.memory:
-        return memory.summary(kernel.memory)
+        return memory.summary(kernel.memory).append(
+            "; unlike the metadata" * bool(kernel.shared_mismatch), "red"
+        )
     if analysis == "axis" and kernel.axis:
         return axis.summary(kernel.axis)
     return Text("error", "red")

@@ -128,7 +128,9 @@ def render_moves(
     yield from (Text(f"  {_describe(move, unit)}") for move in shown)
     if count > len(shown):
         yield Text(f"  and {count - len(shown)} more (--verbose)", "dim")
-    if result.hazard:
+    if result.may_be_gluon:
+        yield Text("  in a Gluon kernel, which ttsolve never changes, move it in the source", "dim")
+    elif result.hazard:
         yield Text(f"  not applied: {result.hazard}", "yellow")
     else:
         yield Text("  `ttsolve run --apply` performs this", "dim")

@@ -19,6 +19,20 @@ if TYPE_CHECKING:
 
 _LABEL = "schedule "
 _CURVE_WIDTH = 30
+_FAULTS_SHOWN = 5
+
+
+def render_faults(result: ScheduleResult, verbose: bool) -> Iterator[Text]:
+    """They lead a kernel's report, with the doubts last."""
+    faults = sorted(result.faults, key=lambda fault: not fault.decided)
+    shown = faults if verbose else faults[:_FAULTS_SHOWN]
+    for fault in shown:
+        label, style = (
+            (f"fault ({fault.kind})", "red") if fault.decided else ("undecided", "yellow")
+        )
+        yield Text.assemble((f"{label}: ", "bold"), fault.message, style=style)
+    if len(faults) > len(shown):
+        yield Text(f"and {len(faults) - len(shown)} more (--verbose)", "dim")
 
 
 def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
@@ -32,14 +46,20 @@ def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
     if result.curve:
         details.append(_curve(result))
     details += [Text(f"note: {note}", "yellow") for note in result.notes]
-    if result.recommended == "best":
+    if result.recommended == "best" and result.may_be_gluon:
+        details.append(Text("it has no TTIR: if it is Gluon, only you can change its schedule"))
+    elif result.recommended == "best":
         details.append(Text("to use it: ttsolve run --apply SCRIPT", "green"))
-    elif result.gap:
+    elif result.decided_faults and result.doubt:
+        details.append(Text(result.doubt, "red"))
+    elif result.gap and result.doubt:
         details.append(Text(f"keep Triton's: {result.doubt}", "green"))
     yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
 
 
 def verdict(result: ScheduleResult) -> Text:
+    if result.decided_faults:
+        return Text(f"Triton's schedule is faulty; {_remedy(result)}", "red")
     if result.status is Status.SKIPPED:
         return Text(f"skipped: {result.reason}", "dim")
     if result.status is Status.INFEASIBLE:
@@ -49,26 +69,49 @@ def verdict(result: ScheduleResult) -> Text:
     proof = "proved optimal" if result.status is Status.OPTIMAL else "not proved optimal"
     if not result.heuristic_allowed:
         return Text(f"Triton's schedule is over the limits; this one fits ({proof})", "red")
+    if is_unexpanded(result):
+        gain = f"; it is {result.gap:.1%} slower than the best (modelled, {proof})"
+        return Text(f"Triton left a loop unexpanded{gain if result.gap else ''}", "yellow")
     if not result.gap:
         optimal = result.status is Status.OPTIMAL
         text = "is optimal in the model" if optimal else "was not beaten before the time limit"
-        return Text(f"Triton's schedule {text}", "green" if optimal else "yellow")
+        text += ", but may have a fault" if result.faults else ""
+        return Text(
+            f"Triton's schedule {text}", "green" if optimal and not result.faults else "yellow"
+        )
     behind = f"Triton's schedule is {result.gap:.1%} slower than the best (modelled, {proof})"
     return Text(behind, "yellow" if result.recommended == "best" else "")
 
 
+def _remedy(result: ScheduleResult) -> str:
+    if result.recommended == "best":
+        return "a sound one is recommended"
+    if result.status is Status.SKIPPED:
+        return f"no other was tried: {result.reason}"
+    return "no sound one was found"
+
+
+def is_unexpanded(result: ScheduleResult) -> bool:
+    return any(loop.unexpanded for loop in result.loops)
+
+
 def summary(result: ScheduleResult) -> Text:
+    if result.decided_faults:
+        return Text("faulty" + "; another is sound" * (result.recommended == "best"), "red")
     if result.status is Status.SKIPPED:
         return Text("-", "dim")
     if result.gap is None:
         return Text("nothing fits" if result.status is Status.INFEASIBLE else "undecided", "red")
     if not result.heuristic_allowed:
         return Text("over the limits; another fits", "red")
+    if is_unexpanded(result):
+        return Text("a loop is not expanded", "yellow")
     unproved = "" if result.status is Status.OPTIMAL else " (unproved)"
     text = f"{result.gap:.1%} slower (modelled)" if result.gap else "optimal in the model"
     if unproved and not result.gap:
         text = "not beaten"
     text += "; keep" if result.gap and result.doubt else ""
+    text += "; may have a fault" if result.faults else ""
     return Text(text + unproved, "yellow" if result.recommended == "best" else "green")
 
 
@@ -76,7 +119,7 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     own, best = loop.heuristic, loop.best
     assert own
     assumed = " (assumed)" if loop.trips_assumed else ""
-    yield Text(f"loop at {place(loop.source)}, {loop.trips} iterations{assumed}")
+    yield Text(f"loop at {place(loop.source)}, {loop.trips} iterations{assumed}; {origin_of(own)}")
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
     for heading in ("", "latencies", "stages", "cycles", "shared", "blocks/SM", "limited by"):
         table.add_column(
@@ -101,7 +144,17 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
             why = f"; Triton: {load.reason}" if verbose or not now else ""
             held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
             yield Text(f"  {name}: latency {change}{why}{held}")
-    yield from (Text(f"  warning: {warning}", "red") for warning in loop.warnings)
+    yield from (Text(f"  {remark}", "yellow") for remark in remarks(loop))
+
+
+def origin_of(own: LoopSchedule) -> str:
+    return "read from the IR" if own.read_from == "compiled" else "predicted by Triton's rules"
+
+
+def remarks(loop: LoopReport) -> Iterator[str]:
+    if loop.unexpanded:
+        yield f"not expanded, so each copy is waited for at once: {loop.unexpanded}"
+    yield from (f"unlike the rules: {difference}" for difference in loop.differences)
 
 
 def _others(schedule: LoopSchedule) -> str:

@@ -1,0 +1,62 @@
+"""The race checker's findings in Triton's own build, as faults of the loops that they lie in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ttsolve.analyses.schedule.reading import Loops
+from ttsolve.ir.analysis.schedule import ScheduleFault
+from ttsolve.ir.core import Function, Op
+from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.solver.schedule.races import Hazard, RaceFinding, findings_of
+
+_KINDS = {
+    Hazard.MISALIGNED: "alignment",
+    Hazard.LIMIT: "hardware limit",
+    Hazard.NOT_FOLLOWED: "not followed",
+    **dict.fromkeys((Hazard.DEADLOCK, Hazard.UNINITIALISED, Hazard.INVALIDATED), "barrier"),
+}
+
+
+def faults_in(final: Function, rules: str) -> dict[ScheduleFault, RaceFinding]:
+    return {_fault(finding): finding for finding in findings_of(final, rules)}
+
+
+def _fault(finding: RaceFinding) -> ScheduleFault:
+    source = (finding.buffer or finding.op).source
+    where = (
+        f"in the buffer of {source.name or 'the load'} ({source})"
+        if finding.buffer
+        else f"at {source}"
+    )
+    kind = _KINDS.get(finding.kind, "race")
+    return ScheduleFault(kind, source, f"{where}, {finding.message}", finding.decided)
+
+
+def with_faults(loops: Loops, final: Function, faults: dict[ScheduleFault, RaceFinding]) -> Loops:
+    """What the checker found takes the place of what the rules predict."""
+    own, theirs = loops_of(loops.function), loops_of(final)
+    built = {}
+    for body, each in loops.built.items():
+        twins = [loop for loop in theirs if loop.source == body.loop.source]
+        if not twins and len(own) == len(theirs):
+            twins = [theirs[own.index(body.loop)]]
+        if read := loops.compiled_from.get(body):
+            twins = [loop for loop in twins if loop.line == read.line or each.producer_slots]
+        found = (fault for fault, finding in faults.items() if _lies_in(finding, twins))
+        built[body] = replace(each, faults=(*each.faults, *found), is_checked=True)
+    return replace(loops, built=built)
+
+
+def _lies_in(finding: RaceFinding, loops: Sequence[Op]) -> bool:
+    return any(next(_loops_around(op), None) in loops for op in _concerned(finding))
+
+
+def _concerned(finding: RaceFinding) -> Iterator[Op]:
+    yield from filter(None, (finding.op, finding.other))
+    yield from finding.buffer.users if finding.buffer else ()
+
+
+def _loops_around(op: Op) -> Iterator[Op]:
+    return (outer for outer in op.ancestors() if outer.name == "scf.for")
