@@ -1,11 +1,13 @@
-"""Plant regressions in real compilations, and see `ttsolve check` catch them. Needs Triton.
+"""Change the compiler, and see `ttsolve check` catch it. Needs Triton, but no GPU.
 
-Each kernel is compiled into a cache, recorded in a baseline, and compiled again with one thing
-wrong. Then one mixed run is repeated while other processes keep every core busy.
+Each kernel is compiled into a cache and recorded in a baseline. Then it is compiled again, from the
+same source with the same options, by each compiler of changed_compiler.py. A change touches a
+kernel if the PTX or the shared memory differs, which is decided without ttsolve.
 """
 
 from __future__ import annotations
 
+import argparse
 import json
 import os
 import re
@@ -14,119 +16,109 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import triton
-import triton.language as tl
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
+from changed_compiler import HARMFUL, HARMLESS, Change, changed_compiler
 from regenerate import EXAMPLES, Example, compile_example
 
-from ttsolve.compiler.trial import Build, trial_allocate
 from ttsolve.gate.api import check
-from ttsolve.ir.target import Target
+from ttsolve.gate.reports.check import plain_text
+from ttsolve.gate.verdict import Verdict
 
-KERNELS = ("gemm", "attention", "row_distance", "blackwell_attention")
+
+def resized(name: str, capability: int = 90, **sizes: int) -> Example:
+    """Small tiles keep ptxas quick, also where a dot is left without tensor cores."""
+    example = EXAMPLES[name]
+    types = example.types
+    if name == "tma_gemm":
+        types = [f"tensordesc<fp16[{shape}]>" for shape in ("64,32", "64,32", "64,64")] + types[3:]
+    constexprs = example.constexprs | sizes
+    return Example(example.kernel, types, constexprs, 4, max(example.num_stages, 3), capability)
+
+
+SMALL = {"BM": 64, "BN": 64, "BK": 32}
+KERNELS = {
+    "gemm": resized("gemm", **SMALL),
+    "row_distance": EXAMPLES["row_distance"],
+    "ampere_gemm": resized("gemm", 80, **SMALL),
+    "blackwell_gemm": resized("gemm", 100, **SMALL),
+    "tma_gemm": resized("tma_gemm", **SMALL),
+    "attention": resized("attention", D=32, BM=64, BN=32),
+    "blackwell_attention": resized("attention", 100, D=32, BM=128, BN=32),
+    "paged_attention": replace(resized("paged_attention", D=32, PAGE=32), num_stages=5),
+    "large_gemm": EXAMPLES["gemm"],
+    "deep_gemm": EXAMPLES["deep_gemm"],
+}
+SAMPLE = ("gemm", "row_distance")
 UNDER_LOAD = ("gated_gemm", "paged_attention", "blackwell_attention")
 RUNS_UNDER_LOAD = 5
-Plant = Callable[[Path], object]
 
 
-@triton.jit
-def quarters(source, target, n, KIND: tl.constexpr):
-    index = n + tl.arange(0, 512)
-    index = index // 4 if KIND == 1 else index % 16 if KIND == 2 else tl.arange(0, 512)
-    tl.store(target + tl.arange(0, 512), tl.load(source + index))
+@dataclass
+class Tally:
+    touched: int = 0
+    failed: int = 0
+    refused: int = 0
+    """Triton itself could not compile the kernel."""
+    by: Counter[str] = field(default_factory=Counter)
 
 
-def compiled(example: Example) -> Plant:
-    def plant(cache: Path) -> triton.compiler.CompiledKernel:
-        with triton.knobs.cache.scope():
-            triton.knobs.cache.dir = str(cache)
-            return compile_example(example)
-
-    return plant
-
-
-def allocated(final: str, example: Example, offset: Callable[[int], int], extra: int = 0) -> Plant:
-    """As an allocator with a bug would leave it."""
-
-    def plant(folder: Path) -> None:
-        text = trial_allocate(
-            final, Build(Target.cuda(example.capability)), allocated=True
-        ).allocated
-        text = re.sub(r"(?<=allocation.offset = )\d+", lambda n: str(offset(int(n[0]))), text)
-        text = re.sub(r"(?<=ttg.shared = )\d+", lambda n: str(int(n[0]) + extra), text)
-        folder.mkdir()
-        (folder / "kernel.ttgir").write_text(text)
-
-    return plant
+def build(example: Example, change: Change | None, cache: Path) -> tuple[str, int]:
+    """What the GPU would get, without the line numbers."""
+    shutil.rmtree(cache, ignore_errors=True)
+    with triton.knobs.cache.scope(), changed_compiler(change) if change else nullcontext():
+        triton.knobs.cache.dir = str(cache)
+        compiled = compile_example(example)
+    code = compiled.asm["ptx"].partition(".section")[0]
+    return re.sub(
+        r"(?m)^\s*(\.loc|\.file|//|\$L__tmp).*\n|//.*", "", code
+    ), compiled.metadata.shared
 
 
-def trials(scratch: Path) -> Iterator[tuple[str, Plant, dict[str, list[Plant]]]]:
-    """A sound build, and for each check the builds that it must fail."""
-    for name in KERNELS:
-        example = EXAMPLES[name]
-        unpipelined = {k: 1 for k in example.constexprs if k == "STAGES"}
-        deeper = dict.fromkeys(unpipelined, example.num_stages + 1)
-        serial = replace(example, num_stages=1, constexprs=example.constexprs | unpipelined)
-        deep = replace(
-            example, num_stages=example.num_stages + 1, constexprs=example.constexprs | deeper
-        )
-        unaligned = [f"{kind}:1" if kind.startswith("*") else kind for kind in example.types]
-        plants = {
-            "cycles against the baseline": [compiled(serial)],
-            "pipelining against the baseline": [compiled(serial)],
-            "shared against the baseline": [compiled(deep)],
-            "width against the baseline": [compiled(replace(example, types=unaligned))],
-        }
-        if example.capability == 100:
-            wider = replace(example, constexprs=example.constexprs | {"BN": 128})
-            plants["tmem against the baseline"] = [compiled(wider)]
-        yield name, compiled(example), plants
-        final = compiled(example)(scratch / name).asm["ttgir"]
-        plants = {
-            "shared gap": [allocated(final, example, lambda at: at + 8192, extra=8192)],
-            "fault": [allocated(final, example, lambda at: 0)],
-        }
-        yield f"{name}, allocated", allocated(final, example, lambda at: at), plants
-    sound, *unsound = (
-        compiled(Example(quarters, ["*fp32", "*fp32", "i32:16"], {"KIND": kind}, 4, 3))
-        for kind in range(3)
-    )
-    yield "quarters", sound, {"axis": unsound}
+def judged(cache: Path, **baseline: Path) -> Verdict:
+    verdict = check(cache, max_gap=5, strict=True, **baseline)
+    assert not verdict.report.errors, verdict.report.errors
+    return verdict
 
 
-def catch_plants(scratch: Path) -> bool:
-    planted, caught, false_alarms, sound_builds = Counter[str](), Counter[str](), 0, 0
-    ir, baseline = scratch / "ir", scratch / "baseline.json"
-
-    def failures(plant: Plant, **arguments: Path) -> set[str]:
-        shutil.rmtree(ir, ignore_errors=True)
-        plant(ir)
-        verdict = check(ir, max_gap={"shared": 1, "tmem": 1}, **arguments)
-        assert not verdict.report.errors, verdict.report.errors
-        return {one.title for one in verdict.checks if one.outcome == "failed"}
-
-    for name, sound, plants in trials(scratch):
+def try_changes(kernels: list[str], changes: list[str], scratch: Path) -> bool:
+    tallies = {name: Tally() for name in changes}
+    cache, baseline, wrong = scratch / "cache", scratch / "baseline.json", 0
+    for kernel in kernels:
         baseline.unlink(missing_ok=True)
-        failures(sound, write_baseline=baseline)
-        sound_builds += 1
-        false_alarms += not check(ir, baseline=baseline).passed
-        for title, builds in plants.items():
-            for build in builds:
-                planted[title] += 1
-                if title in failures(build, baseline=baseline):
-                    caught[title] += 1
-                else:
-                    print(f"missed: {title} in {name}", flush=True)
-    for title, count in planted.items():
-        print(f"{title}: caught {caught[title]} of {count}")
-    print(f"sound builds that did not pass: {false_alarms} of {sound_builds}")
-    return caught == planted and not false_alarms
+        plain = build(KERNELS[kernel], None, cache)
+        judged(cache, write_baseline=baseline)
+        for name, tally in tallies.items():
+            try:
+                built = build(KERNELS[kernel], (HARMFUL | HARMLESS)[name], cache)
+            except RuntimeError:
+                tally.refused += 1
+                wrong += name in HARMLESS
+                continue
+            verdict, must_fail = (
+                judged(cache, baseline=baseline),
+                name in HARMFUL and built != plain,
+            )
+            tally.touched += built != plain
+            tally.failed += verdict.outcome == "failed"
+            tally.by.update({one.title for one in verdict.checks if one.outcome == "failed"})
+            if verdict.outcome != ("failed" if must_fail else "passed"):
+                wrong += 1
+                print(f"WRONG: {kernel}, where {name}: {plain_text(verdict)}", flush=True)
+    print(f"Triton {triton.__version__}, {len(kernels)} kernels")
+    for name, tally in tallies.items():
+        by = ", ".join(f"{title} {count}" for title, count in tally.by.most_common())
+        refused = f", {tally.refused} do not compile" * bool(tally.refused)
+        print(f"{name}: touches {tally.touched}, {tally.failed} fail{refused}; {by}".rstrip("; "))
+    harmful = [tally for name, tally in tallies.items() if name in HARMFUL]
+    print(f"{sum(one.touched for one in harmful)} harmed builds; {wrong} wrong verdicts")
+    return not wrong and any(one.touched for one in harmful)
 
 
 def same_under_load() -> bool:
@@ -154,7 +146,20 @@ def same_under_load() -> bool:
     return same == RUNS_UNDER_LOAD
 
 
-if __name__ == "__main__":
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample", action="store_true", help=f"only {' and '.join(SAMPLE)}")
+    parser.add_argument("--kernel", action="append", choices=KERNELS)
+    parser.add_argument("--change", default="", help="only the changes with this in their name")
+    parser.add_argument("--under-load", action="store_true", help="repeat a run on busy cores")
+    arguments = parser.parse_args()
+    if arguments.under_load:
+        return same_under_load()
+    kernels = arguments.kernel or list(SAMPLE if arguments.sample else KERNELS)
+    changes = [name for name in HARMFUL | HARMLESS if re.search(arguments.change, name)]
     with tempfile.TemporaryDirectory() as folder:
-        results = [catch_plants(Path(folder)), same_under_load()]
-    sys.exit(not all(results))
+        return try_changes(kernels, changes, Path(folder))
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
