@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import runpy
+import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.solver.status import Limit
 
 if TYPE_CHECKING:
-    from ttsolve.solver.axis.audit import ProposedRule
+    from ttsolve.solver.axis.audit import ProposedRule, RuleAudit
 
 
 @click.command()
@@ -42,12 +43,22 @@ if TYPE_CHECKING:
     metavar="FILE.py",
     help="Audit the rules in this file's RULES instead. The file is run.",
 )
-def command(audit: bool, rule_file: str | None, **arguments: Any) -> None:
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="In an audit: exit 1 if a rule is unsound, 3 if one is undecided.",
+)
+def command(audit: bool, rule_file: str | None, strict: bool, **arguments: Any) -> None:
     """Prove or refute Triton's alignment claims on the pointer and mask of each access."""
     if audit or rule_file:
         if any(arguments[name] for name in ("paths", "value", "claim", "strongest", "smtlib")):
             raise click.UsageError("an audit checks rules, not kernels: give it no PATH or value")
-        return _audit(rule_file, arguments)
+        verdicts = {each.verdict for each in _audit(rule_file, arguments)}
+        if strict and verdicts != {"sound"}:
+            sys.exit(1 if "unsound" in verdicts else 3)
+        return
+    if strict:
+        raise click.UsageError("--strict is for an audit; `ttsolve check` fails on a false claim")
     if not arguments["paths"]:
         raise click.UsageError("give a PATH, or --audit")
     if arguments["claim"] is not None:
@@ -57,15 +68,14 @@ def command(audit: bool, rule_file: str | None, **arguments: Any) -> None:
         if not arguments["value"]:
             raise click.UsageError("--claim needs --value")
     run_batch(["axis"], arguments)
-    return None
 
 
 next(parameter for parameter in command.params if parameter.name == "paths").required = False
 
 
-def _audit(rule_file: str | None, arguments: dict[str, Any]) -> None:
+def _audit(rule_file: str | None, arguments: dict[str, Any]) -> list[RuleAudit]:
     from ttsolve.reports.terminal import console
-    from ttsolve.reports.terminal.axis import render_audit
+    from ttsolve.reports.terminal.axis import render_audit, render_audit_summary
     from ttsolve.solver.axis.audit import audit_rules
 
     rules, audits = arguments["rules"] or NEWEST, []
@@ -79,8 +89,9 @@ def _audit(rule_file: str | None, arguments: dict[str, Any]) -> None:
         found = [audit.to_json() for audit in audits]
         print_json({"schema": SCHEMA, "errors": [], "kernels": [], "rules": rules, "audit": found})
     else:
-        unsound = sum(audit.verdict == "unsound" for audit in audits)
-        console().print(f"{unsound} of {len(audits)} rules of {rule_file or rules} are unsound")
+        for line in render_audit_summary(audits, rule_file or rules):
+            console().print(line)
+    return audits
 
 
 def _proposed(path: str) -> Mapping[str, ProposedRule]:

@@ -1,4 +1,4 @@
-"""Check each rule on its own, over small shapes and every fact that its operands could have."""
+"""Check each rule on its own, for every input, within stated bounds on shapes and facts."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.parser import parse_modules
-from ttsolve.solver.axis.audit_cases import FORMS, MERGE, AuditedOp
+from ttsolve.solver.axis.audit_cases import FORMS, MERGE, AuditedOp, bounds_of
 from ttsolve.solver.axis.lemmas import Operand, follows
 from ttsolve.solver.axis.premises import promised
 from ttsolve.solver.axis.prover import Prover, Refuted, Undecided
@@ -66,12 +66,19 @@ class RuleAudit:
     def verdict(self) -> str:
         return "unsound" if self.counterexamples else "unknown" if self.undecided else "sound"
 
+    @property
+    def bounds(self) -> list[str]:
+        """The cases that "sound" speaks of."""
+        return bounds_of(self.rule)
+
     def to_json(self) -> dict[str, Any]:
         found = [each.to_json() for each in self.counterexamples.values()]
         return {
             "rule": self.rule,
             "verdict": self.verdict,
             "cases": self.cases,
+            "undecided": self.undecided,
+            "bounds": self.bounds,
             "counterexamples": found,
         }
 

@@ -17,18 +17,46 @@ MERGE = "scf.if"
 """Stands for every place where control flow joins."""
 _POINTER = "!tt.ptr<i32>"
 _CONSTANTS = (0, 1, 2, 3, 4, -1, -4)
+_SCALES = tuple(2**n for n in range(3, 15))
+"""A rule is Python, and needs numbers. So each power of two stands in turn for a large one."""
+_SMALL_BOUNDS = (
+    "scalars and tensors of up to 16 elements, mostly of 8 bits, with every run and equal group, "
+    f"divisors up to 8 and the constants {', '.join(map(str, _CONSTANTS))}"
+)
+_LARGE_BOUNDS = (
+    f"for each power of two n from {_SCALES[0]} to {_SCALES[-1]}, lines of 4n elements of 32 bits, "
+    "with runs and equal groups of n or 2n, divisors n or 2n and the constants n - 1, n and -n"
+)
 
 
 class _Type(NamedTuple):
     shape: tuple[int, ...]
     element: str
+    scale: int = 0
+    """If set, its facts are only those near this size."""
 
     def __str__(self) -> str:
         sizes = "".join(f"{size}x" for size in self.shape)
         return f"tensor<{sizes}{self.element}>" if sizes else self.element
 
     def facts(self, switches: AxisSwitches) -> Iterator[AxisInfo]:
-        """Every combination of figures that some tensor of this type has, plainest first."""
+        """Combinations of figures that some tensor of this type has, plainest first."""
+        n = self.scale
+        numbers: Sequence[int] = (0, 1) if self.element == "i1" else _CONSTANTS
+        if not n:
+            yield from map(switches.settle, self._every_combination())
+        elif self.element == "i1":
+            yield from (AxisInfo.from_axes([Axis(1, 1, group)]) for group in (n, 2 * n))
+        else:
+            axes = Axis(n, n), Axis(2 * n, 2 * n), Axis(2 * n, n), Axis(1, n, 2 * n), Axis(1, 1, n)
+            yield from (switches.settle(AxisInfo.from_axes([axis])) for axis in axes)
+            numbers = (n - 1, n, -n)
+        for number in numbers if self.element[0] == "i" and switches.mature else ():
+            stored = as_stored(number, int(self.element[1:]), switches)
+            equal = (Axis(1, switches.divisor_of(stored), size) for size in self.shape or (1,))
+            yield AxisInfo.from_axes(equal, stored)
+
+    def _every_combination(self) -> Iterator[AxisInfo]:
         shape, is_integer = self.shape or (1,), self.element[0] == "i"
         divisors: Sequence[int] = (
             (1,) if self.element == "i1" else (1, 2, 4, 8) if is_integer else (4, 8, 16)
@@ -39,12 +67,7 @@ class _Type(NamedTuple):
             has_run = any(axis.contiguity > 1 for axis in axes)
             everywhere = max(axis.common_divisor for axis in axes)
             if not (has_run and everywhere > 1) and sum(a.contiguity > 1 for a in axes) < 2:
-                yield switches.settle(AxisInfo.from_axes(axes))
-        for number in () if not is_integer else (0, 1) if self.element == "i1" else _CONSTANTS:
-            stored = as_stored(number, int(self.element[1:]), switches)
-            axes = tuple(Axis(1, switches.divisor_of(stored), size) for size in shape)
-            if switches.mature:
-                yield AxisInfo.from_axes(axes, stored)
+                yield AxisInfo.from_axes(axes)
 
     def _axes(self, size: int, divisors: Sequence[int]) -> list[Axis]:
         groups = [group for group in (2, 4, 8) if group <= size]
@@ -107,6 +130,24 @@ def _binary(head: str) -> list[AuditedOp]:
     return [AuditedOp(f"{head} %a, %b : {type_}", (type_, type_)) for type_ in (_line(), _tile())]
 
 
+def _large_forms(scale: int) -> Iterator[AuditedOp]:
+    mask, short, line, long, pointers = (
+        _Type((4 * scale,), element, scale) for element in ("i1", "i16", "i32", "i64", _POINTER)
+    )
+    for head in (*sorted(opcodes.BINARY), *(f"arith.cmpi {each}," for each in PREDICATES)):
+        yield AuditedOp(f"{head} %a, %b : {line}", (line, line))
+    yield AuditedOp(f"tt.addptr %a, %b : {pointers}, {line}", (pointers, line))
+    yield AuditedOp(f"arith.select %a, %b, %c : {mask}, {line}", (mask, line, line))
+    yield from (_converts(name, line, long) for name in ("arith.extsi", "arith.extui"))
+    yield _converts("arith.trunci", line, short)
+
+
+def bounds_of(name: str) -> list[str]:
+    """What the cases of an op cover, in words."""
+    large = any(each.scale for form in FORMS[name] for each in form.operands)
+    return [_SMALL_BOUNDS, *[_LARGE_BOUNDS] * large]
+
+
 def _forms() -> dict[str, list[AuditedOp]]:
     line, mask, pointers, words = _line(), _line("i1"), _line(_POINTER), _line("i32")
     forms = {name: _binary(name) for name in sorted(opcodes.BINARY)}
@@ -151,6 +192,8 @@ def _forms() -> dict[str, list[AuditedOp]]:
     forms["arith.constant"] = [
         AuditedOp(f"arith.constant dense<{n}> : {line}", ()) for n in _CONSTANTS
     ]
+    for form in (form for scale in _SCALES for form in _large_forms(scale)):
+        forms[form.spelling.split()[0]].append(form)
     return forms
 
 

@@ -72,7 +72,7 @@ def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
         yield 0, Text(f"undecided ({count}): {reason}", "yellow")
     for note in result.premises:
         example = f": {_inputs(note.witness)} breaks it" if note.witness else ""
-        style = "bold red" if note.kind == "contradiction" else "dim"
+        style = {"contradiction": "bold red", "undecided": "yellow"}.get(note.kind, "dim")
         yield 0, Text(f"{note.sources[0]}: {note.message}{example}", style)
     for each in result.widenings:
         yield from widening_lines(each)
@@ -92,14 +92,7 @@ def fault_lines(group: Sequence[ClaimResult], fault: AxisFault) -> Iterator[tupl
     else:
         headline = f"{first.source}: {_figures(first.claim, fault.false_fields)} is false"
     yield 0, Text(headline + _TRIGGERS[fault.trigger], "red" if harmful else "yellow")
-    position = witness.index[witness.axis]
-    start = max(position - _VALUES_SHOWN // 2, 0) & -4
-    values = witness.values[start : start + _VALUES_SHOWN]
-    listed = ", ".join(str(n) if n < 2**32 else hex(n) for n in values)
-    window = [str(n) for n in witness.index]
-    window[witness.axis] = f"{start}:{start + len(values)}"
-    elements = f"[{', '.join(window)}] = [{listed}]" if len(witness.values) > 1 else f" = {listed}"
-    yield 1, Text(f"{_inputs(witness)} gives {first.value}{elements}")
+    yield 1, Text(f"{_inputs(witness)} gives {first.value}{_elements(witness)}")
     uses = dict.fromkeys(f"{u.role} of {u.op} at {u.source}" for claim in group for u in claim.uses)
     if uses:
         more = f" and {len(uses) - 1} more" if len(uses) > 1 else ""
@@ -109,6 +102,16 @@ def fault_lines(group: Sequence[ClaimResult], fault: AxisFault) -> Iterator[tupl
     if fault.remedy:
         proviso = ", if nothing overflows" if fault.remedy_barring_overflow else ""
         yield 1, Text.assemble(f"proved true{proviso}, given ", ("; ".join(fault.remedy), "bold"))
+
+
+def _elements(witness: Witness) -> str:
+    """Those around the first that is wrong."""
+    start = max(witness.index[witness.axis] - _VALUES_SHOWN // 2, 0) & -4
+    values = witness.values[start : start + _VALUES_SHOWN]
+    listed = ", ".join(str(n) if n < 2**32 else hex(n) for n in values)
+    window = [str(n) for n in witness.index]
+    window[witness.axis] = f"{start}:{start + len(values)}"
+    return f"[{', '.join(window)}] = [{listed}]" if len(witness.values) > 1 else f" = {listed}"
 
 
 def widening_lines(each: Widening) -> Iterator[tuple[int, Text]]:
@@ -148,7 +151,7 @@ def _inputs(witness: Witness) -> str:
     """Zeros are the plainest inputs and the most frequent, so they are summed up."""
     named = {witness.labels[name]: number for name, number in witness.args.items()}
     inputs = named | witness.others
-    listed = [f"{name} = {number}" for name, number in inputs.items() if number or len(inputs) < 4]
+    listed = [f"{name} = {_brief(n)}" for name, n in inputs.items() if n or len(inputs) < 4]
     if len(listed) > 12:
         return ", ".join([*listed[:12], "... (see --json)"])
     if len(listed) < len(inputs):
@@ -156,11 +159,27 @@ def _inputs(witness: Witness) -> str:
     return ", ".join(listed) or "any input"
 
 
+def _brief(numbers: int | list[int]) -> str:
+    if isinstance(numbers, int) or len(numbers) <= 2 * _VALUES_SHOWN:
+        return str(numbers)
+    return f"[{', '.join(map(str, numbers[:_VALUES_SHOWN]))}, ..., {numbers[-1]}]"
+
+
+def render_audit_summary(audits: Sequence[RuleAudit], whose: str) -> Iterator[RenderableType]:
+    counts = Counter(audit.verdict for audit in audits)
+    undecided = f", and {counts['unknown']} undecided" * bool(counts["unknown"])
+    yield Text(f"{counts['unsound']} of {len(audits)} rules of {whose} are unsound{undecided}")
+    yield Text('"Sound" holds for every input, within these bounds:', "dim")
+    for bound in dict.fromkeys(bound for audit in audits for bound in audit.bounds):
+        everywhere = all(bound in audit.bounds for audit in audits)
+        scope = "" if everywhere else "for integer ops and tt.addptr: "
+        yield Padding(Text(scope + bound, "dim"), (0, 0, 0, 2), expand=False)
+
+
 def render_audit(audit: RuleAudit, verbose: bool) -> Iterator[RenderableType]:
     style = {"sound": "green", "unsound": "bold red"}.get(audit.verdict, "yellow")
-    yield Text.assemble(
-        audit.rule.ljust(18), (audit.verdict, style), (f"  {audit.cases} cases", "dim")
-    )
+    cases = f"  {audit.cases} cases" + f", {audit.undecided} undecided" * bool(audit.undecided)
+    yield Text.assemble(audit.rule.ljust(18), (audit.verdict, style), (cases, "dim"))
     for field, example in audit.counterexamples.items():
         spelling = example.ir.partition("%v = ")[2].partition("\n")[0]
         lines = [f"%v = {spelling}"]
@@ -169,7 +188,7 @@ def render_audit(audit: RuleAudit, verbose: bool) -> Iterator[RenderableType]:
             said = _figures(info, known if info.constant is None else ["constant"])
             lines.append(f"  %{name} has {said or 'no known property'}")
         lines.append(f"  the rule claims {_figures(example.claim, [field])}")
-        lines.append(f"  but {_inputs(example.witness)} gives {list(example.witness.values)}")
+        lines.append(f"  but {_inputs(example.witness)} gives %v{_elements(example.witness)}")
         if example.overflow_only:
             lines.append("  (only where a run has overflowed)")
         lines += example.ir.splitlines() if verbose else []
