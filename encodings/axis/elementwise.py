@@ -36,7 +36,7 @@ class ElementOp(NamedTuple):
 
     @staticmethod
     def of(op: Op, no_overflow: bool = False) -> ElementOp:
-        """With `no_overflow`, a signed add, subtract or multiply that wraps is undefined."""
+        """With `no_overflow`, a signed add, subtract or multiply is taken not to wrap."""
         flags = frozenset(op.attrs.get("overflowFlags", ()))
         if no_overflow and op.name in opcodes.WRAPPING:
             flags |= {"nsw"}
@@ -64,25 +64,34 @@ class ElementOp(NamedTuple):
         return _magnitude(first) if name == "absi" else _divide(name, first, last)
 
     def defined(self, operands: Sequence[Term]) -> Term:
-        """That the result is not poison, and computing it is not undefined behaviour."""
+        """That computing the result is not undefined behaviour."""
         first, last = operands[0], operands[-1]
-        conditions = [self._fits(flag == "nsw", first, last) for flag in sorted(self.flags)]
+        if self.name not in opcodes.DIVISIONS:
+            return first.terms.true
+        allowed = (~last.equals(0)).is_true
+        if self.name.endswith("si"):
+            smallest = first.equals(1 << (self.bits - 1)).is_true_or_poison
+            allowed &= ~(smallest & last.plain.equals(-1))
+        return allowed
+
+    def poisons(self, operands: Sequence[Term]) -> Term:
+        """That the op makes poison of its own."""
+        first, last = operands[0].plain, operands[-1].plain
+        conditions = [self.fits(flag == "nsw", first, last) for flag in sorted(self.flags)]
         if self.name in opcodes.SHIFTS:
             conditions.append(last.resized(max(self.bits, 8)).apply("ult", self.bits))
-        elif self.name in opcodes.DIVISIONS:
-            conditions.append(~last.equals(0))
-            if self.name.endswith("si"):
-                conditions.append(~(first.equals(1 << (self.bits - 1)) & last.equals(-1)))
-        return first.terms.all(conditions)
+        return ~first.terms.all(conditions)
 
-    def _fits(self, keep_sign: bool, first: Term, last: Term) -> Term:
+    def fits(self, keep_sign: bool, first: Term, last: Term) -> Term:
+        """That the result does not wrap, as a signed number or else as an unsigned one."""
         result = self.result((first, last))
         if self.name == "arith.trunci":
             return result.resized(first.bits, keep_sign).equals(first)
         if self.name == "arith.shli":
             return result.apply("ashr" if keep_sign else "lshr", last).equals(first)
         if keep_sign and self.name == "arith.muli":
-            return _product_fits(first, last)
+            fits = _product_fits(first.plain, last.plain)
+            return first.terms.poisoned(fits, result.is_poison)
         if keep_sign:
             opposed = last ^ result if self.name == "arith.addi" else first ^ last
             return ~((first ^ result) & opposed).negative()

@@ -3,16 +3,17 @@
 A loop is followed for `depth` iterations, and the rest stand as one iteration in which carried
 values are known only by their invariants. That covers every run, so "no violation" is a proof by
 induction. A violation on an `exact` path is a real run. Where every carried value is a counter or
-grows by a fixed amount, any iteration is exact at once.
+grows by a fixed amount, any iteration is exact at once. docs/axis.md gives the argument.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from ttsolve.encodings.axis.tensors import Element, Index, any_index, holds, index_at
+from ttsolve.encodings.axis.tensors import Element, Index, any_index, holds, holds_between, index_at
 from ttsolve.encodings.axis.terms import Term, Terms
 from ttsolve.encodings.axis.values import RunPoint, Values
 from ttsolve.ir.analysis.program import opcodes
@@ -58,7 +59,7 @@ class Execution:
     ) -> None:
         """`given` is assumed of scalars, on top of the program's own premises.
 
-        `tentative` invariants are yet to be proved, so they say nothing about what comes before.
+        `tentative` invariants are yet to be proved, so a run may stop short of each use of them.
         """
         self.terms = terms
         self.values = Values(terms, part, no_overflow)
@@ -68,6 +69,8 @@ class Execution:
         self.visits: dict[Node, list[RunPoint]] = defaultdict(list)
         self.summarised: dict[Value, None] = {}
         """The carried values that were replaced by their invariants."""
+        self.cut_short: list[Term] = []
+        """For each entry into a loop without a closed form, that it goes on past `depth`."""
         self.depends_on_depth = False
         self._slice, self._invariants, self._given, self._depth = part, invariants, given, depth
         self._now: dict[Value, Element] = {}
@@ -89,13 +92,20 @@ class Execution:
         self, seen: Sequence[Sighting], value: Value, statements: Sequence[Property]
     ) -> list[tuple[RunPoint, Term]]:
         """For each sighting, that it is reached and breaks one of the statements."""
-        index = any_index(self.terms, value.type)
+        index, check = any_index(self.terms, value.type), holds
+        if value in self._slice.poison.partial:
+            check = partial(holds_between, other=any_index(self.terms, value.type, "other"))
         found = []
         for place, tensor in seen:
-            checks = (holds(statement, tensor, index, value.type) for statement in statements)
-            broken = self.terms.any(~check for check in checks if check.op != "poison")
+            checks = (check(each, tensor, index, type_=value.type) for each in statements)
+            broken = self.terms.any(~each.is_true_or_poison for each in checks)
             found.append((place, place.reached & broken))
         return found
+
+    def _require(self, node: Node, place: RunPoint, condition: Term) -> None:
+        """The premise of a loop or a branch."""
+        if node.origin not in self._slice.ignored:
+            self.values.assume(place, condition)
 
     def _argument(self, argument: Value, place: RunPoint) -> Element:
         hints = (op for op in self._slice.premises if op.name == opcodes.HINT)
@@ -161,9 +171,8 @@ class Execution:
         conditions = [self.terms.true]
         if len(exits) == 2 and node.test:
             test = test or self._now[node.test](_SCALAR)
-            if test.op == "poison":
-                test = self.terms.unknown(Table("carried", node.test), 1, place.numbers)
-            conditions = [test, ~test]
+            self._require(node, place, ~test.is_poison)
+            conditions = [test.plain, ~test.plain]
         for way, condition in zip(exits, conditions, strict=False):
             if (there := place.given(condition)).reached is self.terms.false:
                 continue
@@ -178,7 +187,7 @@ class Execution:
     def _loop(self, loop: Loop, entry: _Arrival, pending: _Pending) -> None:
         run = _LoopRun(self, loop, entry)
         if self._slice.is_closed_form(loop):
-            if any(op in self._slice.premises for node in loop.nodes for op in node.ops):
+            if self._slice.has_premises(loop):
                 self.depends_on_depth = True
                 for number in range(self._depth):
                     run.iterate(run.count(number), entry.place, leaves=False)
@@ -191,17 +200,28 @@ class Execution:
                 if arrival:
                     arrival = run.iterate(run.count(number), *arrival, leaves=True)
             if arrival:
+                self.cut_short.append(arrival.place.reached)
                 place = arrival.place._replace(exact=self.terms.false)
-                if self._tentative:
-                    table = Table("invariant", loop.header)
-                    place = place.given(self.terms.unknown(table, 1, place.numbers))
                 count = run.any_count("iteration")
-                run.iterate(count, place.given(~count.apply("ult", self._depth)), leaves=False)
-                run.finish(place)
+                late = self._trusting(loop, "late", place).given(~count.apply("ult", self._depth))
+                run.iterate(count, late, leaves=False)
+                run.finish(self._trusting(loop, "last", place))
         for node, arrival in run.exits:
             pending.setdefault(node, []).append(arrival)
         if run.escapes:
             self._now |= self._merged(run.escapes).passed
+
+    def _trusting(self, loop: Loop, iteration: str, place: RunPoint) -> RunPoint:
+        """The start of an iteration that is known only by its invariants.
+
+        Once a run has broken a tentative invariant, it may never again be in a state that keeps
+        it. So each such iteration has a switch of its own, which turns off all that follows from
+        it, premises included. Else they could contradict the invariant, and so prove it.
+        """
+        if not self._tentative:
+            return place
+        switch = Table("invariant", (loop.header, iteration))
+        return place.given(self.terms.unknown(switch, 1, place.numbers))
 
 
 class _LoopRun:
@@ -215,18 +235,15 @@ class _LoopRun:
         self._bits = loop.counter.value.type.bits if loop.counter else 32
         self._trips: Term | None = None
         if loop.counter:
-            bounds = [execution._now[value](_SCALAR) for value in loop.counter[1:]]
-            if any(bound.op == "poison" for bound in bounds):
-                bounds = [bounds[0].like(n) for n in (0, 0, 1)]
-            self._start, self._stop, self._step = bounds
-            self._entered = self._start.apply("slt", self._stop)
-            self._values.assume(entry.place.given(self._entered), self._step.within(1, self._most))
+            bounds = [execution._now[value](_SCALAR) for value in loop.counter.bounds]
+            self._start, self._stop, self._step = (bound.plain for bound in bounds)
+            self._less = "ult" if loop.counter.unsigned else "slt"
+            self._entered = self._start.apply(self._less, self._stop)
+            rises = self._step.like(0).apply(self._less, self._step)
+            poison = self._terms.any(bound.is_poison for bound in bounds)
+            execution._require(loop.header, entry.place, self._entered.implies(rises) & ~poison)
             span = self._stop - self._start - 1
             self._trips = self._entered.choose(span.apply("udiv", self._step) + 1, span.like(0))
-
-    @property
-    def _most(self) -> int:
-        return (1 << (self._bits - 1)) - 1
 
     def count(self, number: int) -> Term:
         return self._terms.const(min(number, 2**self._bits - 1), self._bits)
@@ -240,7 +257,7 @@ class _LoopRun:
         if self._trips:
             self.iterate(self._trips, place, leaves=True)
         elif again := self.iterate(self.any_count("last"), place, leaves=True):
-            self._values.assume(again.place, self._terms.false)
+            self._execution._require(self._loop.header, again.place, self._terms.false)
 
     def iterate(
         self,
@@ -262,8 +279,8 @@ class _LoopRun:
             now[loop.counter.value] = lambda index: counter
             if count.op == "unknown":
                 # Implied by the test, but hard to derive through a division.
-                inside = ~counter.apply("slt", self._start) & counter.apply("slt", self._stop)
-                self._values.assume(place.given(test), inside)
+                before, inside = (counter.apply(self._less, n) for n in (self._start, self._stop))
+                execution._require(loop.header, place.given(test), ~before & inside)
         for argument, tensor in now.items():
             unseen = test is not None and loop.ends_unseen(argument)
             execution._bind(argument, tensor, place.given(test) if test and unseen else place)

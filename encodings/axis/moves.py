@@ -57,7 +57,7 @@ def assembled(terms: Terms, op: Op, operands: Sequence[Element], index: Index) -
     axis: int = op.attrs["axis"]
     size = op.operands[0].type.shape[axis]
     if op.name == "tt.gather":
-        return operands[0](along(index, axis, bits_of(operands[1](index), size)))
+        return operands[0](along(index, axis, bits_of(operands[1](index).plain, size)))
     if op.name == "tt.reduce":
         index = (*index[:axis], (), *index[axis:]) if op.result.type.shape else _SCALAR
     line = [operands[0](along(index, axis, bits_of(n, size))) for n in range(size)]

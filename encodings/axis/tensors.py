@@ -32,9 +32,10 @@ def bits_of(number: Term | int, size: int) -> Position:
     return tuple((number.resized(_INDEX_BITS), n) for n in range(log2(size)))
 
 
-def any_index(terms: Terms, type_: Type) -> Index:
+def any_index(terms: Terms, type_: Type, name: str = "") -> Index:
+    """Indices of different names are independent."""
     return tuple(
-        bits_of(terms.unknown(Table("lane", (axis, size)), _INDEX_BITS), size)
+        bits_of(terms.unknown(Table("lane", (name, axis, size)), _INDEX_BITS), size)
         for axis, size in enumerate(extents(type_))
     )
 
@@ -93,6 +94,21 @@ def holds(statement: Property, tensor: Element, index: Index, type_: Type) -> Te
     if name == "contiguity":
         first += _distance(first.terms, index, statement, type_)
     return tensor(index).equals(first)
+
+
+def holds_between(
+    statement: Property, tensor: Element, index: Index, other: Index, type_: Type
+) -> Term:
+    """As `holds`, but against any element of the group, since its first may be poison."""
+    name, axis, amount, _ = statement
+    if name not in ("contiguity", "constancy"):
+        return holds(statement, tensor, index, type_)
+    partner = along(index, axis, other[axis][: log2(amount)] + index[axis][log2(amount) :])
+    one, two = tensor(index), tensor(partner)
+    if name == "contiguity":
+        one -= _distance(one.terms, index, statement, type_)
+        two -= _distance(one.terms, partner, statement, type_)
+    return one.equals(two)
 
 
 def rebuilt(statements: Sequence[Property], tensor: Element, index: Index, type_: Type) -> Term:

@@ -46,10 +46,12 @@ _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "smulo"})
 
 
 class Term:
-    """Besides the operations of `MEANINGS` there are three kinds of leaf.
+    """Besides the operations of `MEANINGS` there are three kinds of term.
 
-    A "const" has its `value`. An "unknown" is the cell `args` of the table `value`. A "poison"
-    spreads to whatever uses it, except that a choice between it and another term is the other.
+    A "const" has its `value`. An "unknown" is the cell `args` of the table `value`. A "poisoned"
+    term is its second argument, or poison if its first holds. Poison spreads to whatever uses it,
+    except from the side that a choice does not take. It is always outermost, and a query holds
+    none: see `is_true` and `is_true_or_poison`.
     """
 
     __slots__ = ("args", "bits", "op", "serial", "terms", "value", "zeros")
@@ -61,6 +63,23 @@ class Term:
         self.zeros = min(zeros, bits)
         """How many of the lowest bits are sure to be zero."""
         self.serial = len(terms.known)
+
+    @property
+    def is_poison(self) -> Term:
+        return self.args[0] if self.op == "poisoned" else self.terms.false
+
+    @property
+    def plain(self) -> Term:
+        """What this is whenever it is not poison."""
+        return self.args[1] if self.op == "poisoned" else self
+
+    @property
+    def is_true(self) -> Term:
+        return self.plain & ~self.is_poison if self.op == "poisoned" else self
+
+    @property
+    def is_true_or_poison(self) -> Term:
+        return self.plain | self.is_poison if self.op == "poisoned" else self
 
     def apply(self, op: str, other: Term | int) -> Term:
         other = other if isinstance(other, Term) else self.terms.const(other, self.bits)
@@ -137,14 +156,21 @@ class Terms:
 
     def unknown(self, table: Any, bits: int, cell: Iterable[Term] = (), divisor: int = 1) -> Term:
         zeros, args = divisor.bit_length() - 1, tuple(cell)
-        if any(arg.op == "poison" for arg in args):
-            return self.poison(bits)
+        if any(arg.op == "poisoned" for arg in args):
+            plain = self.unknown(table, bits, (arg.plain for arg in args), divisor)
+            return self.poisoned(plain, self.any(arg.is_poison for arg in args))
         return (
             self._term("unknown", bits, args, table, zeros) if zeros < bits else self.const(0, bits)
         )
 
     def poison(self, bits: int) -> Term:
-        return self._term("poison", bits, (), None, 0)
+        return self.poisoned(self.const(0, bits), self.true)
+
+    def poisoned(self, term: Term, condition: Term) -> Term:
+        """The term, made poison where the condition holds."""
+        if condition is self.false:
+            return term
+        return self._term("poisoned", term.bits, (condition | term.is_poison, term.plain), None, 0)
 
     def all(self, conditions: Iterable[Term]) -> Term:
         return reduce(Term.__and__, conditions, self.true)
@@ -157,11 +183,11 @@ class Terms:
             test, yes, no = args
             if test.op == "const":
                 return yes if test.value else no
-            if yes is no or "poison" in (yes.op, no.op):
-                return no if yes.op == "poison" else yes
+            if yes is no and test.op != "poisoned":
+                return yes
         kinds = {arg.op for arg in args}
-        if "poison" in kinds:
-            return self.poison(bits)
+        if "poisoned" in kinds:
+            return self._spreading(op, bits, args)
         if kinds == {"const"}:
             return self.const(MEANINGS[op](args[0].bits, *(arg.value for arg in args)), bits)
         if op in _COMMUTATIVE and args[0].op == "const":
@@ -170,6 +196,15 @@ class Terms:
             return simpler
         zeros = _zeros(op, args)
         return self._term(op, bits, args, None, zeros) if zeros < bits else self.const(0, bits)
+
+    def _spreading(self, op: str, bits: int, args: tuple[Term, ...]) -> Term:
+        if op != "ite":
+            plain = self.make(op, bits, *(arg.plain for arg in args))
+            return self.poisoned(plain, self.any(arg.is_poison for arg in args))
+        test, yes, no = args
+        sides = [side.plain for side in (yes, no) if side.is_poison is not self.true] or [yes.plain]
+        taken = test.plain.choose(yes.is_poison, no.is_poison)
+        return self.poisoned(test.plain.choose(sides[0], sides[-1]), test.is_poison | taken)
 
 
 def _simplified(op: str, left: Term, right: Term) -> Term | None:

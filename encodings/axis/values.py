@@ -48,8 +48,9 @@ class Values:
         self.tensor = Evaluator().tensor
 
     def assume(self, place: RunPoint, condition: Term) -> None:
-        premise = place.reached.implies(condition)
-        if premise.op != "poison" and premise is not self.terms.true:
+        """Nothing is assumed where the condition is poison."""
+        premise = place.reached.implies(condition.is_true_or_poison)
+        if premise is not self.terms.true:
             self.premises[premise] = None
 
     def of_op(self, op: Op, operands: Sequence[Element], place: RunPoint) -> list[Element]:
@@ -72,9 +73,18 @@ class Values:
         return self.tensor(element)
 
     def some(self, value: Value, known: Sequence[Property], place: RunPoint) -> Element:
-        """Any value with these properties."""
-        free = self.unknown(Table("carried", value), value, place)
-        shaped = self.tensor(lambda index: rebuilt(known, free, index, value.type))
+        """Any value with these properties, or poison if the value can be."""
+        free, poison = self.unknown(Table("carried", value), value, place), self._slice.poison
+
+        def maybe_poison(index: Index) -> Term:
+            term = rebuilt(known, free, index, value.type)
+            if value not in poison.possible:
+                return term
+            lanes = [number_of(self.terms, bits) for bits in index if value in poison.partial]
+            flag = self.terms.unknown(Table("poison", (value,)), 1, [*place.numbers, *lanes])
+            return self.terms.poisoned(term, flag)
+
+        shaped = self.tensor(maybe_poison)
 
         def element(index: Index) -> Term:
             for statement in known:
@@ -88,24 +98,30 @@ class Values:
         self, stride: Stride, start: Element, increment: Element, count: Term, place: RunPoint
     ) -> Element:
         """A carried value after `count` iterations."""
-        operation = ElementOp.of(stride.update, self._checks_overflow(stride.update))
+        operation, checks = ElementOp.of(stride.update), self._checks_overflow(stride.update)
 
         def total(index: Index, bits: int, keep_sign: bool) -> Term:
             step = increment(index).resized(bits, keep_sign) * operation.step
+            distance = step * count.resized(bits)
+            if step.op == "poisoned":
+                distance = count.equals(0).choose(distance.plain, distance)
             way = "add" if stride.sign > 0 else "sub"
-            return start(index).resized(bits, keep_sign).apply(way, step * count.resized(bits))
+            return start(index).resized(bits, keep_sign).apply(way, distance)
 
         def element(index: Index) -> Term:
-            result = total(index, operation.bits, keep_sign=True)
-            for flag in sorted(operation.flags):
+            result, wide = total(index, operation.bits, True), operation.bits + count.bits + 1
+
+            def fits(keep_sign: bool) -> Term:
                 # The values move one way, so none has overflowed if the last has not.
-                wide, keep_sign = operation.bits + count.bits + 1, flag == "nsw"
-                exact = total(index, wide, keep_sign)
-                self.assume(place, exact.equals(result.resized(wide, keep_sign)))
-            return result
+                return total(index, wide, keep_sign).equals(result.resized(wide, keep_sign))
+
+            wraps = self.terms.any(~fits(flag == "nsw").plain for flag in sorted(operation.flags))
+            if checks:
+                self.assume(place, self.terms.poisoned(fits(True), wraps))
+            return self.terms.poisoned(result, wraps)
 
         tensor = self.tensor(element)
-        if operation.flags:
+        if checks:
             self.guarded[stride.update].append(tensor)
         return tensor
 
@@ -119,27 +135,33 @@ class Values:
         terms, is_premise = self.terms, op in self._slice.premises
         assume = partial(self.assume, place)
         if op.name in opcodes.ELEMENTWISE:
-            operation = ElementOp.of(op, self._checks_overflow(op))
+            operation, checks = ElementOp.of(op), self._checks_overflow(op)
 
             def elementwise(index: Index) -> Term:
                 # A scalar condition selects between whole tensors.
                 pairs = zip(operands, op.operands, strict=True)
                 inputs = [each(index if value.type.shape else ((),)) for each, value in pairs]
-                if is_premise or operation.flags or opcodes.CHECKED in op.attrs:
+                if is_premise:
                     assume(operation.defined(inputs))
+                if checks:
+                    assume(operation.fits(True, *inputs))
+                if op in self._slice.poison.sources:
+                    return terms.poisoned(operation.result(inputs), operation.poisons(inputs))
                 return operation.result(inputs)
 
             return elementwise
 
         def other(index: Index) -> Term:
             if op.name == opcodes.ASSUME:
-                assume(operands[0](index))
+                assume(operands[0](index).is_true)
                 return terms.true
             if op.name == opcodes.HINT and is_premise:
                 promised, type_ = op.attrs["properties"], op.result.type
-                shaped = rebuilt(promised, operands[0], index, type_)
                 for statement in promised:
                     assume(holds(statement, operands[0], index, type_))
+                if op.result in self._slice.poison.partial:
+                    return operands[0](index)
+                shaped = rebuilt(promised, operands[0], index, type_)
                 assume(operands[0](index).equals(shaped))
                 return shaped
             if op.name in opcodes.COPIES:
@@ -150,9 +172,9 @@ class Values:
                 return self._grid(op)
             if op.name == "ub.poison":
                 return terms.poison(op.result.type.bits)
-            if op.name == "tt.gather":
+            if op.name == "tt.gather" and is_premise:
                 size = op.operands[0].type.shape[op.attrs["axis"]]
-                assume(operands[1](index).resized(64).apply("ult", size))
+                assume(operands[1](index).resized(64).apply("ult", size).is_true)
             return moves.assembled(terms, op, operands, index)
 
         return other
@@ -165,7 +187,7 @@ class Values:
         else:
             content = self.terms.unknown(Table("loaded", op.result), bits, own_cell)
         if len(masking) == 1:
-            masking.append(self.terms.unknown(Table("masked", op.result), bits, own_cell))
+            masking.append(self.terms.unknown(Table("masked", op.result), bits, own_cell).plain)
         return masking[0].choose(content, masking[1]) if masking else content
 
     def _grid(self, op: Op) -> Term:

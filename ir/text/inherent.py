@@ -13,6 +13,7 @@ numbers. Either way an op ends up with:
 | dots | `inputPrecision` | `"tf32"` and so on |
 | scaled dots | `lhs`, `rhs` | `"e2m1"` and so on |
 | `tt.reshape` | `allow_reorder`, `efficient_layout` | `True`, if set |
+| `scf.for` | `unsignedCmp` | `True`, if set |
 | `ttng.init_barrier`, `ttng.arrive_barrier` | `count` | a number |
 | `ttng.barrier_expect` | `size` | bytes |
 | `tt.elementwise_inline_asm` | `asm_string` | the text |
@@ -47,7 +48,7 @@ _FIRST_WORD = {
     "ttng.barrier_expect": "size",
     **dict.fromkeys(_GRID_OPS, "axis"),
 }
-_FLAGS = ("allow_reorder", "efficient_layout", "unsigned")
+_FLAGS = ("allow_reorder", "efficient_layout")
 _BINDS_OR_BRANCHES = "scf.for scf.if scf.while ttg.warp_specialize cf.br cf.cond_br".split()
 
 

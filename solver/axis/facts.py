@@ -3,6 +3,9 @@
 Triton's newest rules propose a fact for each elementwise op, and Z3 keeps what follows from the
 facts about the operands. Once nothing changes, the facts hold by induction over any run. This
 decides most true claims without ever building a query for the whole kernel.
+
+A fact holds of a value unless all of it is poison. There is none about a value that can be poison
+in some elements only.
 """
 
 from __future__ import annotations
@@ -144,7 +147,7 @@ class Facts:
     ) -> None:
         """`parts` holds all that its values depend on."""
         self._program, self._premises = slicer.program, set(slicer.premises)
-        self._no_overflow, self._given = no_overflow, given
+        self._no_overflow, self._given, self._poison = no_overflow, given, slicer.poison
         self._known: dict[Value, Fact] = {}
         self._last_operands: dict[Op, list[Fact | None]] = {}
         self._changed = True
@@ -165,9 +168,11 @@ class Facts:
         return self._known.get(value)
 
     def _merge(self, value: Value, fact: Fact | None, widen: bool = False) -> None:
-        if fact is None:
+        if value in self._poison.partial:
+            fact = _nothing(value.type)
+        elif fact is None:
             return
-        if value in self._given:
+        elif value in self._given:
             fact = _assuming(fact, self._given[value], value.type)
         old = self._known.get(value)
         if old:
@@ -192,12 +197,13 @@ class Facts:
         return facts[0] if facts else None
 
     def _counted(self, counter: Counter) -> Fact | None:
-        start, stop, step = (self._known.get(value) for value in counter[1:])
+        start, stop, step = (self._known.get(value) for value in counter.bounds)
         if not (start and stop and step):
             return None
         divisor = gcd(start.axes[0].divisibility, step.axes[0].divisibility)
         span = SignedRange(start.range.low, max(stop.range.high - 1, start.range.low))
-        return _fact(counter.value.type, [Axis(1, divisor)], span)
+        signs_differ = counter.unsigned and min(start.range.low, stop.range.low) < 0
+        return _fact(counter.value.type, [Axis(1, divisor)], None if signs_differ else span)
 
     def _visit(self, op: Op) -> None:
         modelled = op in self._program.modelled

@@ -10,6 +10,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 
 from ttsolve.encodings.axis.terms import MEANINGS, Term, in_order, signed
+from ttsolve.encodings.axis.values import RunPoint
 from ttsolve.ir.analysis.program.statements import Inputs, Table
 from ttsolve.ir.core import Value
 from ttsolve.ir.types import pointee
@@ -74,11 +75,15 @@ class Circuit:
     def assignment(self) -> Assignment:
         return {term: self.value(term) for term in self.unknowns}
 
-    def inputs(self) -> Inputs:
+    def inputs(self, place: RunPoint) -> Inputs:
+        """Those of the last evaluation, with the iterations of `place` as the ones to look at."""
         inputs = Inputs()
         for term in self.unknowns:
             cell = tuple(map(self.value, term.args))
             inputs.tables.setdefault(term.value, {})[cell] = self.value(term)
+        numbers = [self.value(number) for number in place.numbers]
+        for level, (header, _) in enumerate(place.iterations):
+            inputs.tables[Table("iteration", header)] = {tuple(numbers[:level]): numbers[level]}
         return inputs
 
 
@@ -100,7 +105,9 @@ def guess(circuit: Circuit, work: int, earlier: Sequence[Assignment]) -> Assignm
         menu = menus[term][roll < wild]
         return menu[int(dice.random() * len(menu))]
 
-    for trial in range(max(work // len(circuit), 4)):
+    # With few bits to choose, guesses soon repeat, and Z3 is quick.
+    bits = sum(term.bits - term.zeros for term in menus if term.value.kind not in _PLACES)
+    for trial in range(max(min(work // len(circuit), 32 + bits**2), 4)):
         scatter = (0.0, 0.0, 0.3, 0.9)[trial % 4] if trial > 20 else 0.0
         if earlier:
             base = earlier[-1 - trial % len(earlier)]
@@ -114,6 +121,8 @@ def _menus(term: Term) -> tuple[list[int], list[int]]:
     """Ordinary values for an unknown, and extreme ones."""
     table: Table = term.value
     unit, top = 1 << term.zeros, 1 << (term.bits - 1)
+    if table.kind == "poison":
+        return [0], [0, 1]
     if table.kind == "lane":
         lanes = [0, 1, 1, 2, 3, -1, -1, -1, -2]
         return lanes, [*lanes, *(n - 1 for n in (4, 8, 16, 32, 64)), 4, 8, 16, 32, 64]

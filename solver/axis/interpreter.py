@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import Enum
 
 import numpy as np
 
@@ -20,22 +21,22 @@ from ttsolve.ir.analysis.program.statements import (
     step_of,
 )
 from ttsolve.ir.core import Op, Value
-from ttsolve.solver.axis import concrete
+from ttsolve.solver.axis import concrete, undefined
 from ttsolve.solver.axis.concrete import Array, Excluded
+from ttsolve.solver.axis.undefined import Cell
 
 CHECKED_ITERATIONS = 64
 """How many iterations of a long loop are checked for broken premises, besides the last."""
-MAX_NODES = 100_000
+_CHECKED_BY_DEPTH = {0: CHECKED_ITERATIONS, 1: 16}
+MAX_STEPS = 1_000_000
 
 
-@dataclass(eq=False)
-class Cell:
-    """One value of one run, with the values that it was made from."""
+class Skip(Enum):
+    """In a loop with a closed form, what is left out of the iterations that are not looked at."""
 
-    value: Value
-    array: Array | None
-    """`None` for poison."""
-    parents: Sequence[Cell] = ()
+    MOST = "premises are checked in the first few and the last"
+    ALL_BUT_PREMISES = "premises are checked in each"
+    NOTHING = "each is run in full"
 
 
 @dataclass
@@ -44,7 +45,6 @@ class Breach:
     statement: Property
     coordinates: tuple[int, ...]
     iterations: dict[Node, int]
-    scalars: dict[Value, int] = field(default_factory=dict)
 
 
 def replay(
@@ -54,11 +54,11 @@ def replay(
     found: list[Breach] = []
 
     def watch(cell: Cell) -> None:
-        if cell.value is not target or cell.array is None or found:
+        if cell.value is not target or found:
             return
         for statement in statements:
-            if (where := concrete.first_breach(cell.array, target.type, statement)) is not None:
-                found.append(Breach(cell, statement, where, run.iterations(), run.scalars()))
+            if (where := cell.breach_of(statement)) is not None:
+                found.append(Breach(cell, statement, where, run.iterations()))
                 run.only_premises = True
                 return
 
@@ -84,12 +84,14 @@ class Run:
         inputs: Inputs,
         watch: Callable[[Cell], None],
         no_overflow: bool = False,
-        skip_iterations: bool = True,
+        skips: Skip = Skip.MOST,
     ) -> None:
+        self.reached: set[Node] = set()
         self.only_premises = False
         """Set it once the rest of the run matters only if it rules the inputs out."""
         self._slice, self._program, self._inputs = part, part.program, inputs
-        self._watch, self._no_overflow, self._skips = watch, no_overflow, skip_iterations
+        self._watch, self._no_overflow, self._skips = watch, no_overflow, skips
+        self._steps = 0
         self._cells: dict[Value, Cell] = {}
         self._loops: dict[Node, _LoopState] = {}
         self._inside = {header: set(loop.nodes) for header, loop in part.loops.items()}
@@ -97,11 +99,7 @@ class Run:
     def iterations(self) -> dict[Node, int]:
         return {header: state.number for header, state in self._loops.items()}
 
-    def scalars(self) -> dict[Value, int]:
-        defined = ((v, cell.array) for v, cell in self._cells.items() if cell.array is not None)
-        return {value: array.flat[0] for value, array in defined if not value.type.shape}
-
-    def finish(self) -> bool:
+    def finish(self, most_steps: int = MAX_STEPS) -> bool:
         """Whether the run came to its end; a very long one is cut off."""
         node: Node | None = self._program.nodes[0]
         passed = {
@@ -109,9 +107,11 @@ class Run:
             for argument in self._program.nodes[0].args
             if argument in self._slice.parts
         }
-        for _ in range(MAX_NODES):
+        while self._steps < most_steps:
             if node is None:
                 return True
+            self.reached.add(node)
+            self._steps += 1
             node, passed = self._visit(node, passed)
             long = (
                 s.chosen is None and s.number > CHECKED_ITERATIONS for s in self._loops.values()
@@ -148,26 +148,23 @@ class Run:
         if node.test and taken is None and node not in wanted:
             return self._program.rejoins[node], {}
         if node.test and taken is None:
-            test = self._cells[node.test].array
-            if test is None:
-                raise Excluded(node.origin)
-            taken = 0 if test.flat[0] else 1
+            taken = 0 if self._cells[node.test].number(node.origin) else 1
         if not node.exits:
             return None, {}
         way = node.exits[taken or 0]
         counter = self._program.loops[way.to].counter if way.to in self._program.loops else None
         return way.to, {
-            argument: Cell(argument, self._cells[source].array, [self._cells[source]])
+            argument: self._cells[source].passed_to(argument)
             for argument, source in zip(way.to.args, way.values, strict=True)
             if argument in wanted and not (counter and argument is counter.value)
         }
 
     def _iterate(self, loop: Loop, passed: dict[Value, Cell]) -> int | None:
         """Start the next iteration. For a counted loop, gives the exit that its header takes."""
-        bounds = [self._cells[value] for value in loop.counter[1:]] if loop.counter else []
-        if any(cell.array is None for cell in bounds):
-            raise Excluded(loop.header.origin)
-        numbers = [cell.array.flat[0] for cell in bounds if cell.array is not None]
+        bounds = [self._cells[value] for value in loop.counter.bounds] if loop.counter else []
+        numbers = [cell.number(loop.header.origin) for cell in bounds]
+        if loop.counter and loop.counter.unsigned:
+            numbers = [number % 2**loop.counter.value.type.bits for number in numbers]
         if loop.header not in self._loops:
             self._loops[loop.header] = self._enter(loop, numbers, dict(passed))
         state = self._loops[loop.header]
@@ -188,71 +185,73 @@ class Run:
         if start < stop and step <= 0:
             raise Excluded(loop.header.origin)
         trips = -((start - stop) // step) if start < stop else 0
-        if not (self._skips and self._slice.is_closed_form(loop)):
+        if not self._slice.is_closed_form(loop) or self._skips is Skip.NOTHING:
             return _LoopState(itertools.count(), starts, trips, None)
         outer = tuple(state.number for state in self._loops.values())
         chosen = self._inputs.read(Table("iteration", loop.header), outer)
         numbers = {chosen}
-        if any(op in self._slice.premises for node in loop.nodes for op in node.ops):
-            numbers |= {*range(CHECKED_ITERATIONS >> 3 * len(outer)), trips - 1}
+        if self._slice.has_premises(loop):
+            if self._skips is Skip.ALL_BUT_PREMISES:
+                return _LoopState(itertools.count(), starts, trips, chosen)
+            numbers |= {*range(_CHECKED_BY_DEPTH.get(len(outer), 1)), trips - 1}
         inside = sorted(number for number in numbers if 0 <= number < trips)
         return _LoopState(iter([*inside, trips]), starts, trips, chosen)
 
     def _advance(self, stride: Stride, first: Cell, count: int) -> Cell:
         argument, update, increment = first.value, stride.update, self._cells[stride.increment]
-        if count == 0 or first.array is None:
+        if count == 0:
             return first
-        if increment.array is None:
-            return Cell(argument, None)
-        modulus, flags = 2**argument.type.bits, update.attrs.get("overflowFlags", ())
+        bits, flags = argument.type.bits, update.attrs.get("overflowFlags", ())
         times = count * stride.sign * step_of(argument.type)
-        exact = first.array + times * increment.array
-        array = concrete.wrap(exact, argument.type.bits)
-        if "nsw" in flags or (update.name != "tt.addptr" and self._minds_overflow(update)):
-            concrete.require(update, exact == array)
+        fitting = increment.array.astype(object) if abs(times) >> 30 else increment.array
+        exact = first.array + times * fitting
+        array, masks = concrete.wrap(exact, bits), [first.poison, increment.poison]
+        if "nsw" in flags:
+            masks.append(exact != array)
         if "nuw" in flags:
-            unsigned = first.array % modulus + times * (increment.array % modulus)
-            concrete.require(update, unsigned == array % modulus)
-        return Cell(argument, array, [Cell(update.result, array, [first, increment])])
+            start, step, end = (concrete.unsigned(n, bits) for n in (first.array, fitting, array))
+            masks.append(start + times * step != end)
+        poison = undefined.union(*masks)
+        if update.name != "tt.addptr" and self._minds_overflow(update):
+            concrete.require(update, undefined.unless(poison, exact == array))
+        return Cell(update.result, array, [first, increment], poison).passed_to(argument)
 
     def _minds_overflow(self, op: Op) -> bool:
         return self._no_overflow and not self.only_premises and op in self._slice.for_targets
 
     def _execute(self, op: Op) -> None:
-        modelled = op in self._program.modelled
-        parents = [self._cells[value] for value in op.operands] if modelled else []
-        if modelled:
+        self._steps += 1
+        if op in self._program.modelled:
+            parents = [self._cells[value] for value in op.operands]
+            self._check(op, parents)
             arrays = self._results(op, [cell.array for cell in parents])
+            masks = undefined.poison_of(op, parents, arrays)
+            cells = [*map(Cell, op.results, arrays, itertools.repeat(parents), masks)]
         else:
             kind = "arbitrary" if opcodes.reads_memory(op) else "unmodelled"
-            arrays = [self._unknown(Table(kind, result), result) for result in op.results]
-        for result, array in zip(op.results, arrays, strict=False):
-            self._cells[result] = Cell(result, array, parents)
-            self._watch(self._cells[result])
+            cells = [Cell(each, self._unknown(Table(kind, each), each)) for each in op.results]
+        for cell in cells:
+            self._cells[cell.value] = cell
+            self._watch(cell)
 
-    def _results(self, op: Op, operands: list[Array | None]) -> list[Array | None]:
-        arrays = [array for array in operands if array is not None]
-        if op.name == "arith.select" and operands[0] is not None and len(arrays) < 3:
-            picks = set(operands[0].flat)
-            return [operands[1 if any(picks) else 2] if len(picks) == 1 else None]
-        if op.name == "ub.poison" or len(arrays) < len(operands):
-            return [None] * len(op.results)
+    def _check(self, op: Op, operands: list[Cell]) -> None:
+        if op in self._slice.premises or op.name not in (opcodes.HINT, opcodes.ASSUME):
+            undefined.require_defined(op, operands)
+        if op.name in opcodes.WRAPPING and self._minds_overflow(op):
+            undefined.require_no_overflow(op, *operands)
+
+    def _results(self, op: Op, arrays: list[Array]) -> list[Array]:
         if op.name == opcodes.ASSUME:
-            concrete.require(op, (arrays[0] != 0) | (op not in self._slice.premises))
             return []
-        if op.name == opcodes.HINT and op in self._slice.premises:
-            for statement in op.attrs["properties"]:
-                if (
-                    where := concrete.first_breach(arrays[0], op.result.type, statement)
-                ) is not None:
-                    raise Excluded(op, where)
+        if op.name == "ub.poison":
+            return [np.zeros([1] * len(extents(op.result.type)), np.int64)]
         if op.name in opcodes.COPIES:
             return [arrays[0]]
         if op.name in opcodes.GRID:
             return [self._grid(op)]
         if op.name == "tt.load":
             return [self._load(op, *arrays)]
-        return [*concrete.evaluate(op, arrays, self._minds_overflow(op))]
+        return concrete.evaluate(op, arrays)
 
     def _grid(self, op: Op) -> Array:
         axis = op.attrs["axis"]
@@ -260,7 +259,8 @@ class Run:
         count = self._inputs.read(Table("num_programs", axis), default=position + 1)
         if not 0 <= position < count <= GRID_LIMITS[axis]:
             raise Excluded(op)
-        return concrete.tensor(position if op.name == "tt.get_program_id" else count, [1])
+        number = position if op.name == "tt.get_program_id" else count
+        return concrete.wrap(concrete.tensor(number, [1]), op.result.type.bits)
 
     def _load(self, op: Op, addresses: Array, mask: Array = None, other: Array = None) -> Array:
         bits, numbers = op.result.type.bits, [state.number for state in self._loops.values()]
@@ -269,7 +269,7 @@ class Run:
             listed, rest = self._inputs.tables.get(table, {}), self._inputs.read(table)
             if len(listed) < 2:
                 return concrete.wrap(concrete.tensor(rest, [1] * addresses.ndim), bits)
-            cells = [listed.get((*prefix, address % 2**64), rest) for address in addresses.flat]
+            cells = [listed.get((*prefix, int(at) % 2**64), rest) for at in addresses.flat]
             return concrete.wrap(concrete.tensor(cells, addresses.shape), bits)
 
         settled = op.attrs.get("settled")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ttsolve.encodings.axis.execution import Execution
+from ttsolve.ir.analysis.program.poison import Poison
 from ttsolve.ir.analysis.program.statements import Property, extents
 from ttsolve.ir.core import Value
 from ttsolve.ir.layouts.linear import log2
@@ -18,9 +19,9 @@ _GUESSES = 20_000
 
 
 class Invariants:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, poison: Poison) -> None:
         self.tentative = False
-        self._facts = facts
+        self._facts, self._poison = facts, poison
         self._extra: dict[Value, list[Property]] = {}
 
     def of(self, value: Value) -> list[Property] | None:
@@ -34,7 +35,7 @@ class Invariants:
         loop's start or some iteration breaks, until the rest keep each other true.
         """
         for value in execute().summarised:
-            if fact := self._facts.of(value):
+            if (fact := self._facts.of(value)) and value not in self._poison.partial:
                 self._extra[value] = [
                     p for p in _candidates(value) if not fact.implies(p, value.type)
                 ]

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from ttsolve.encodings.axis.execution import TooLarge
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.heuristics.axis.info import hints_of
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Node
-from ttsolve.ir.analysis.program.slices import Slice
 from ttsolve.ir.analysis.program.statements import Property
 from ttsolve.ir.core import Op, Value
-from ttsolve.solver.axis import smt
-from ttsolve.solver.axis.guess import Circuit, guess
 from ttsolve.solver.axis.prover import Prover, Refuted
-from ttsolve.solver.axis.smt import NoModel
+from ttsolve.solver.axis.trials import Trials
 from ttsolve.solver.budget import Budget
 
-_GUESSES = 100_000
-_DEPTH = 2
+
+@dataclass(frozen=True)
+class Barred:
+    """A node, with all that it dominates, that no allowed run is known to get through."""
+
+    node: Node
+    inside: list[Op]
+    """The ops, loops and branches there that have a premise."""
+    core: list[Op] | None
+    """The fewest premises that contradict each other; `None` if that they do is not proved."""
 
 
 def promised(value: Value, claims: AxisClaims) -> tuple[Property, ...]:
@@ -36,47 +40,45 @@ def promised(value: Value, claims: AxisClaims) -> tuple[Property, ...]:
     return tuple(dict.fromkeys((*hinted, *passed)))
 
 
-def can_reach(prover: Prover, node: Node, budget: Budget) -> bool | None:
-    """Whether some input that keeps every premise gets to a node; `None` if undecided."""
-    part = Slice(prover.slicer, node, *prover.given)
-    try:
-        execution = prover.execute(part, no_overflow=False, depth=_DEPTH)
-    except TooLarge:
-        execution = prover.execute(part, no_overflow=False)
-    reached = prover.terms.any(place.reached for place in execution.visits[node])
-    query = [reached, *execution.values.premises]
-    if guess(Circuit(query), _GUESSES, prover.earlier) is not None:
-        return True
-    answer = smt.solve(query, budget)
-    return {NoModel.IMPOSSIBLE: False}.get(answer) if isinstance(answer, NoModel) else True
-
-
-def contradictions(prover: Prover, budget: Budget) -> Iterator[tuple[Node, list[Op]]]:
-    """Each first node that no allowed input reaches, with the fewest premises that bar it."""
-    program, premises = prover.program, prover.slicer.premises
-
-    def reaches(node: Node, kept: Collection[Op]) -> bool | None:
-        ignored = [op for op in premises if op not in kept]
-        return can_reach(Prover(program, (), ignored=ignored), node, budget.part(0.5))
-
-    barred: list[Node] = []
-    homes = [program.homes[op] for op in premises if not _on_argument(op)]
-    for node in dict.fromkeys([program.nodes[0], *homes]) if homes else ():
-        if any(program.dominates(first, node) for first in barred):
+def barred_regions(prover: Prover, trials: Trials, budget: Budget) -> Iterator[Barred]:
+    """Each premise must be met and kept by some run, unless it lies in dead code."""
+    program = prover.program
+    places = [(program.homes[op], op) for op in prover.slicer.premises]
+    for node in trials.slice.control:
+        # A loop that ends only if it is skipped would make anything true of its body.
+        latches = (
+            before for before, _ in program.incoming[node] if program.dominates(node, before)
+        )
+        places += ((home, node.origin) for home in (node, *latches))
+    homes = {node for node, _ in places}
+    done: list[Node] = []
+    for node in [node for node in program.nodes if node in homes]:
+        if any(program.dominates(first, node) for first in done):
             continue
-        if can_reach(prover, node, budget.part(0.5)) is False and reaches(node, ()):
-            core = list(premises)
-            for op in premises:
-                if reaches(node, rest := [other for other in core if other is not op]) is False:
-                    core = rest
-            barred.append(node)
-            yield node, core
+        if trials.reaches(node, budget.part(0.5)):
+            continue
+        while (above := program.dominators[node]) and not trials.reaches(above, budget.part(0.5)):
+            node = above
+        done.append(node)
+        inside = [*dict.fromkeys(op for home, op in places if program.dominates(node, home))]
+        if trials.is_barred(node, inside, budget.part(0.3)):
+            continue
+        if trials.reaches(node, budget) is None:
+            yield Barred(node, inside, None)
+            continue
+        everything, ignored = dict.fromkeys(op for _, op in places), list[Op]()
+        for op in everything:
+            if trials.is_barred(node, [*ignored, op], budget.part(0.3)):
+                ignored.append(op)
+        yield Barred(node, inside, [op for op in everything if op not in ignored])
 
 
-def unfounded_hints(prover: Prover, budget: Budget) -> Iterator[tuple[Op, Refuted]]:
+def unfounded_hints(
+    prover: Prover, skipped: Collection[Op], budget: Budget
+) -> Iterator[tuple[Op, Refuted]]:
     """Op hints that some input breaks, unless the hint itself is taken to rule that input out."""
     for op in prover.slicer.premises:
-        if op.name == opcodes.HINT and not _on_argument(op):
+        if op.name == opcodes.HINT and not is_on_argument(op) and op not in skipped:
             value, statements = op.operands[0], op.attrs["properties"]
             if prover.unproved(value, statements, no_overflow=True):
                 doubter = Prover(prover.program, [value], ignored=[op])
@@ -85,5 +87,5 @@ def unfounded_hints(prover: Prover, budget: Budget) -> Iterator[tuple[Op, Refute
                     yield op, verdict
 
 
-def _on_argument(op: Op) -> bool:
+def is_on_argument(op: Op) -> bool:
     return op.name == opcodes.HINT and op.result.op is None

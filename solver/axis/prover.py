@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING
 from ttsolve.encodings.axis.execution import Execution, TooLarge
 from ttsolve.encodings.axis.terms import Term, Terms, in_order
 from ttsolve.ir.analysis.program.graph import Program
-from ttsolve.ir.analysis.program.slices import Slice, Slicer
-from ttsolve.ir.analysis.program.statements import Inputs, Property, Table, extents
+from ttsolve.ir.analysis.program.slices import Part, Slice, Slicer
+from ttsolve.ir.analysis.program.statements import Inputs, Property
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.axis import smt
 from ttsolve.solver.axis.facts import Facts
 from ttsolve.solver.axis.guess import Circuit, guess, magnitude, no_larger_than, shrink
 from ttsolve.solver.axis.invariants import Invariants
+from ttsolve.solver.axis.lanes import Lanes
 from ttsolve.solver.axis.smt import Assignment, NoModel
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import CheckFailed
@@ -28,9 +29,7 @@ _DEPTHS = (0, 2, 0, 4, 8, 16, 32, 64)
 """Iterations unrolled. Stronger invariants are sought before the second try without any."""
 _FEW_GUESSES, _MANY_GUESSES = 20_000, 200_000
 _REFINEMENTS = 12
-_SMALL_QUERY = 200
 _SMALL_INPUT = 63
-_LANES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Prover:
     def __init__(
         self,
         program: Program,
-        values: Collection[Value],
+        values: Collection[Part],
         *,
         ignored: Collection[Op] = (),
         given: Mapping[Value, Sequence[Property]] | None = None,
@@ -67,7 +66,7 @@ class Prover:
     ) -> None:
         """Answers for `values` and all that they depend on.
 
-        `ignored` hints are not assumed, and `given` properties of scalars are. `use_facts`
+        `ignored` premises are not assumed, and `given` properties of scalars are. `use_facts`
         changes only the time taken. With `minimise`, Z3 proves that no witness is smaller.
         """
         self.program, self.slicer, self.terms = program, Slicer(program, ignored), Terms()
@@ -123,7 +122,7 @@ class Prover:
         if not remaining:
             return True
         query = self.query(value, remaining, no_overflow)
-        return smt.rules_out(query, budget, small=len(in_order(query)) < _SMALL_QUERY)
+        return smt.rules_out(query, budget, small=len(in_order(query)) < smt.SMALL_QUERY)
 
     def query(self, value: Value, statements: Sequence[Property], no_overflow: bool) -> list[Term]:
         """Conditions that cannot all hold if induction proves the statements."""
@@ -134,7 +133,7 @@ class Prover:
     def execute(
         self, part: Slice, no_overflow: bool, depth: int = 0, invariants: Invariants | None = None
     ) -> Execution:
-        known = invariants or Invariants(self.facts(no_overflow))
+        known = invariants or Invariants(self.facts(no_overflow), self.slicer.poison)
         return Execution(
             self.terms,
             part,
@@ -160,8 +159,8 @@ class _Search:
         self._prover, self._value, self._statements = prover, value, statements
         self._budget, self._no_overflow = budget, no_overflow
         self._slice = Slice(prover.slicer, value)
-        self._invariants = Invariants(prover.facts(no_overflow))
-        self._lanes: list[tuple[Op, tuple[int, ...]]] = []
+        self._invariants = Invariants(prover.facts(no_overflow), prover.slicer.poison)
+        self._lanes = Lanes()
         self._reason = "the time limit was reached"
 
     def run(self) -> Verdict:
@@ -207,9 +206,7 @@ class _Search:
         certain = terms.any(breach for _, breach in real)
         stated = -1
         for _ in range(_REFINEMENTS):
-            for op, coordinates in self._lanes:
-                execution.state_premise(op, coordinates)
-            premises = list(execution.values.premises)
+            premises = self._lanes.premises(execution)
             if stated == len(premises):
                 return None  # the premise that the last witness broke lies in a later iteration
             stated = len(premises)
@@ -224,23 +221,17 @@ class _Search:
             if isinstance(found, NoModel):
                 return Proved() if found is NoModel.IMPOSSIBLE else None
             solution = self._smallest(circuit, found, [certain, *premises])
-            inputs = circuit.inputs()
-            place = next(place for place, breach in real if circuit.value(breach))
-            numbers = [circuit.value(number) for number in place.numbers]
-            for level, (header, _) in enumerate(place.iterations):
-                inputs.tables[Table("iteration", header)] = {tuple(numbers[:level]): numbers[level]}
+            inputs = circuit.inputs(next(place for place, breach in real if circuit.value(breach)))
             try:
                 breach = replay(self._slice, inputs, value, self._statements, self._no_overflow)
             except Excluded as excluded:
-                self._state_at(excluded.op, excluded.coordinates)
+                self._lanes.add(excluded.op, excluded.coordinates)
                 self._reason = f"each witness found is ruled out by {excluded}"
                 continue
-            if breach:
-                self._prover.earlier[:] = [*self._prover.earlier[-7:], solution]
-                return self._unless_unmodelled(Refuted(breach, inputs), certain)
-            if not any(isinstance(op, Op) and op.name == "ub.poison" for op in self._slice.parts):
+            if not breach:
                 raise CheckFailed(f"the interpreter does not confirm the witness for {value.name}")
-            return None
+            self._prover.earlier[:] = [*self._prover.earlier[-7:], solution]
+            return self._unless_unmodelled(Refuted(breach, inputs), certain)
         return None
 
     def _guess(
@@ -292,15 +283,6 @@ class _Search:
             else:
                 best = shrink(circuit, answer)
         return best
-
-    def _state_at(self, op: Op, coordinates: tuple[int, ...]) -> None:
-        """The first time one element, the second time its neighbours too."""
-        if not (op.results and coordinates):
-            return
-        self._lanes.append((op, coordinates))
-        if sum(other is op for other, _ in self._lanes) == 2:
-            everywhere = itertools.product(*map(range, extents(op.result.type)))
-            self._lanes += ((op, each) for each in itertools.islice(everywhere, _LANES_AT_ONCE))
 
     def _unless_unmodelled(self, refuted: Refuted, breach: Term) -> Verdict:
         for term in in_order([breach]):

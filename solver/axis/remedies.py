@@ -9,8 +9,8 @@ from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.statements import Property
 from ttsolve.ir.core import Value
 from ttsolve.ir.types import is_integer
-from ttsolve.solver.axis.premises import can_reach
 from ttsolve.solver.axis.prover import Prover
+from ttsolve.solver.axis.trials import Trials
 from ttsolve.solver.budget import Budget
 
 _Assumptions = list[tuple[Value, Property]]
@@ -42,10 +42,11 @@ class Remedies:
         self, value: Value, statements: Sequence[Property], overflow_only: bool, budget: Budget
     ) -> Remedy | None:
         """Prefers assumptions about inputs to those about what is computed from them."""
-        trial = _Trial(self._prover, value, statements, not overflow_only, budget)
+        attempt = _Attempt(self._prover, value, statements, not overflow_only, budget)
         for remedy in self._earlier:
-            if trial.works(list(remedy.assumptions)):
-                return trial.remedy(list(remedy.assumptions), remedy.on_inputs)
+            assumptions = list(remedy.assumptions)
+            if attempt.works(assumptions) and attempt.is_possible(assumptions):
+                return attempt.remedy(assumptions, remedy.on_inputs)
         inputs, computed = self._candidates(value)
         signs = [(each, _NONNEGATIVE) for each in inputs]
         longest = max(max(p.group, p.amount if p.name != "divisibility" else 1) for p in statements)
@@ -58,14 +59,14 @@ class Remedies:
             inner = [(each, _NONNEGATIVE) for each in computed]
             options = [(signs, True), (signs + inner, False), (signs + multiples, True)]
         for thorough in (False, True):
-            trial.thorough = thorough
+            attempt.thorough = thorough
             for assumptions, on_inputs in options:
-                if assumptions and trial.works(assumptions):
+                if assumptions and attempt.works(assumptions):
                     for each in reversed(assumptions):
                         rest = [other for other in assumptions if other is not each]
-                        assumptions = rest if rest and trial.works(rest) else assumptions
-                    if trial.is_possible(assumptions):
-                        self._earlier.append(trial.remedy(assumptions, on_inputs))
+                        assumptions = rest if rest and attempt.works(rest) else assumptions
+                    if attempt.is_possible(assumptions):
+                        self._earlier.append(attempt.remedy(assumptions, on_inputs))
                         return self._earlier[-1]
         return None
 
@@ -101,7 +102,7 @@ def _is_a_variable(value: Value) -> bool:
 
 
 @dataclass
-class _Trial:
+class _Attempt:
     prover: Prover
     value: Value
     statements: Sequence[Property]
@@ -113,7 +114,7 @@ class _Trial:
         given: dict[Value, list[Property]] = {}
         for value, statement in assumptions:
             given.setdefault(value, []).append(statement)
-        return Prover(self.prover.program, [self.value], given=given)
+        return Prover(self.prover.program, [self.value, *given], given=given)
 
     def works(self, assumptions: _Assumptions) -> bool:
         prover = self._assuming(assumptions)
@@ -123,8 +124,9 @@ class _Trial:
         return not prover.unproved(self.value, self.statements, self.no_overflow)
 
     def is_possible(self, assumptions: _Assumptions) -> bool:
-        node = self.prover.program.homes[self.value]
-        return bool(can_reach(self._assuming(assumptions), node, self.budget.part(0.3)))
+        """Whether a run keeps them, and all else that the proof assumed, and gives the value."""
+        trials = Trials(self._assuming(assumptions), [self.value], self.no_overflow)
+        return trials.confirm(self.value, self.statements, self.budget.part(0.3))
 
     def remedy(self, assumptions: _Assumptions, on_inputs: bool) -> Remedy:
         needs_it = self.no_overflow and not self._assuming(assumptions).proves(

@@ -97,7 +97,8 @@ class ClaimResult:
 
 @dataclass(frozen=True)
 class PremiseNote:
-    kind: Literal["contradiction", "unfounded"]
+    kind: Literal["contradiction", "undecided", "unfounded"]
+    """No input keeps them; none was found that does; or a hint does not follow from the code."""
     sources: tuple[Source, ...]
     message: str
     witness: Witness | None = None
@@ -131,6 +132,7 @@ class AxisResult:
 
     @property
     def undecided(self) -> list[ClaimResult]:
+        """Also those whose premises no input is known to keep."""
         return [claim for claim in self.claims if claim.verdict == "unknown"]
 
     def to_json(self) -> dict[str, Any]:

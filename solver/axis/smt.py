@@ -15,6 +15,8 @@ from ttsolve.solver.budget import Budget
 
 WORK_PER_SECOND = 2_000_000
 """Z3's own resource units."""
+SMALL_QUERY = 200
+"""In terms."""
 
 Assignment = dict[Term, int]
 

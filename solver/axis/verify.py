@@ -9,7 +9,6 @@ from ttsolve.encodings.axis.smtlib import to_smtlib
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.flatten import flatten
-from ttsolve.ir.analysis.program.graph import Node
 from ttsolve.ir.analysis.program.statements import Property, is_valid_shape
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.solver.axis import premises
@@ -18,8 +17,14 @@ from ttsolve.solver.axis.prover import Proved, Prover, Refuted, Undecided, Verdi
 from ttsolve.solver.axis.remedies import Remedies, Remedy, python_name
 from ttsolve.solver.axis.results import AxisFault, ClaimResult, PremiseNote, Use
 from ttsolve.solver.axis.strongest import strongest
+from ttsolve.solver.axis.trials import Trials
 from ttsolve.solver.axis.witness import cause_of, false_statements, fields_of, place_of, witness_of
 from ttsolve.solver.budget import Budget
+
+_CONTRADICTION = "hints, assumptions or undefined behaviour rule out every input"
+_PREMISES_NAMED = 6
+_ONLY_IF_BARRED = "its proof needs premises elsewhere that no input is known to keep"
+_NO_RUN_FOUND = "no input was found that keeps the hints and assumptions, and ends every loop"
 
 
 def label(value: Value) -> str:
@@ -59,18 +64,23 @@ class Verifier:
             if copies and value not in targets and _is_computed_once_a_group(value, claims)
         ]
         watched = (*targets, *self._equal_groups)
-        self._prover = Prover(program, [c for v in watched for c in program.copies.get(v, ())])
+        self._watched = [copy for value in watched for copy in program.copies.get(value, ())]
+        self._prover = Prover(program, self._watched)
+        self._trials = Trials(self._prover, [c for v in targets for c in program.copies.get(v, ())])
         self._remedies = Remedies(self._prover)
-        self._barred: list[Node] = []
+        self._barred: list[premises.Barred] = []
+        self._wary: Prover | None = None
+        """Without the barred premises, which would tell any claim that no run goes their way."""
 
     def check_premises(self, budget: Budget) -> list[PremiseNote]:
-        """Call this first: a claim that rests on a contradiction is then not called proved."""
-        notes = []
-        for node, core in premises.contradictions(self._prover, budget):
-            self._barred.append(node)
-            message = f"no input keeps {' and '.join(map(_premise_text, core))}"
-            notes.append(PremiseNote("contradiction", tuple(op.source for op in core), message))
-        for op, refuted in premises.unfounded_hints(self._prover, budget):
+        """Call this first: no proof then rests on premises that no input is known to keep."""
+        self._barred = [*premises.barred_regions(self._prover, self._trials, budget)]
+        notes = [*map(_note_on, self._barred)]
+        if self._barred:
+            ignored = [op for region in self._barred for op in region.inside]
+            self._wary = Prover(self._program, self._watched, ignored=ignored)
+        blamed = [op for region in self._barred for op in region.core or ()]
+        for op, refuted in premises.unfounded_hints(self._prover, blamed, budget):
             message = f"{_premise_text(op)} does not follow from the code"
             witness = witness_of(refuted, self._program)
             notes.append(PremiseNote("unfounded", (op.source,), message, witness))
@@ -80,10 +90,9 @@ class Verifier:
         claim, program = self._targets[value], self._program
         result = unknown(value, claim, self._accesses, "")
         statements, copies = claim.properties(value.type), program.copies.get(value)
-        if any(program.dominates(n, program.homes[c]) for n in self._barred for c in copies or ()):
-            return replace(
-                result, reason="hints, assumptions or undefined behaviour rule out every input"
-            )
+        for region in self._barred:
+            if any(program.dominates(region.node, program.homes[copy]) for copy in copies or ()):
+                return replace(result, reason=_CONTRADICTION if region.core else _NO_RUN_FOUND)
         if statements and (copies is None or not is_valid_shape(value.type)):
             return replace(result, reason="its shape, or the op that holds it, is not modelled")
         own = claim is self._claims.of(value)
@@ -100,7 +109,7 @@ class Verifier:
                 result, reason=verdict.reason, holds_barring_overflow=verdict.holds_barring_overflow
             )
         if isinstance(verdict, Proved):
-            return replace(result, verdict="proved")
+            return self._proved(result, copies if copies and statements else [], budget)
         breaks_access = (
             isinstance(for_access, Refuted) and for_access.overflow_only == verdict.overflow_only
         )
@@ -145,7 +154,11 @@ class Verifier:
         if not copies or self._barred or not is_valid_shape(value.type):
             return None
         self._prover.minimise = False
-        return strongest(self._prover, copies, budget)
+        info, exact = strongest(self._prover, copies, budget)
+        statements = info.properties(value.type)
+        # Anything is true of a value that no run gives, and no advice should come of that.
+        given = [self._trials.confirm(copy, statements, budget.part(0.2)) for copy in copies]
+        return (info, exact) if any(given) else None
 
     def queries(self, value: Value) -> Iterator[str]:
         """SMT-LIB scripts, one for each call that reaches the value."""
@@ -165,6 +178,14 @@ class Verifier:
         worst_first: list[Verdict] = [*real, *undecided, *(v for v in verdicts if v != Proved())]
         return worst_first[0] if worst_first else Proved()
 
+    def _proved(self, result: ClaimResult, copies: list[Value], budget: Budget) -> ClaimResult:
+        for copy in copies:
+            statements = result.claim.properties(copy.type)
+            if self._wary and self._wary.decide(copy, statements, budget, False) != Proved():
+                return replace(result, reason=_ONLY_IF_BARRED)
+            self._trials.confirm(copy, statements, budget.part(0.05))
+        return replace(result, verdict="proved")
+
     def _refuted(
         self,
         result: ClaimResult,
@@ -175,7 +196,7 @@ class Verifier:
     ) -> ClaimResult:
         cell, remedy = refuted.breach.cell, None
         cause = cause_of(refuted, self._program, self._claims)
-        if self._thorough or not refuted.overflow_only:
+        if not self._barred and (self._thorough or not refuted.overflow_only):
             statements = result.claim.properties(value.type)
             remedy = self._remedies.find(cell.value, statements, refuted.overflow_only, budget)
         merges = bool(
@@ -217,10 +238,29 @@ def _assumption_text(value: Value, statement: Property) -> str:
     return f"tl.assume({subject} {relation} {statement.amount})"
 
 
+def _note_on(region: premises.Barred) -> PremiseNote:
+    def suspects_first(op: Op) -> tuple[bool, bool]:
+        return premises.is_on_argument(op), op.name not in (opcodes.HINT, opcodes.ASSUME)
+
+    ops = sorted(region.core or region.inside, key=suspects_first)
+    texts = [*dict.fromkeys(map(_premise_text, ops))]
+    listed = " and ".join(texts[:_PREMISES_NAMED])
+    listed += f" and {len(texts) - _PREMISES_NAMED} more" if texts[_PREMISES_NAMED:] else ""
+    sources = tuple(op.source for op in ops)
+    if region.core:
+        return PremiseNote("contradiction", sources, f"no input keeps {listed}")
+    return PremiseNote("undecided", sources, f"it is undecided whether any input keeps {listed}")
+
+
 def _premise_text(op: Op) -> str:
     if op.name == opcodes.HINT:
-        figures = ", ".join(f"{p.name} {p.amount}" for p in op.attrs["properties"])
+        along = " along axis {}" if op.result.type.shape[1:] else ""
+        figures = ", ".join(
+            f"{p.name} {p.amount}{along.format(p.axis)}" for p in op.attrs["properties"]
+        )
         return f"the hint on {label(op.result)} ({figures})"
     if op.name == opcodes.ASSUME:
         return f"the assumption at {op.source}"
+    if op.name in ("scf.for", "scf.while", "cf.br", "cf.cond_br"):
+        return f"{op.name} at {op.source} finite and defined"
     return f"{op.name} at {op.source} defined"

@@ -19,7 +19,7 @@ from ttsolve.solver.axis.prover import Refuted
 from ttsolve.solver.axis.remedies import python_name
 
 if TYPE_CHECKING:
-    from ttsolve.solver.axis.interpreter import Cell
+    from ttsolve.solver.axis.undefined import Cell
 
 _MOST_CELLS = 64
 _KINDS = {
@@ -108,7 +108,7 @@ def place_of(value: Value) -> Op:
 
 
 def _shown(number: int, type_: Type) -> int:
-    number %= 2**type_.bits
+    number = int(number) % 2**type_.bits
     return number if type_.bits == 1 or pointee(type_) else signed(number, type_.bits)
 
 
@@ -158,10 +158,7 @@ def _other_inputs(inputs: Inputs) -> dict[str, int]:
 
 
 def false_statements(cell: Cell, claim: AxisInfo) -> list[Property]:
-    from ttsolve.solver.axis.concrete import first_breach
-
-    statements = statements_of(claim, cell.value.type) if cell.array is not None else []
-    return [p for p in statements if first_breach(cell.array, cell.value.type, p) is not None]
+    return [p for p in statements_of(claim, cell.value.type) if cell.breach_of(p) is not None]
 
 
 def statements_of(claim: AxisInfo, type_: Type) -> list[Property]:

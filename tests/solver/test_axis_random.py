@@ -1,17 +1,12 @@
-"""Z3 and the shortcuts around it against brute force, at small bit widths.
-
-TTSOLVE_AXIS_SEEDS sets the number of random kernels.
-"""
+"""Z3 and the shortcuts around it against brute force, at small bit widths."""
 
 import itertools
-import os
 import random
 from collections import Counter
 
 import pytest
 import z3
-from axis_oracle import compare
-from axis_programs import Writer
+from axis_oracle import RIGHT, compare, random_kernel
 
 from ttsolve.encodings.axis.abstraction import abstracted
 from ttsolve.encodings.axis.elementwise import ElementOp
@@ -21,11 +16,19 @@ from ttsolve.ir.analysis.program.opcodes import BINARY
 from ttsolve.solver.axis.ranges import SignedRange, bounds
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TTSOLVE_AXIS_SEEDS", "8"))))
-def test_random_kernels_agree_with_brute_force(seed):
-    outcomes = Counter(compare(Writer(seed).kernel(7), last=3, use_facts=bool(seed % 2)))
-    assert set(outcomes) <= {"agree", "undecided"}
-    assert outcomes["agree"] > 9 * outcomes["undecided"]
+def test_random_kernels_agree_with_brute_force():
+    truths = [random_kernel(seed) for seed in range(30)]
+    outcomes = Counter(outcome for truth in truths for outcome in compare(truth))
+    assert set(outcomes) <= set(RIGHT)
+    assert min(outcomes["proved"], outcomes["refuted"]) > 2 * outcomes["unknown"]
+    assert {feature for truth in truths for feature in truth.kernel.features} == {
+        "while",
+        "early exit",
+        "unsigned loop",
+        "premise after a loop",
+        "guarded poison",
+        "impure op",
+    }
 
 
 def is_satisfiable(conditions):
@@ -58,5 +61,5 @@ def test_ranges_hold_every_result(name):
         (low, high), _ = bounds(operation, sides, 4)
         for pair in itertools.product(*(range(side.low, side.high + 1) for side in sides)):
             operands = [terms.const(number, 4) for number in pair]
-            if operation.defined(operands).value:
+            if (operation.defined(operands) & ~operation.poisons(operands)).value:
                 assert low <= signed(operation.result(operands).value, 4) <= high

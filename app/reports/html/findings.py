@@ -27,7 +27,7 @@ def to_read(result: AxisResult) -> Lines:
     """The gravest first."""
     found = list(_faults(result.faults))
     for note in result.premises:
-        tone = "bad" if note.kind == "contradiction" else "quiet"
+        tone = {"contradiction": "bad", "undecided": "warn"}.get(note.kind, "quiet")
         found.append((note.sources[0], LineFinding(tone, note.message)))
     found += [(claim.source, _verdict(claim, "warn")) for claim in result.undecided]
     for each in result.widenings:

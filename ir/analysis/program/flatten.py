@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ttsolve.ir import effects
 from ttsolve.ir.analysis.program.graph import Exit, Node, Program, Unsupported
-from ttsolve.ir.analysis.program.opcodes import CHECKED, HINT, SHIFTS
+from ttsolve.ir.analysis.program.opcodes import HINT
 from ttsolve.ir.analysis.program.statements import Property
 from ttsolve.ir.core import Block, Function, Op, Region, Value
 from ttsolve.ir.types import I1
@@ -30,6 +30,8 @@ def flatten(function: Function, promises: Callable[[Value], tuple[Property, ...]
     program = Program(entry, builder.copies)
     written: set[Node] = set()
     pending = [way.to for n in program.nodes if any(map(_writes, n.ops)) for way in n.exits]
+    # Partitions run side by side, so a write in one can come before a load in any other.
+    pending += (n for n in builder.forks if _writes(n.origin))
     while pending:
         if (node := pending.pop()) not in written:
             written.add(node)
@@ -45,14 +47,18 @@ def flatten(function: Function, promises: Callable[[Value], tuple[Property, ...]
 
 def _writes(op: Op) -> bool:
     """Waiting for another block counts, since that block's writes then come into view."""
-    waits = effects.of(op).synchronises is effects.Sync.GRID
-    return op.name != HINT and (waits or effects.writes_global(op))
+    return op.name != HINT and any(
+        effects.writes_global(each) or effects.of(each).synchronises is effects.Sync.GRID
+        for each in (op.walk() if op.regions else [op])
+    )
 
 
 class _Builder:
     def __init__(self, promises: Callable[[Value], tuple[Property, ...]]) -> None:
         self.promises = promises
         self.copies: dict[Value, list[Value]] = defaultdict(list)
+        self.forks: list[Node] = []
+        """Where the partitions of a `warp_specialize` start."""
         self.size = 0
 
 
@@ -119,14 +125,7 @@ class _Call:
         callee = self._stack[-1].callee(op) if op.name == "tt.call" else None
         lower = _LOWERINGS.get(op.name)
         if not (callee or lower):
-            copy = replace(op, operands=operands, results=results)
-            if op.name in SHIFTS and not op.attrs.get("overflowFlags"):
-                # Only the amount can rule an input out, so a twin checks that on its own, and the
-                # often large tensor that is shifted stays out of other values' slices.
-                unused = Value(op.result.name, op.result.type)
-                node.ops.append(_made(op.name, op, operands[1:] * 2, unused))
-                copy.attrs = op.attrs | {CHECKED: True}
-            node.ops += [copy, *hints]
+            node.ops += [replace(op, operands=operands, results=results), *hints]
             return node
         after = Node(op, results, hints)
         if lower:
@@ -149,7 +148,7 @@ class _Call:
         counter, *carried = header.args
         node.exits = [Exit(header, [start, *starts])]
         header.test = Value("%more", I1)
-        predicate = "ult" if op.attrs.get("unsigned") else "slt"
+        predicate = "ult" if op.attrs.get("unsignedCmp") else "slt"
         header.ops = [_made("arith.cmpi", op, [counter, stop], header.test, predicate=predicate)]
         header.exits = [Exit(body), Exit(after, carried)]
 
@@ -172,6 +171,10 @@ class _Call:
 
     def _in_turn(self, op: Op, node: Node, operands: list[Value], after: Node) -> None:
         """Partitions pass no values to each other, so any order of running them will do."""
+        if len(op.regions) > 1:
+            node.exits = [Exit(Node(op))]
+            node = node.exits[0].to
+            self._builder.forks.append(node)
         for partition in op.regions[1:]:
             following = Node(op)
             self.region(partition, node, operands, _into(following))

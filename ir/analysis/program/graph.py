@@ -33,6 +33,16 @@ class Counter(NamedTuple):
     start: Value
     stop: Value
     step: Value
+    unsigned: bool
+
+    @property
+    def bounds(self) -> tuple[Value, Value, Value]:
+        return self.start, self.stop, self.step
+
+    @property
+    def steps(self) -> range:
+        """Those that are positive."""
+        return range(1, 2 ** (self.value.type.bits - (not self.unsigned)))
 
 
 class Stride(NamedTuple):
@@ -157,12 +167,14 @@ class Program:
         leaving = [way for node in loop.nodes for way in node.exits if way.to not in inside]
         if header.ops == [test] and test and leaving == header.exits[1:]:
             value, stop = test.operands[0], test.operands[-1]
-            counts = test.name == "arith.cmpi" and test.attrs["predicate"] == "slt"
+            predicate = test.attrs["predicate"] if test.name == "arith.cmpi" else None
+            counts = predicate in ("slt", "ult")
             private = value not in (*loop.escaping, *leaving[0].values)
             rises = value in loop.strides and loop.strides[value].sign > 0
             if counts and private and rises and self.homes[stop] not in inside:
                 start = starts[header.args.index(value)]
-                loop.counter = Counter(value, start, stop, loop.strides.pop(value).increment)
+                step = loop.strides.pop(value).increment
+                loop.counter = Counter(value, start, stop, step, predicate == "ult")
         return loop
 
 

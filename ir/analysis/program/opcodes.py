@@ -1,6 +1,8 @@
-"""Which ops have a modelled meaning, and which of those rule inputs out."""
+"""Which ops have a modelled meaning, and which of those rule inputs out or give poison."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
 
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.program.statements import is_valid_shape
@@ -15,8 +17,6 @@ def _arith(names: str) -> frozenset[str]:
 
 HINT = "hint"
 """Passes its operand on, and assumes the attribute `properties` of it."""
-CHECKED = "checked"
-"""The attribute of an op whose premise another op states."""
 ASSUME = "llvm.intr.assume"
 WRAPPING = _arith("addi subi muli")
 DIVISIONS = _arith("divsi divui remsi remui ceildivsi ceildivui floordivsi")
@@ -88,16 +88,27 @@ def reads_memory(op: Op) -> bool:
     return op.name in ops.LOADS | ops.ATOMICS | {"ttg.local_load", "ttng.tmem_load"}
 
 
-def may_exclude(op: Op, definitions: dict[Value, Op]) -> bool:
+def may_exclude(op: Op, definitions: Mapping[Value, Op]) -> bool:
     """Whether some inputs break an assumption or give undefined behaviour at a modelled op."""
-    if op.name in (HINT, ASSUME, "tt.gather") or op.attrs.get("overflowFlags"):
+    if op.name in DIVISIONS:
+        safe = range(1, 2**op.result.type.bits - 1)
+        return not is_constant_in(safe, op.operands[1], definitions)
+    return op.name in (HINT, ASSUME, "tt.gather")
+
+
+def may_poison(op: Op, definitions: Mapping[Value, Op]) -> bool:
+    """Whether a modelled op can give poison although its operands hold none."""
+    if op.name == "ub.poison" or (op.name in ELEMENTWISE and op.attrs.get("overflowFlags")):
         return True
-    if op.name not in DIVISIONS | SHIFTS or CHECKED in op.attrs:
+    return op.name in SHIFTS and not is_constant_in(
+        range(op.result.type.bits), op.operands[1], definitions
+    )
+
+
+def is_constant_in(unsigned: range, value: Value, definitions: Mapping[Value, Op]) -> bool:
+    source = definitions.get(value)
+    if not (source and source.name == "arith.constant" and is_modelled(source)):
         return False
-    source = definitions.get(op.operands[1])
-    if not source or source.name != "arith.constant":
-        return True
-    literal, bits = source.attrs["value"], op.result.type.bits
+    literal = source.attrs["value"]
     numbers = literal.values if isinstance(literal, Dense) else (literal,)
-    safe = range(bits) if op.name in SHIFTS else range(1, 2**bits - 1)
-    return any(int(number) % 2**bits not in safe for number in numbers)
+    return all(int(number) % 2**value.type.bits in unsigned for number in numbers)
