@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ttsolve.encodings.cpsat_model import Expression, IntVar, Literal, Model
+from ttsolve.encodings.modulo import OrderModel
 from ttsolve.ir.problems.schedule import (
     WEIGHT_SCALE,
     Assignment,
@@ -31,22 +32,32 @@ class LoopModel:
         ]
         self._flags: dict[Condition, IntVar] = {}
         self.horizon = sum(_most(edge.delay) for edge in loop.edges)
-        self.interval = model.new_int_var(0, self.horizon, "initiation interval")
-        self.starts = [model.new_int_var(0, self.horizon, event) for event in loop.events]
+        self.order = OrderModel(model, loop.ordering, self.horizon) if loop.ordering else None
+        self.starts: Sequence[Expression]
+        if self.order:
+            self.horizon, self.interval = self.order.horizon, self.order.interval
+            self.starts = self.order.starts
+        else:
+            self.interval = model.new_int_var(0, self.horizon, "initiation interval")
+            self.starts = [model.new_int_var(0, self.horizon, event) for event in loop.events]
         deepest = sum(_most(step.latency) for step in loop.steps)
         self.leads = [model.new_int_var(0, deepest, f"lead of {step.name}") for step in loop.steps]
-        self.registers = self.sum(loop.registers)
+        self.registers = self.sum(loop.registers) + (self.order.registers if self.order else 0)
 
         self.each_choice_has_one_value()
         self.stages_follow_from_latencies()
         self.events_wait_for_their_edges()
         self.longest = 0
         """A bound on `busy` and `alone`."""
-        self.busy = self.units_are_never_oversubscribed()
+        self.busy = self.the_busiest_unit_bounds_the_cycles()
         self.alone = self.overheads_and_spills_add_to_the_interval()
 
     def value_of(self, choice: int) -> Expression:
         return sum(value * picked for value, picked in self.picks[choice].items())
+
+    def values(self) -> list[Expression]:
+        times = [self.interval, *self.starts] if self.order else []
+        return [*map(self.value_of, range(len(self.picks))), *times]
 
     def literals(self, condition: Condition) -> list[Literal]:
         """All true exactly when the condition holds."""
@@ -99,8 +110,10 @@ class LoopModel:
         for edge in self.loop.edges:
             ready = self.starts[edge.source] + self.sum(edge.delay)
             self._when(edge.when, ready - self.starts[edge.target] - edge.distance * self.interval)
+            if self.order and not edge.when and any(x.amount for x in edge.delay if not x.when):
+                self.order.follows(edge.source, edge.target, edge.distance)
 
-    def units_are_never_oversubscribed(self) -> IntVar:
+    def the_busiest_unit_bounds_the_cycles(self) -> IntVar:
         most = max(map(_most, self.loop.busy.values()), default=0)
         busiest = self.model.new_int_var(0, most, "busiest unit")
         for terms in self.loop.busy.values():
@@ -110,7 +123,8 @@ class LoopModel:
 
     def overheads_and_spills_add_to_the_interval(self) -> IntVar:
         problem, loop = self.problem, self.loop
-        most_spilt = max(_most(loop.registers) - problem.register_limit, 0)
+        most_held = _most(loop.registers) + (self.order.most_registers if self.order else 0)
+        most_spilt = max(most_held - problem.register_limit, 0)
         spilt = self.model.new_int_var(0, most_spilt, "spilt registers")
         self.model.add(spilt >= self.registers - problem.register_limit)
         most = self.horizon + _most(loop.overhead) + problem.spill_cycles * most_spilt
@@ -189,11 +203,8 @@ class ScheduleModel:
         return [
             picks[value]
             for loop, values in zip(self.loops, schedule, strict=True)
-            for picks, value in zip(loop.picks, values, strict=True)
+            for picks, value in zip(loop.picks, values, strict=False)
         ]
 
     def schedule(self, value: Callable[[Expression], int]) -> Assignment:
-        return tuple(
-            tuple(value(loop.value_of(choice)) for choice in range(len(loop.picks)))
-            for loop in self.loops
-        )
+        return tuple(tuple(map(value, loop.values())) for loop in self.loops)

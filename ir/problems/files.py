@@ -17,7 +17,8 @@ from ttsolve.ir.problems.schedule import ScheduleProblem
 Problem = ScheduleProblem | PackingProblem
 
 _PACKING = FileFormat("packing problem", "version", "ttsolve packing problem")
-_SCHEDULE = FileFormat("schedule problem", "version", "ttsolve schedule problem")
+# Version 2 only adds a loop's `ordering`.
+_SCHEDULE = FileFormat("schedule problem", "version", "ttsolve schedule problem", (dict,))
 
 
 def save_problem(path: str | Path, problem: Problem) -> None:
@@ -27,7 +28,8 @@ def save_problem(path: str | Path, problem: Problem) -> None:
     elif Path(path).suffix.lower() == ".json":
         # Only what is empty is left out, so that a file keeps its meaning if a default changes.
         body = encode(problem, lambda field, value: value or value != field.default)
-        write_whole(path, json.dumps(_SCHEDULE.header | body) + "\n")
+        version = {"version": 2 if any(loop.ordering for loop in problem.loops) else 1}
+        write_whole(path, json.dumps(_SCHEDULE.header | version | body) + "\n")
     else:
         raise InputError("a schedule problem is saved as JSON: end the name in .json", str(path))
 

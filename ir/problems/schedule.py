@@ -12,11 +12,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.problems.ordering import Ordering
 
 WEIGHT_SCALE = 1024
 
 Values = tuple[int, ...]
-"""One for each choice of a loop."""
+"""One for each choice of a loop; with an `ordering`, then the interval and each event's start."""
 Assignment = tuple[Values, ...]
 """The values of each loop."""
 
@@ -107,6 +108,12 @@ class LoopProblem:
     """The memory in use at each moment that may be the peak."""
     tmem: tuple[Sum, ...] = ()
     registers: Sum = ()
+    ordering: Ordering | None = None
+    """If given, the events may run in any order that the edges and the units allow."""
+
+    @property
+    def value_count(self) -> int:
+        return len(self.choices) + (1 + len(self.events) if self.ordering else 0)
 
     def __post_init__(self) -> None:
         if cause := next(self._faults(), None):
@@ -120,8 +127,10 @@ class LoopProblem:
         for edge in self.edges:
             if not (0 <= edge.source < len(self.events) and 0 <= edge.target < len(self.events)):
                 yield "an edge names an event that does not exist"
-            if edge.distance < 0 or (edge.distance == 0 and edge.source >= edge.target):
+            is_backward = edge.source >= edge.target and not self.ordering
+            if edge.distance < 0 or (edge.distance == 0 and is_backward):
                 yield "an edge within one iteration must lead to a later event"
+        yield from self.ordering.faults(len(self.events)) if self.ordering else ()
         for index, step in enumerate(self.steps):
             if not all(index < user < len(self.steps) for user in step.users):
                 yield "a step's users must be later steps"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.problems.ordering import Ordering, Reservation
 from ttsolve.ir.problems.schedule import (
     Choice,
     Edge,
@@ -47,19 +48,34 @@ class Operation:
 
 
 def loop_problem(
-    operations: Sequence[Operation], *, shared_limit: int, trips: int = 1
+    operations: Sequence[Operation],
+    *,
+    shared_limit: int,
+    trips: int = 1,
+    search: str = "latencies",
+    max_stages: int | None = None,
 ) -> ScheduleProblem:
     """One loop, whose schedule is a depth for each operation that has `slots`, in their order.
 
-    Each unit takes its operations one at a time, in the order given. A slot is taken when its
-    operation starts, and is free again when all that read it have left their units.
+    Each unit takes its operations one at a time: in the order given or, with `search="ops"`, in
+    any order and from any iterations. The schedule then goes on with the interval and the start
+    of each operation. A slot is taken when its operation starts, and is free again when all that
+    read it have left their units.
     """
+    if search not in ("latencies", "ops"):
+        raise InputError(f"search is 'latencies' or 'ops', not {search!r}")
+    ordering = None
+    if search == "ops":
+        held = tuple(Reservation(units={one.unit: one.cycles}) for one in operations)
+        ordering = Ordering(reservations=held, max_stages=max_stages)
+    elif max_stages is not None:
+        raise InputError("max_stages needs search='ops'")
     position = {operation.name: at for at, operation in enumerate(operations)}
     if len(position) < len(operations):
         raise InputError("two operations have the same name")
     ringed = [operation for operation in operations if operation.slots]
     choice_of = {operation.name: at for at, operation in enumerate(ringed)}
-    edges, forbidden = list(_turns_on_units(operations)), []
+    edges, forbidden = [] if ordering else list(_turns_on_units(operations)), []
     for user, operation in enumerate(operations):
         for name, back in _needs(operation):
             source = position.get(name)
@@ -70,7 +86,7 @@ def loop_problem(
             edges.append(Edge(source, user, ready, back, cause=f"the result of {name}"))
             for depth in dict.fromkeys(maker.slots):
                 when = (Is(choice_of[name], (depth,)),)
-                if depth < back + (user >= source):
+                if depth < back + (user >= source and not ordering):
                     forbidden.append(Forbidden(when, f"{name} is overwritten before it is read"))
                 else:
                     read, cause = (Summand(operation.cycles),), f"a free slot for {name}"
@@ -88,6 +104,7 @@ def loop_problem(
         events=tuple(position),
         edges=tuple(edges),
         shared=(tuple(rings),),
+        ordering=ordering,
     )
     return ScheduleProblem(loops=(loop,), shared_limit=shared_limit)
 

@@ -18,6 +18,7 @@ from ttsolve.ir.problems.schedule import (
     Sum,
     Values,
 )
+from ttsolve.solver.schedule import order_check
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ def _score_loop(problem: ScheduleProblem, loop: LoopProblem, values: Values) -> 
         leads[index] = total(step.latency, values) + max((leads[u] for u in step.users), default=0)
     broken = [
         f"{value} is not offered for {choice.name}"
-        for choice, value in zip(loop.choices, values, strict=True)
+        for choice, value in zip(loop.choices, values, strict=False)
         if value not in choice.values
     ]
     broken += [rule.reason for rule in loop.forbidden if holds(rule.when, values)]
@@ -119,12 +120,19 @@ def _score_loop(problem: ScheduleProblem, loop: LoopProblem, values: Values) -> 
     ]
     edges = [(edge, total(edge.delay, values)) for edge in loop.edges if holds(edge.when, values)]
     edges.sort(key=lambda item: item[0].target)
-    interval, critical = 0, []
-    # Each cycle that does not fit in the interval raises it to what that cycle needs.
-    while cycle := _overlong_cycle(starts := [0] * len(loop.events), edges, interval):
-        critical = cycle
-        interval = -(-sum(delay for _, delay in cycle) // sum(edge.distance for edge, _ in cycle))
     registers = total(loop.registers, values)
+    critical: list[tuple[Edge, int]] = []
+    if loop.ordering:
+        interval, *starts = values[len(loop.choices) :]
+        broken += order_check.broken_rules(loop.ordering, loop.events, interval, starts)
+        broken += [
+            f"{loop.events[edge.target]} starts too soon after {loop.events[edge.source]}"
+            for edge, delay in edges
+            if starts[edge.source] + delay > starts[edge.target] + edge.distance * interval
+        ]
+        registers += order_check.peak_registers(loop.ordering, max(interval, 1), starts)
+    else:
+        interval, starts, critical = least_interval(len(loop.events), edges)
     spilt = problem.spill_cycles * max(registers - problem.register_limit, 0)
     return LoopScore(
         interval=interval,
@@ -138,6 +146,18 @@ def _score_loop(problem: ScheduleProblem, loop: LoopProblem, values: Values) -> 
         registers=registers,
         broken=tuple(broken),
     )
+
+
+def least_interval(
+    events: int, edges: list[tuple[Edge, int]]
+) -> tuple[int, list[int], list[tuple[Edge, int]]]:
+    """The least interval that the edges allow, the earliest starts, and the cycle that binds."""
+    interval, critical = 0, []
+    # Each cycle that does not fit in the interval raises it to what that cycle needs.
+    while cycle := _overlong_cycle(starts := [0] * events, edges, interval):
+        critical = cycle
+        interval = -(-sum(delay for _, delay in cycle) // sum(edge.distance for edge, _ in cycle))
+    return interval, starts, critical
 
 
 def _overlong_cycle(

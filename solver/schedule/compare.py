@@ -34,7 +34,7 @@ def compare_schedule(
 ) -> ScheduleComparison:
     """`heuristic` is a value for each choice of each loop, or a function that gives those."""
     answer = heuristic(problem) if callable(heuristic) else heuristic
-    wanted = [len(loop.choices) for loop in problem.loops]
+    wanted = [loop.value_count for loop in problem.loops]
     if [len(values) if isinstance(values, Sequence) else None for values in answer] != wanted:
         raise InputError(f"a schedule has a list for each loop, here of {wanted} values: {answer}")
     schedule = tuple(map(tuple, answer))

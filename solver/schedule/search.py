@@ -91,7 +91,7 @@ def _known(problem: ScheduleProblem, schedule: Assignment | None) -> Solution | 
 def _without_search(problem: ScheduleProblem, excluded: list[Assignment]) -> Solution | None:
     if problem.shared_outside > problem.shared_limit or problem.tmem_outside > problem.tmem_limit:
         return Solution(Status.INFEASIBLE)
-    if any(len(choice.values) > 1 for loop in problem.loops for choice in loop.choices):
+    if any(loop.ordering or any(c.values[1:] for c in loop.choices) for loop in problem.loops):
         return None
     only = tuple(tuple(choice.values[0] for choice in loop.choices) for loop in problem.loops)
     known = None if only in excluded else _known(problem, only)
