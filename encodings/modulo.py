@@ -33,6 +33,7 @@ class OrderModel:
         self.offsets: dict[int, IntVar] = {}
         self.starts: list[Expression] = []
         self._before: dict[tuple[int, int], IntVar] = {}
+        self._digits: dict[int, list[IntVar]] = {}
         self.starts_are_stages_and_offsets()
         self.the_body_runs_in_order()
         self.units_take_turns_modulo_the_interval()
@@ -48,6 +49,19 @@ class OrderModel:
             self._before[one, other] = self.model.new_bool_var(f"{one} before {other}")
         return self._before[one, other]
 
+    def hint(self, interval: int, *starts: int) -> None:
+        self.model.add_hint(self.interval, interval)
+        stages = [starts[self._issuer(event)] // interval for event in range(len(starts))]
+        offsets = [start - stage * interval for start, stage in zip(starts, stages, strict=True)]
+        for event, offset in self.offsets.items():
+            self.model.add_hint(offset, offsets[event])
+        for (one, other), first in self._before.items():
+            self.model.add_hint(first, offsets[one] < offsets[other])
+        for event, digits in self._digits.items():
+            later = stages[event] - (self.events[event].first_stage or 0)
+            for place, digit in enumerate(digits):
+                self.model.add_hint(digit, later >> place & 1)
+
     def starts_are_stages_and_offsets(self) -> None:
         """A queued event counts its offset from its issuer's stage, and may run into the next."""
         model, bases = self.model, {}
@@ -55,7 +69,7 @@ class OrderModel:
             if each.first_stage is not None:
                 self.offsets[event] = model.new_int_var(0, self.horizon, f"offset of {event}")
                 model.add(self.offsets[event] + max(each.issue, 1) <= self.interval)
-                self.stages[event], bases[event] = self._stage(each.first_stage)
+                self.stages[event], bases[event] = self._stage(event, each.first_stage)
         reach = self.horizon * (self.stage_count + 1)
         for event, each in enumerate(self.events):
             if each.issued_by is not None:
@@ -69,18 +83,20 @@ class OrderModel:
         if self.ordering.max_stages is None and self.offsets:
             model.add(next(iter(self.offsets.values())) == 0)  # any schedule can be shifted
 
-    def _stage(self, first: int) -> tuple[Expression, Expression]:
+    def _stage(self, event: int, first: int) -> tuple[Expression, Expression]:
         """A stage, and its product with the interval, both from the stage's binary digits."""
-        model = self.model
+        model, last = self.model, self.events[event].last_stage
+        last = self.stage_count - 1 if last is None else min(last, self.stage_count - 1)
         stage: Expression = first
         base: Expression = first * self.interval
-        for place in range(max(self.stage_count - 1 - first, 0).bit_length()):
+        for place in range(max(last - first, 0).bit_length()):
             digit, part = model.new_bool_var(), model.new_int_var(0, self.horizon)
+            self._digits.setdefault(event, []).append(digit)
             model.add(part == self.interval).only_enforce_if(digit)
             model.add(part == 0).only_enforce_if(~digit)
             model.add(part <= self.interval)
             stage, base = stage + 2**place * digit, base + 2**place * part
-        model.add(stage < self.stage_count)
+        model.add(stage <= last)
         return stage, base
 
     def the_body_runs_in_order(self) -> None:
@@ -100,6 +116,8 @@ class OrderModel:
         """The second of two ends before the first comes round again. Queues keep their order."""
         for held in self.holders.values():
             for pair in combinations(held, 2):
+                if all(cycles <= self.events[event].issue for event, cycles in pair):
+                    continue  # the body's order already parts them
                 for (one, first), (other, second) in (pair, pair[::-1]):
                     turn = self.before(self._issuer(one), self._issuer(other))
                     gap = self.offsets[other] - self.offsets[one]

@@ -198,6 +198,9 @@ class ScheduleModel:
         self.model.clear_hints()
         for picked in self._picks(schedule):
             self.model.add_hint(picked, 1)
+        for loop, values in zip(self.loops, schedule, strict=True):
+            if loop.order:
+                loop.order.hint(*values[len(loop.picks) :])
 
     def _picks(self, schedule: Assignment) -> list[IntVar]:
         return [

@@ -142,7 +142,7 @@ class Copies:
 
     def absorbed_allocs(self, load: Op) -> list[Op]:
         """The `local_alloc`s that a ring makes needless, since their users read the slot."""
-        if _has_other(load):
+        if not fills_with_zeros(load):
             return []
         layout = self.shared_layout(load)
         allocs = (user for user in load.users if user.name == "ttg.local_alloc")
@@ -193,13 +193,13 @@ class Copies:
         return _for_mma_like(result) if self.switches.dot_like_layouts else None
 
 
-def _has_other(load: Op) -> bool:
-    """Whether masked elements get a value other than the zero that a copy fills in."""
+def fills_with_zeros(load: Op) -> bool:
+    """Whether masked elements get the zero that a copy fills in."""
     if load.name != "tt.load" or len(load.operands) < 3:
-        return False
+        return True
     maker = load.operands[2].op
     literal = maker.attrs["value"] if maker and maker.name == "arith.constant" else None
-    return (any(literal.values) if isinstance(literal, Dense) else literal) not in (0, False)
+    return (any(literal.values) if isinstance(literal, Dense) else literal) in (0, False)
 
 
 def _stored_layouts(load: Op) -> list[DialectAttr]:

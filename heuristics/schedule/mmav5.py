@@ -187,11 +187,18 @@ def _can_run_ahead_of_users(mma: Op, body: LoopBody, switches: PipelinerSwitches
     ) and "tt.disallow_acc_multi_buffer" not in body.loop.attrs
 
 
+def _use_accumulator(mma: Op) -> Value:
+    return ops.without_tokens(mma.operands)[3 + len(scales(mma))]
+
+
+def ignores_accumulator(mma: Op) -> bool:
+    return ops.constant_int(_use_accumulator(mma)) == 0
+
+
 def _may_ignore_accumulator(mma: Op, body: LoopBody, switches: PipelinerSwitches) -> bool:
-    flag = ops.without_tokens(mma.operands)[3 + len(scales(mma))]
-    if ops.constant_int(flag) == 0:
+    if ignores_accumulator(mma):
         return True
-    first = None
+    first, flag = None, _use_accumulator(mma)
     for _ in body.block.args:
         if following := body.yielded(flag):
             first, flag = body.loop.operands[flag.index + 2], following

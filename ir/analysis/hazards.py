@@ -9,8 +9,8 @@ from ttsolve.ir.types import PointerType, TensorDescType
 
 
 class Hazards:
-    def __init__(self, body: LoopBody) -> None:
-        inside = list(body.loop.walk())
+    def __init__(self, scope: LoopBody | Op) -> None:
+        inside = list((scope if isinstance(scope, Op) else scope.loop).walk())
         self.writes = list(filter(effects.writes_global, inside))
         self._synchronises = any(map(_may_wait_for_another_block, inside))
         self._written = [

@@ -25,6 +25,8 @@ class Reservation:
     """For how long the warps that queued it still cannot go on."""
     first_stage: int | None = 0
     """`None` for an event outside the stages: a queued one, or one that other warps run."""
+    last_stage: int | None = None
+    """If that is before the last of the loop."""
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,16 @@ class Costs:
         burst = gpu.dram_burst * gpu.dram_bandwidth if load in self.streamed else rate
         return moved_bytes(load) / min(rate, burst)
 
+    def of_prefetch(
+        self, load: Op, ahead: int, share: float, iteration: float, trips: int
+    ) -> float:
+        """What running a load some iterations ahead adds to each: a longer prologue and less L1
+        cache, but fewer waits for late tiles. `share` is its part of the bytes that are loaded."""
+        gpu, slack = self.gpu, max(ahead - 1, 0) * iteration
+        late = share * gpu.latency_spread / (1 + slack / gpu.latency_tail) ** 2
+        crowding = gpu.cache_loss * iteration * ahead * moved_bytes(load) / gpu.shared_per_sm
+        return ahead * gpu.stage_cycles * share / trips + late + crowding
+
     def traffic(self, op: Op) -> dict[str, float]:
         """For how long an access occupies this SM's share of L2 and of DRAM."""
         size, gpu = moved_bytes(op), self.gpu

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from ttsolve.heuristics.registers import exact_registers
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
@@ -19,14 +21,34 @@ def registers_in_loop(body: LoopBody, costs: Costs) -> int:
     return round(base + gpu.registers_per_access * _accesses(body, costs))
 
 
+def throughout(body: LoopBody, costs: Costs, fetched_elsewhere: Collection[Op]) -> int:
+    """What no order of the body's ops frees: addresses, and data from before the loop."""
+    gpu = costs.gpu
+    invariant = {value for op in body.ops for value in body.operands[op] if body.is_outside(value)}
+    accesses = _accesses(body, costs, fetched_elsewhere)
+    kept = sum(_weight(value, costs) for value in invariant)
+    return round(gpu.registers_base + kept + gpu.registers_per_access * accesses)
+
+
+def of_data(value: Value, costs: Costs) -> float:
+    """A tile that is loaded only to be stored passes through a part at a time."""
+    if costs.is_address(value):
+        return 0
+    is_stored = all(user.name == "ttg.local_alloc" for user in value.users)
+    is_loaded = value.op is not None and value.op.name in ops.LOADS
+    return exact_registers(value) * (
+        costs.gpu.registers_per_loaded if is_loaded and is_stored else 1
+    )
+
+
 def registers_in_flight(load: Op, costs: Costs) -> int:
     """A load without a ring holds its tile while it is in flight."""
     return round(costs.gpu.registers_per_loaded * exact_registers(load.result))
 
 
-def _accesses(body: LoopBody, costs: Costs) -> float:
+def _accesses(body: LoopBody, costs: Costs, left_out: Collection[Op] = ()) -> float:
     """The vector accesses of one thread to global memory, each of which has an address."""
-    tiles = [op.result.type for op in body.all_loads if op.name == "tt.load"]
+    tiles = [op.result.type for op in body.all_loads if op.name == "tt.load" and op not in left_out]
     tiles += [op.operands[1].type for op in body.named(["tt.store"])]
     return sum(costs.per_thread(tile) * tile.scalar.bytes / VECTOR_BYTES for tile in tiles)
 

@@ -69,6 +69,16 @@ def occupancies(
         fewer, fewer_weights = blocks, weights
 
 
+def weights_of_consumers(
+    gpu: Gpu, blocks: int, consumers: int, grid: int | None, writes_in_loop: bool
+) -> tuple[tuple[int, int], ...]:
+    """For blocks whose warp groups each go at their own pace, and so fill each other's waits."""
+    many, one = (
+        [(a * consumers, b) for a, b in _tangents(gpu, count * consumers)] for count in (blocks, 1)
+    )
+    return _scaled(_mixed(many, one, _CHANCE_OF_LARGE_GRID[writes_in_loop] if grid is None else 1))
+
+
 def weights_alone(gpu: Gpu) -> tuple[tuple[int, int], ...]:
     return _scaled(_tangents(gpu, 1))
 

@@ -50,6 +50,8 @@ def _stages(
             yield f"{name} is before stage {each.first_stage}"
         if each.first_stage is not None and stage >= (ordering.max_stages or stage + 1):
             yield f"{name} is past the limit of {ordering.max_stages} stages"
+        if each.last_stage is not None and stage > each.last_stage:
+            yield f"{name} is past stage {each.last_stage}"
     for gap in ordering.gaps:
         if stages[gap.later] - stages[gap.earlier] > gap.most:
             yield f"{names[gap.later]} is too many stages after {names[gap.earlier]}"

@@ -70,7 +70,7 @@ def solve_schedule(
     if known and known.score:
         encoded.model.add(encoded.total <= known.score.total)
     goals = [objective(encoded)] if objective else []
-    solution = _minimise(encoded, [*goals, encoded.total, _lightness(encoded)], budget, plain)
+    solution = minimise(encoded, [*goals, encoded.total, _lightness(encoded)], budget, plain)
     if known and solution.status is Status.INFEASIBLE:
         raise CheckFailed("the schedule model rules out a schedule that the checker allows")
     if known and _rank(known) <= _rank(solution):
@@ -108,7 +108,7 @@ def _lightness(encoded: ScheduleModel) -> Expression:
     return encoded.shared * (span + 1) + values
 
 
-def _minimise(
+def minimise(
     encoded: ScheduleModel, goals: list[Expression], budget: Budget, exact: bool
 ) -> Solution:
     """One goal after another, each among the optima of those before it."""

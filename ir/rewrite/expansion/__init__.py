@@ -1,0 +1,1 @@
+"""Expand a loop by its schedule: prologue, steady state, epilogue, rings, waits and warp roles."""

@@ -1,0 +1,175 @@
+"""From final IR whose loops Triton left alone, and a plan, to final IR that runs the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from ttsolve.heuristics.schedule.copies import Copies, fills_with_zeros
+from ttsolve.ir import effects, layouts, ops
+from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
+from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.hazards import Hazards
+from ttsolve.ir.analysis.schedule import Schedule
+from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks
+from ttsolve.ir.core import Function, Module, Op
+from ttsolve.ir.rewrite.builder import clone
+from ttsolve.ir.rewrite.expansion import roles
+from ttsolve.ir.rewrite.expansion.expander import expand
+from ttsolve.ir.rewrite.expansion.normal_form import Declined, normalise, route_through_slot
+from ttsolve.ir.rewrite.expansion.rings import RingMemory
+from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
+from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
+from ttsolve.ir.types import MemDescType
+from ttsolve.solver.machine.costs import VECTOR_BYTES
+
+BLOCK_BARRIERS = {"3.6": "ttg.local_barrier", "3.9": "ttg.barrier local"}
+"""By the releases whose IR can be written."""
+
+
+class Workspace:
+    """A copy of a kernel whose loops can be brought into normal form, and then expanded."""
+
+    def __init__(self, module: Module, name: str, rules: str, loops: Iterable[int]) -> None:
+        self.module = replace(module, op=clone(module.op))
+        self.function = next(each for each in self.module.functions if each.name == name)
+        self.loops = loops_of(self.function)
+        self.copies = Copies(self.module, rules)
+        # Axis info is of the IR as Triton gave it.
+        loads = [op for op in self.function.walk() if op.name == "tt.load"]
+        self.vector_bytes = {load: self.copies.vector_bytes(load) for load in loads}
+        self._too_narrow = {load for load in loads if not self.copies.is_asynchronous(load)}
+        for loop in loops:
+            normalise(self.loops[loop])
+
+    def loads(self, loop: int) -> list[Op]:
+        return LoopBody(self.loops[loop]).loads
+
+    def ringable(self, loop: int) -> list[int]:
+        """The loads, by position, that can be copied to a ring from addresses of their own."""
+        loads, body = self.loads(loop), LoopBody(self.loops[loop])
+        hazards, found, indices = Hazards(body), list[int](), set[Op]()
+        for position, load in reversed(list(enumerate(loads))):
+            addresses = LoopSlice(body, address_of(load))
+            if (
+                load not in indices
+                and load not in addresses.ops
+                and load.result.type.shape
+                and load.name != "tt.descriptor_gather"
+                and load.users
+                and body.block.terminator not in load.users
+                and load not in self._too_narrow
+                and fills_with_zeros(load)
+                and not hazards.may_read_own_writes(load)
+                and not addresses.unrepeatable(hazards)
+                and not any(loads[other] in addresses.ops for other in found)
+            ):
+                found.append(position)
+                indices.update(addresses.ops)
+        return sorted(found)
+
+    def tasks(self, loop: int, ringed: Collection[int]) -> Tasks:
+        """This changes the loop, so it is asked once."""
+        chosen, slots = [self.loads(loop)[position] for position in sorted(ringed)], {}
+        for load, slot_type in [(load, self._slot_type(load)) for load in chosen]:
+            if load.name == "tt.load":
+                laid_out = layouts.copy_vector_bytes(
+                    load.result.type, self.copies.shared_layout(load)
+                )
+                width = min(self.vector_bytes[load], laid_out, VECTOR_BYTES)
+                load.attrs["contiguity"] = max(width // load.result.type.scalar.bytes, 1)
+            slots[load] = route_through_slot(load, slot_type)
+        return Tasks(LoopBody(self.loops[loop]), slots)
+
+    def _slot_type(self, load: Op) -> MemDescType:
+        lowered = load.users[0].result.type if not load.result.type.encoding else None
+        return lowered if isinstance(lowered, MemDescType) else self.copies.slot_type(load)
+
+
+def why_not_scheduled(loop: Op) -> str | None:
+    """Why the ops of a loop cannot be put in another order."""
+    inside = [op for op in loop.walk() if op is not loop]
+    if any(op.name in ("scf.for", "scf.while") for op in inside):
+        return "it holds another loop"
+    if any(isinstance(value.type, MemDescType) for value in loop.results):
+        return "it carries a buffer"
+    for op in inside:
+        row = effects.of(op)
+        if row.opaque or row.synchronises in (effects.Sync.BLOCK, effects.Sync.CLUSTER):
+            return f"it holds a {op.name}, which may rely on the order of the ops around it"
+    return None
+
+
+def why_not_emitted(loop: Op) -> str | None:
+    if loop.inherited("ttg.num-ctas", 1) != 1:
+        return "it runs in a cluster of blocks"
+    if any(op.name == "ttg.warp_specialize" for op in loop.ancestors()):
+        return "Triton has specialised its warps"
+    if not any(op.name == WGMMA for op in loop.children()):
+        return "it has no wgmma outside a condition"
+    return why_not_scheduled(loop)
+
+
+def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module:
+    """A changed copy of the module. Raises `Declined` for a plan that does not fit it."""
+    loops, barrier = loops_of(function), BLOCK_BARRIERS[rules]
+    numbers = [each.loop for each in plan.loops]
+    if numbers != sorted(set(numbers) & set(range(len(loops)))):
+        raise Declined("the plan's loops are not those of the kernel")
+    if reason := next(filter(None, (why_not_emitted(loops[at]) for at in numbers)), None):
+        raise Declined(reason)
+    space = Workspace(module, function.name, rules, numbers)
+    has_producer = plan.producer_registers is not None
+    scheduled = [_scheduled(space, each, has_producer) for each in plan.loops]
+    space.module.op.set_attr("ttg.maxnreg", plan.registers or module.attrs.get("ttg.maxnreg"))
+    ringed = [each for each in scheduled if each[0].slots and has_producer]
+    # From the last to the first, so that a producer can still repeat what an earlier loop carries.
+    for run in reversed(list(roles.runs_of_loops(ringed))):
+        roles.specialise(run, plan.producer_registers or 0, barrier)
+    for tasks, schedule in (each for each in scheduled if each not in ringed):
+        loop = tasks.body.loop
+        before, after = KernelBuilder.before(loop), KernelBuilder.after(loop)
+        rings = {
+            load: RingMemory.allocate(before, load, ring.slots, loop.num_warps, None)
+            for load, ring in schedule.rings.items()
+        }
+        expand(tasks, schedule, rings, barrier)
+        after.spell(barrier)
+        for ring in rings.values():
+            ring.deallocate(after)
+    return space.module
+
+
+def _scheduled(space: Workspace, plan: BodyPlan, has_producer: bool) -> tuple[Tasks, Schedule]:
+    loads = space.loads(plan.loop)
+    if (
+        not set(plan.slots) <= set(space.ringable(plan.loop))
+        or min(plan.slots.values(), default=1) < 1
+    ):
+        raise Declined("a load that the plan gives a ring cannot have it")
+    tasks = space.tasks(plan.loop, plan.slots)
+    for op in tasks.live:
+        is_copy = (
+            op.name in ops.DESCRIPTOR_LOADS or effects.of(op).completed_by == effects.BARRIER_WAIT
+        )
+        if is_copy and op not in tasks.slots:
+            raise Declined(f"the {op.name} at {op.source} cannot have a ring")
+    own = [
+        at
+        for at, task in enumerate(tasks.all)
+        if not has_producer or task.kind is not TaskKind.FETCH
+    ]
+    if sorted(at for at, _ in plan.order) != own:
+        raise Declined("the plan's tasks are not those of the loop")
+    order = [(tasks.all[at], stage) for at, stage in plan.order]
+    moment = {task: (stage, place) for place, (task, stage) in enumerate(order)}
+    for source, target, distance, _ in tasks.dependences:
+        if source in moment and source is not target:
+            stage, place = moment[target]
+            if moment[source] > (stage + distance, place):
+                raise Declined(
+                    f"the {target.ops[0].name} at {target.ops[0].source} comes too early"
+                )
+    slots = {loads[position]: count for position, count in plan.slots.items()}
+    return tasks, tasks.schedule(order, slots, has_producer)
