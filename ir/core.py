@@ -130,6 +130,10 @@ class Op(_Attributed):
         """The Python line; without one, this op's line in the IR file."""
         return self.origin.locations.source(self.loc) or Source(self.origin.file, self.line)
 
+    @property
+    def function(self) -> Op:
+        return next(op for op in self.ancestors() if op.name == "tt.func")
+
     def ancestors(self) -> Iterator[Op]:
         """The enclosing ops, innermost first."""
         op = self.parent

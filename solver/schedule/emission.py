@@ -7,15 +7,16 @@ from dataclasses import replace
 
 from ttsolve.heuristics.schedule.copies import Copies, fills_with_zeros
 from ttsolve.ir import effects, layouts, ops
-from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.hazards import Hazards
+from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks
 from ttsolve.ir.core import Function, Module, Op
 from ttsolve.ir.rewrite.builder import clone
 from ttsolve.ir.rewrite.expansion import roles
 from ttsolve.ir.rewrite.expansion.expander import expand
+from ttsolve.ir.rewrite.expansion.fetching import has_fetch_layout
 from ttsolve.ir.rewrite.expansion.normal_form import Declined, normalise, route_through_slot
 from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
@@ -61,6 +62,7 @@ class Workspace:
                 and body.block.terminator not in load.users
                 and load not in self._too_narrow
                 and fills_with_zeros(load)
+                and has_fetch_layout(load)
                 and not hazards.may_read_own_writes(load)
                 and not addresses.unrepeatable(hazards)
                 and not any(loads[other] in addresses.ops for other in found)

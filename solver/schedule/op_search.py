@@ -16,7 +16,7 @@ from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import Tasks
 from ttsolve.ir.core import Module, Op
 from ttsolve.ir.problems.schedule import WEIGHT_SCALE, Is, ScheduleProblem, Summand
-from ttsolve.ir.rewrite.expansion.roles import WARP_GROUP, producer_can_fetch
+from ttsolve.ir.rewrite.expansion.roles import WARP_GROUP
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.machine import sharing
@@ -92,7 +92,7 @@ class OpSearch:
         """Those that may fit, the most promising first."""
         found = []
         for has_producer in (False, True)[: 1 + with_roles]:
-            for rings in dict.fromkeys(self._ring_sets(has_producer)):
+            for rings in dict.fromkeys(self._ring_sets()):
                 found += [Setup(has_producer, n, rings) for n in self._block_counts(has_producer)]
         possible = (each for each in found if any(each.rings) or not each.has_producer)
         return sorted(filter(self._may_fit, possible), key=self.lower_bound)
@@ -192,13 +192,12 @@ class OpSearch:
             for loop, schedule in self.tritons.items()
         )
 
-    def _ring_sets(self, has_producer: bool) -> Iterator[tuple[tuple[int, ...], ...]]:
+    def _ring_sets(self) -> Iterator[tuple[tuple[int, ...], ...]]:
         """Every load that can have a ring, or only those to which Triton gives one."""
         every, fewer = [], []
         for loop, own in zip(self.tritons, self._tritons_rings(), strict=True):
             loads = self._plain.loads(loop)
             able = self._plain.ringable(loop)
-            able = [at for at in able if not has_producer or producer_can_fetch(loads[at])]
             every.append(tuple(able))
             fewer.append(tuple(at for at in able if at in own or loads[at].name != "tt.load"))
         yield from (tuple(every), tuple(fewer))

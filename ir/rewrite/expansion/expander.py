@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.schedule import Role, Schedule
@@ -53,9 +54,12 @@ def expand(
     # Operands that were stored before the loop, so that no later pass puts a barrier inside it.
     fence(builder)
     builder.spell(block_barrier)
-    count = fetching.trips(builder, loop, lambda value: value)
-    expander = _Expander(builder, tasks, rings, block_barrier, count, first_turn)
+    count = fetching.trips(builder, loop, _same)
     items = _items(tasks, schedule)
+    fetcher = fetching.Fetcher(builder, loop.function, loop.num_warps, None)
+    streams = {x.op: fetching.AddressStream(tasks.body, [x.op]) for x in items if x.op in rings}
+    states = {load: fetcher.enter(stream) for load, stream in streams.items()}
+    expander = _Expander(fetcher, tasks, rings, streams, states, block_barrier, count, first_turn)
     used = [result for result in loop.results if result.users]
     if last := max(item.stage for item in items):
         with builder.if_(builder.compare("uge", count, last), [v.type for v in used]) as choice:
@@ -89,30 +93,28 @@ def _items(tasks: Tasks, schedule: Schedule) -> list[_Item]:
 
 @dataclass
 class _Expander:
-    builder: KernelBuilder
+    fetcher: fetching.Fetcher
     tasks: Tasks
     rings: Mapping[Op, RingMemory]
+    streams: Mapping[Op, fetching.AddressStream]
+    first_states: Mapping[Op, list[Value]]
     block_barrier: str
     count: Value
     first_turn: Value | None
-    streams: dict[Op, fetching.AddressStream] = field(default_factory=dict)
     acquires: dict[_Item, list[Op]] = field(default_factory=dict)
     releases: dict[_Item, list[Op]] = field(default_factory=dict)
     """The rings whose slot each place is the first to read, and the last."""
 
     def run(self, items: Sequence[_Item]) -> list[Value]:
         """The loop's results that are used, if it has as many iterations as its last stage."""
-        builder, body = self.builder, self.tasks.body
+        builder, body = self.fetcher.builder, self.tasks.body
         last = max(item.stage for item in items)
         self._find_readers(items)
-        fetches = [item for item in items if item.op in self.rings]
-        self.streams = {x.op: fetching.AddressStream(body, [x.op]) for x in fetches}
 
         def given(value: Value, iteration: int) -> Value:
             return body.loop.operands[2 + value.index]
 
-        states = {load: stream.first_state(_same) for load, stream in self.streams.items()}
-        prologue = _Passes(self, None, given, states, [])
+        prologue = _Passes(self, None, given, dict(self.first_states), [])
         for number in range(min(item.stage for item in items), last):
             prologue.run([item for item in items if item.stage <= number], number, last)
 
@@ -191,7 +193,7 @@ class _Passes:
         states: dict[Op, list[Value]],
         running: Sequence[_Running],
     ) -> None:
-        self.loop, self.builder, self.tasks = expander, expander.builder, expander.tasks
+        self.loop, self.builder, self.tasks = expander, expander.fetcher.builder, expander.tasks
         self.base, self.inherited, self.states = base, inherited, states
         self.running = list(running)
         """In the order of issue. A later pass of the steady state has issued no fewer since."""
@@ -311,13 +313,10 @@ class _Passes:
             self._barrier()
         turn = self._iteration(iteration)
 
-        def advance() -> list[Value]:
-            def fill(load: Op, address: list[Value]) -> None:
-                self.loop.rings[load].fill(builder, load, address, turn)
+        def fill(load: Op, address: Callable[[], list[Value]]) -> None:
+            self.loop.rings[load].fill(builder, load, address(), turn)
 
-            counter = fetching.counter_at(builder, stream.body.loop, turn, _same)
-            return stream.advance(state, counter, _same, builder.clone, fill)
-
+        advance = partial(self.loop.fetcher.advance, stream, state, turn, fill)
         if not is_guarded:
             self.states[load] = advance()
             return

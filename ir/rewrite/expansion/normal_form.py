@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ttsolve.ir.rewrite.expansion.inductions import carry_offsets
 from ttsolve.ir import effects, ops
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.rewrite import edits
+from ttsolve.ir.rewrite.expansion.inductions import carry_offsets
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.types import MemDescType, TensorType
 
