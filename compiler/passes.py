@@ -75,6 +75,14 @@ def run(passes: Sequence[Pass], module: TritonModule) -> None:
     manager.run(module, *["ttsolve"][: "arg1" in manager.run.__doc__])
 
 
+def tidy(module: TritonModule) -> str:
+    """Fold constants and drop dead code. Triton's axis info fails on a branch never taken."""
+    common, gluon = nvidia_backend.passes.common, nvidia_backend.passes.gluon
+    steps = (common.add_sccp, common.add_canonicalizer, common.add_cse, gluon.add_canonicalizer)
+    run([Pass("tidy", add, ()) for add in steps], module)
+    return str(module)
+
+
 def parse(text: str, context: Any) -> TritonModule:
     with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
         file.write(text)
@@ -128,6 +136,13 @@ class Backend:
         except _Recorded as recorded:
             return list(recorded.args[0])
         raise RuntimeError(f"{stage} ran no passes")
+
+    def assemble(self, module: TritonModule) -> tuple[dict[str, Any], str, bytes]:
+        """The metadata, PTX and cubin of final TTGIR."""
+        metadata, backend = dict(vars(self._options)), self._backend
+        rest = metadata, self._options, self._target.capability
+        ptx = backend.make_ptx(backend.make_llir(module, *rest), *rest)
+        return metadata, ptx, backend.make_cubin(ptx, *rest)
 
 
 class _Recorded(Exception):

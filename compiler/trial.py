@@ -77,7 +77,7 @@ def trial_lower(final: str, build: Build) -> None:
     child.call(_trial_lower, final, build)
 
 
-def _load(text: str, build: Build) -> tuple[Backend, TritonModule]:
+def load(text: str, build: Build) -> tuple[Backend, TritonModule]:
     from ttsolve.compiler.passes import Backend
 
     options = {**dict(build.options), "num_stages": build.num_stages}
@@ -99,7 +99,7 @@ def _find(passes: list[Pass], name: str) -> int:
 def _unscheduled(ttir: str, build: Build) -> str:
     from ttsolve.compiler.passes import ASSIGN_LATENCIES, run
 
-    backend, module = _load(ttir, build)
+    backend, module = load(ttir, build)
     passes = backend.passes("make_ttgir", module)
     run(passes[: _find(passes, ASSIGN_LATENCIES)], module)
     return str(module)
@@ -108,7 +108,7 @@ def _unscheduled(ttir: str, build: Build) -> str:
 def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) -> Trial:
     from ttsolve.compiler.passes import ASSIGN_LATENCIES, SCHEDULE_LOOPS, run, with_planned_depth
 
-    backend, module = _load(before, build)
+    backend, module = load(before, build)
     passes = with_planned_depth(backend.passes("make_ttgir", module), before)
     middle = _find(passes, SCHEDULE_LOOPS) + 1
     run(passes[_find(passes, ASSIGN_LATENCIES) : middle], module)
@@ -127,13 +127,13 @@ def _trial_expand(scheduled: str, build: Build) -> Trial:
 
 
 def _trial_allocate(final: str, build: Build, allocated: bool) -> Trial:
-    return _allocate(*_load(final, build), allocated, None)
+    return _allocate(*load(final, build), allocated, None)
 
 
 def _trial_lower(final: str, build: Build) -> None:
     from ttsolve.compiler.passes import run
 
-    backend, module = _load(final, build)
+    backend, module = load(final, build)
     run(backend.passes("make_llir", module), module)
 
 

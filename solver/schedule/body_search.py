@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 # Bounded by work, so that the choice among equally fast schedules is the same on every machine.
 _TIE_BREAK = Limit(0.5, deterministic=True)
-_FIXED_ORDER = Limit(5, deterministic=True)
+_FEW_TASKS = 16
+_FIXED_ORDER = Limit(2, deterministic=True)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def best_body(
     encoded.model.add(loop.registers <= most_registers)
     for other in unlike:
         _exclude(encoded, other)
+    if len(model.tasks.all) > _FEW_TASKS and (plain := _in_program_order(model, problem)):
+        encoded.hint((plain.values,))
     found = minimise(encoded, [encoded.total], budget, exact=True)
     if found.score is None or found.schedule is None:
         return found, None
@@ -118,6 +121,12 @@ def with_all_consumers(body: SolvedBody) -> SolvedBody:
     return timed(model, replace(body.problem, loops=(loop,)), list(stages), stages) or body
 
 
+def _in_program_order(model: BodyModel, problem: ScheduleProblem) -> SolvedBody | None:
+    """A first answer, which a large loop would otherwise be long in finding."""
+    computing = [x for x in model.tasks.in_program_order() if x.kind is not TaskKind.FETCH]
+    return timed(model, problem, computing, dict.fromkeys(computing, model.inputs.max_stages - 1))
+
+
 def _encoded(problem: ScheduleProblem) -> ScheduleModel:
     from ttsolve.encodings.schedule import ScheduleModel
 
@@ -145,7 +154,7 @@ def _weight(encoded: ScheduleModel, model: BodyModel) -> Expression:
 
 
 def _slack(encoded: ScheduleModel, model: BodyModel) -> Expression:
-    """The time between issuing asynchronous work and needing it, which absorbs the model's error."""
+    """The time from issuing asynchronous work to needing it, which absorbs the model's error."""
     (loop,), total = encoded.loops, list["Expression"]()
     assert loop.order
     for task in model.tasks.all:

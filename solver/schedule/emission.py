@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from ttsolve.heuristics.schedule.copies import Copies, fills_with_zeros
@@ -22,11 +22,18 @@ from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
+from ttsolve.ir.text.parser import parse_module
+from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import MemDescType
 from ttsolve.solver.machine.costs import VECTOR_BYTES
+from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule.races import findings_of
 
 BLOCK_BARRIERS = {"3.6": "ttg.local_barrier", "3.9": "ttg.barrier local"}
 """By the releases whose IR can be written."""
+_SCHEDULE_ATTRS = (
+    "tt.latency tt.self_latency loop.stage loop.cluster tt.scheduled_max_stage".split()
+)
 
 
 class Workspace:
@@ -111,6 +118,27 @@ def why_not_emitted(loop: Op) -> str | None:
     if not any(op.name == WGMMA for op in loop.children()):
         return "it has no wgmma outside a condition"
     return why_not_scheduled(loop)
+
+
+def leave_unpipelined(function: Function, loops: Iterable[int]) -> None:
+    """Mark loops of unscheduled IR, so that Triton gives them neither stages nor waits."""
+    for loop in map(loops_of(function).__getitem__, loops):
+        loop.set_attr("tt.num_stages", 0)
+        for op in (loop, *loop.body.ops):
+            for name in _SCHEDULE_ATTRS:
+                op.set_attr(name, None)
+
+
+def checked_text(
+    module: Module, name: str, rules: str, plan: OpPlan, tidy: Callable[[str], str]
+) -> str:
+    """Final IR that runs the plan, and in which the race checker finds nothing new."""
+    function = next(each for each in module.functions if each.name == name)
+    text = tidy(print_module(emit(module, function, rules, plan)))
+    final = next(each for each in parse_module(text).functions if each.name == name)
+    for finding in plan_check.races(findings_of(final, rules), function, rules):
+        raise Declined(f"the race checker refuses it: {finding}")
+    return text
 
 
 def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module:

@@ -144,7 +144,7 @@ class OpSearch:
             level = replace(setup, blocks=blocks)
             fewest = self._most_registers(level) * (1 + self.gpu.registers_error / 2)
             has_room = (
-                shared <= self._shared_limit(blocks) and tmem * blocks <= self.gpu.tmem_columns
+                shared <= self.shared_limit(blocks) and tmem * blocks <= self.gpu.tmem_columns
             )
             if blocks == 1 or (
                 has_room and all(x.score.loops[0].registers <= fewest for x in bodies.values())
@@ -188,7 +188,7 @@ class OpSearch:
 
     def _tritons_rings(self) -> tuple[tuple[int, ...], ...]:
         return tuple(
-            tuple(at for at, load in self._matched[loop].items() if schedule.slots(load))
+            tuple(at for at, load in self._matched[loop].items() if schedule.slots(load) and load.result.type.shape)
             for loop, schedule in self.tritons.items()
         )
 
@@ -218,7 +218,7 @@ class OpSearch:
                 return False
         return True
 
-    def _shared_limit(self, blocks: int) -> int:
+    def shared_limit(self, blocks: int) -> int:
         limit = self.model.setting.shared_limit
         return limit if blocks == 1 else min(limit, shared_for_blocks(self.gpu, blocks))
 
@@ -291,7 +291,7 @@ class OpSearch:
         )
         return model, ScheduleProblem(
             loops=(replace(own, tmem=((Summand(prepared.tmem), *seconds),)),),
-            shared_limit=UNLIMITED if given else self._shared_limit(setup.blocks),
+            shared_limit=UNLIMITED if given else self.shared_limit(setup.blocks),
             tmem_limit=UNLIMITED if given else self.gpu.tmem_columns // setup.blocks,
             shared_outside=prepared.shared_outside,
             register_limit=self._most_registers(setup),

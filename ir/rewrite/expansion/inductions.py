@@ -1,4 +1,4 @@
-"""Carry a scalar offset in place of a tensor that each iteration moves by the same amount everywhere.
+"""Carry a scalar offset in place of a tensor whose elements all move by the same amount.
 
 A tile of pointers fills dozens of registers, which producer warps do not have.
 """
@@ -19,9 +19,10 @@ def carry_offsets(loop: Op) -> None:
     for argument in loop.body.args[1:]:
         moved = LoopBody(loop).yielded(argument)
         step = moved.op if moved and argument.type.shape else None
-        if step and step.name in ("tt.addptr", "arith.addi") and step.operands[0] is argument:
-            if step.block is loop.body and _is_uniform(step.operands[1]):
-                _carry_offset(loop, argument, step)
+        if not step or step.name not in ("tt.addptr", "arith.addi") or step.block is not loop.body:
+            continue
+        if step.operands[0] is argument and _is_uniform(step.operands[1]):
+            _carry_offset(loop, argument, step)
 
 
 def _carry_offset(loop: Op, argument: Value, step: Op) -> None:

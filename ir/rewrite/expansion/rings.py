@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ttsolve.ir import effects, ops
+from ttsolve.ir import effects, layouts, ops
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.retyping import with_shape
@@ -26,7 +26,6 @@ _WAIT = (
     "@!done bra.uni again; }"
 )
 _ARRIVE = "{ .reg .pred one; elect.sync _|one, -1; @one mbarrier.arrive.shared::cta.b64 _, [$1]; }"
-_CACHE_HINTS = ("cache", "evict", "cachePolicy")
 
 
 def fence(builder: KernelBuilder) -> None:
@@ -80,7 +79,9 @@ class RingMemory:
             return
         copy = builder.async_copy(address[0], tile, *address[1:]).op
         assert copy
-        copy.set_attr("contiguity", load.attrs["contiguity"])
+        # The addresses may be in another layout than the load's, with fewer elements side by side.
+        held = max(layouts.layout_of(address[0].type).contiguous)
+        copy.set_attr("contiguity", min(load.attrs["contiguity"], held))
         builder.async_copy_arrive(full)
 
     def wait_until_full(self, builder: KernelBuilder, turn: Value) -> None:
