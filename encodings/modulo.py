@@ -23,7 +23,12 @@ class OrderModel:
                 self.holders.setdefault(unit, []).extend([(event, cycles)] if cycles else [])
         work = [sum(cycles for _, cycles in held) for held in self.holders.values()]
         issue = sum(each.issue + each.stalls for each in self.events)
-        least = max(1, sum(each.issue for each in self.events), *work)
+        self.lengths = {event: self.events[event].issue for event in self.body}
+        """The least time for which each event of the body keeps the warps."""
+        for each in self.events:
+            if each.issued_by is not None:
+                self.lengths[each.issued_by] = max(self.lengths[each.issued_by], each.stalls)
+        least = max(1, sum(self.lengths.values()), *work)
         self.horizon = ordering.consumers * max(delays + issue + sum(work), 1)
         self.interval = model.new_int_var(least, self.horizon, "initiation interval")
         # Without a limit, no event need wait longer than its delays and one turn of each other.
@@ -106,6 +111,13 @@ class OrderModel:
             if each.issued_by is not None and each.stalls:
                 ends[each.issued_by].append(self.offsets[event] + each.stalls)
                 self.model.add(ends[each.issued_by][-1] <= self.interval)
+        # The pairs imply this, but cannot see that several events together leave no room.
+        turns = [
+            self.model.new_fixed_size_interval_var(self.offsets[x], n)
+            for x, n in self.lengths.items()
+        ]
+        end = self.model.new_fixed_size_interval_var(self.interval, self.horizon)
+        self.model.add_no_overlap([*turns, end])
         for pair in combinations(self.body, 2):
             for one, other in (pair, pair[::-1]):
                 for end in ends[one]:

@@ -71,6 +71,7 @@ def best_body(
     encoded = _encoded(problem)
     (loop,) = encoded.loops
     encoded.model.add(loop.registers <= most_registers)
+    _use_the_last_stage(encoded, model)
     for other in unlike:
         _exclude(encoded, other)
     if len(model.tasks.all) > _FEW_TASKS and (plain := _in_program_order(model, problem)):
@@ -167,6 +168,15 @@ def _slack(encoded: ScheduleModel, model: BodyModel) -> Expression:
                     encoded.model.add(slack <= needed - loop.starts[own])
             total += [slack] if own in loop.order.body else []
     return sum(total)
+
+
+def _use_the_last_stage(encoded: ScheduleModel, model: BodyModel) -> None:
+    """A schedule that ends sooner is the same as one of these, shifted."""
+    placed = encoded.loops[0].order
+    assert placed
+    working = (at for task, at in model.event.items() if task.kind is not TaskKind.WAIT)
+    stages = [placed.stages[event] for event in working if event in placed.stages]
+    encoded.model.add_max_equality(model.inputs.max_stages - 1, stages)
 
 
 def _exclude(encoded: ScheduleModel, other: SolvedBody) -> None:

@@ -188,7 +188,11 @@ class OpSearch:
 
     def _tritons_rings(self) -> tuple[tuple[int, ...], ...]:
         return tuple(
-            tuple(at for at, load in self._matched[loop].items() if schedule.slots(load) and load.result.type.shape)
+            tuple(
+                at
+                for at, load in self._matched[loop].items()
+                if schedule.slots(load) and load.result.type.shape
+            )
             for loop, schedule in self.tritons.items()
         )
 

@@ -28,6 +28,8 @@ _SEARCH = {
     "symmetry_level": 0,
     "max_presolve_iterations": 1,
 }
+# With a free order the relaxation says little, and halving the range of the interval does better.
+_ORDER_SEARCH = _SEARCH | {"linearization_level": 0, "binary_search_num_conflicts": 50}
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,10 @@ def minimise(
 ) -> Solution:
     """One goal after another, each among the optima of those before it."""
     solution = Solution(Status.TIMEOUT)
+    settings = _ORDER_SEARCH if any(loop.order for loop in encoded.loops) else _SEARCH
     for index, goal in enumerate(goals):
         encoded.model.minimize(goal)
-        outcome = solve_within(budget, encoded.model, pace=_PACE, **_SEARCH)
+        outcome = solve_within(budget, encoded.model, pace=_PACE, **settings)
         bound = solution.bound if index else outcome.bound
         if not outcome.found:
             if index:
