@@ -69,7 +69,9 @@ def expand(
                 builder.yield_(*(loop.operands[3 + result.index] for result in used))
             else:
                 in_turn = sorted(items, key=lambda item: item.stage)
-                builder.yield_(*expander.run([replace(item, stage=0) for item in in_turn]))
+                # The bound changes nothing, but shows a reader of the IR that this loop is short.
+                short = replace(expander, count=builder.arith("minui", count, last - 1))
+                builder.yield_(*short.run([replace(item, stage=0) for item in in_turn]))
         results = choice.results
     else:
         results = expander.run(items)
