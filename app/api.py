@@ -19,7 +19,7 @@ from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import parse_splits
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
-from ttsolve.options import ANALYSES, RANGES, Options
+from ttsolve.options import ANALYSES, RANGES, Options, search_of
 from ttsolve.reports.report import Report
 from ttsolve.solver.machine.gpu import find_gpu
 
@@ -129,6 +129,7 @@ def checked(options: Options | None) -> Options:
         options = replace(options, **plain)
     if not options.time_limit > 0:
         raise InputError(f"time_limit must be above 0, not {options.time_limit}")
+    options = replace(options, search=search_of(options.search))
     if options.gpu:
         options = replace(options, gpu=str(options.gpu))
         find_gpu(str(options.gpu))

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ttsolve.ir.core import Op
+from ttsolve.ir.errors import InputError
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
 ANALYSES = ("schedule", "memory", "axis")
+SEARCHES = ("latencies", "ops", "roles", "all")
+_INCLUDED = {"ops": ("latencies",), "roles": ("latencies", "ops"), "all": SEARCHES}
 MAX_STAGES = 32
 RANGES = {
     "num_stages": range(MAX_STAGES + 1),
@@ -26,6 +29,7 @@ class Options:
     rules: str | None = None
     num_stages: int | None = None
     max_stages: int | None = None
+    search: tuple[str, ...] = ("latencies",)
     gpu: str | None = None
     smem_limit: int | None = None
     trip_count: int | None = None
@@ -45,3 +49,16 @@ class Options:
     @property
     def limit(self) -> Limit:
         return Limit(self.time_limit, self.deterministic)
+
+    def searches(self, what: str) -> bool:
+        return any(what in (name, *_INCLUDED.get(name, ())) for name in self.search)
+
+
+def search_of(names: str | Iterable[str]) -> tuple[str, ...]:
+    """One spelling for each meaning, so that a sweep knows a point again."""
+    listed = names.split(",") if isinstance(names, str) else names
+    given = {name.strip().lower() for name in listed}
+    if not given or given - set(SEARCHES):
+        raise InputError(f"search takes one or more of {', '.join(SEARCHES)}, not {names!r}")
+    given -= {part for name in given for part in _INCLUDED.get(name, ()) if part != name}
+    return tuple(name for name in SEARCHES if name in given)

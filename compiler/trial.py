@@ -120,7 +120,7 @@ def _trial_compile(before: str, build: Build, scheduled: bool, allocated: bool) 
 def _trial_expand(scheduled: str, build: Build) -> Trial:
     from ttsolve.compiler.passes import run
 
-    backend, module = _load(scheduled, build)
+    backend, module = load(scheduled, build)
     passes = backend.passes("make_ttgir", module)
     run(passes[_find(passes, "add_pipeline") :], module)
     return _allocate(backend, module, False, None)

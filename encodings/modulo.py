@@ -116,8 +116,8 @@ class OrderModel:
             self.model.new_fixed_size_interval_var(self.offsets[x], n)
             for x, n in self.lengths.items()
         ]
-        end = self.model.new_fixed_size_interval_var(self.interval, self.horizon)
-        self.model.add_no_overlap([*turns, end])
+        beyond = self.model.new_fixed_size_interval_var(self.interval, self.horizon)
+        self.model.add_no_overlap([*turns, beyond])
         for pair in combinations(self.body, 2):
             for one, other in (pair, pair[::-1]):
                 for end in ends[one]:

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import click
 
 from ttsolve.heuristics.rules import RULE_SETS
+from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import is_ir_name
-from ttsolve.options import ANALYSES, MAX_STAGES, Options
+from ttsolve.options import ANALYSES, MAX_STAGES, SEARCHES, Options, search_of
 from ttsolve.solver.status import DEFAULT_SECONDS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -34,6 +35,13 @@ def _in_a_folder(_context: click.Context, _option: click.Parameter, path: str | 
     if path is not None and not os.path.isdir(Path(path).parent):
         raise click.BadParameter(f"the folder '{Path(path).parent}' does not exist")
     return path
+
+
+def _search(_context: click.Context, _option: click.Parameter, names: str) -> tuple[str, ...]:
+    try:
+        return search_of(names)
+    except InputError as error:
+        raise click.BadParameter(error.cause) from None
 
 
 def output_option(name: str, help_: str) -> Callable[[_Function], _Function]:
@@ -65,6 +73,14 @@ only_option = click.option(
 html_option = output_option("--html", "Also write the results as one self-contained page.")
 
 launch_options = _all_of(
+    click.option(
+        "--search",
+        default="latencies",
+        show_default=True,
+        callback=_search,
+        metavar="LIST",
+        help=f"What the solver may choose, with commas between: {', '.join(SEARCHES)}.",
+    ),
     click.option(
         "--trip-count",
         type=click.IntRange(1, 2**20),

@@ -16,7 +16,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import ACTIVE, Journal, Session
 from ttsolve.live.plan_keeper import PlanKeeper
 from ttsolve.live.plans import load_plans
-from ttsolve.options import ANALYSES, Options
+from ttsolve.options import ANALYSES, Options, search_of
 from ttsolve.solver.machine.gpu import find_gpu
 
 _OLDEST_RULES = "3.4"
@@ -64,6 +64,7 @@ def journal_for(
     verbosity: int,
 ) -> Journal:
     options = options or Options()
+    options = replace(options, search=search_of(options.search))
     apply = apply or measure > 0
     chooses = apply or save_plan is not None
     _check(options, only, chooses, save_plan)

@@ -73,6 +73,8 @@ def versions() -> dict[str, str | None]:
 
 def _meaning(options: Options) -> dict[str, Any]:
     chosen = {name: value for name, value in vars(options).items() if value is not None}
+    if options.search == Options().search:
+        del chosen["search"]  # the keys of stored sweeps are older than this option
     gpu = options.gpu and asdict(find_gpu(options.gpu))
     triton = options.use_triton and versions()["triton"]
     return chosen | {"gpu": gpu, "triton": triton, "ttsolve": versions()["ttsolve"]}

@@ -48,7 +48,7 @@ class OpOutcome:
     refusals: list[str] = field(default_factory=list)
 
 
-class TooLarge(Declined):
+class OverTheLimit(Declined):
     def __init__(self, shared: int, limit: int) -> None:
         super().__init__(f"it needs {shared:,} bytes of shared memory, where {limit:,} are allowed")
         self.shared = shared
@@ -94,7 +94,7 @@ class Emitter:
         except TritonFailed as failure:
             raise Declined(f"Triton does not compile it: {failure}") from None
         if shared > shared_limit:
-            raise TooLarge(shared, shared_limit)
+            raise OverTheLimit(shared, shared_limit)
         if binary.serialised and not self.tritons.serialised:
             raise BadlyCompiled("ptxas serialises its wgmma ops")
         return Emitted(solved, plan, final, shared, binary)
@@ -139,7 +139,7 @@ def best_op_schedules(
     elif is_decided and not setups:
         outcome.status = Status.INFEASIBLE
     if emitter:
-        builder = _Builder(search, emitter, limit, outcome, timed=to_time > 0)
+        builder = _Attempts(search, emitter, limit, outcome, timed=to_time > 0)
         wanted = builder.builds(queue, setups, reach * slowest, _MOST_BUILDS * max(to_time, 1))
         outcome.emitted = sorted(islice(wanted, max(to_time, 1)), key=lambda x: x.solved.total)
     return outcome
@@ -150,7 +150,7 @@ def _totals(kernels: list[SolvedKernel]) -> Iterator[int]:
 
 
 @dataclass
-class _Builder:
+class _Attempts:
     search: OpSearch
     emitter: Emitter
     limit: Limit
@@ -184,7 +184,7 @@ class _Builder:
                 built = self._least_spilling(solved)
             except Declined as refusal:
                 self.outcome.refusals.append(str(refusal))
-                if isinstance(refusal, TooLarge):
+                if isinstance(refusal, OverTheLimit):
                     self.margins[setup] = refusal.shared - solved.shared
                 elif isinstance(refusal, BadlyCompiled):
                     tried.append(solved)

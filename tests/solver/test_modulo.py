@@ -96,6 +96,8 @@ def brute_force(problem, most_interval):
             for each in ordering.reservations
         ]
         for times in itertools.product(*spans):
+            if min(times) and not ordering.body:
+                continue  # another of these, shifted
             starts = [
                 time
                 + (0 if each.issued_by is None else times[each.issued_by] // interval * interval)
