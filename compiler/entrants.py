@@ -51,10 +51,14 @@ class Findings:
     placings: Sequence[Placing]
     """One for each entrant."""
     reference_rounds: tuple[float, ...] = ()
+    lasting: bool = True
+    """Whether another launch of this size would show the same."""
 
     @classmethod
-    def without_trial(cls, entrants: Sequence[Entrant], why: str) -> Findings:
-        return cls([Placing(Agreement.NOT_COMPARED, why)] * len(entrants))
+    def without_trial(
+        cls, entrants: Sequence[Entrant], why: str, lasting: bool = False
+    ) -> Findings:
+        return cls([Placing(Agreement.NOT_COMPARED, why)] * len(entrants), lasting=lasting)
 
     @property
     def winner(self) -> int | None:

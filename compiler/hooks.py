@@ -22,6 +22,8 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from ttsolve.compiler import passes
+from ttsolve.compiler.entrants import LaunchCall
+from ttsolve.compiler.launching import launch_waiting_for
 from ttsolve.compiler.patching import replaced
 from ttsolve.compiler.trial import SWITCHES
 from ttsolve.ir.target import Target
@@ -61,6 +63,8 @@ class Request:
     target: Target
     options: dict[str, Any]
     _compile: Callable[[], CompiledKernel]
+    launch: LaunchCall | None = None
+    """The one that waits for the kernel, if any does."""
 
     @property
     def obstacle(self) -> str | None:
@@ -114,7 +118,11 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
         target = target or triton.runtime.driver.active.get_current_target()
         ours = Target(target.backend, str(target.arch), target.warp_size)
         compile_it = partial(original, src, target, options, **more)
-        return handler(Request(src, ours, dict(options or {}), compile_it))
+        launch = launch_waiting_for(src, or_warmup=_only_asking.get())
+        request = Request(src, ours, dict(options or {}), compile_it, launch)
+        if _only_asking.get():
+            raise _Stopped(request)
+        return handler(request)
 
     with ExitStack() as stack:
         for module in (triton, triton.compiler, triton.compiler.compiler):
@@ -133,6 +141,20 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
             active = False
 
 
+def request_made_by(warm_up: Callable[[], object]) -> Request | None:
+    """Stop a rehearsal of a launch where it would compile. Only under `intercepted`."""
+    token = _only_asking.set(True)
+    try:
+        warm_up()
+    except _Stopped as stopped:
+        request: Request = stopped.args[0]
+        return request
+    finally:
+        _only_asking.reset(token)
+    return None
+
+
+_only_asking = ContextVar("asking", default=False)
 _current: ContextVar[tuple[Editor | None, str] | None] = ContextVar("compilation", default=None)
 # Triton unloads a kernel that nothing refers to, though a CUDA graph may still launch it.
 _kept: list[object] = []

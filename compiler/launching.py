@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import triton
 from triton.compiler.compiler import CompiledKernel
+from triton.runtime import jit
 from triton.runtime.errors import OutOfResources
 
+from ttsolve.compiler.entrants import LaunchCall
 from ttsolve.compiler.patching import replaced
 
 
@@ -49,6 +55,28 @@ def explained_overflows(explain: Callable[[Any], str | None]) -> Iterator[None]:
 
     with replaced(CompiledKernel, "_init_handles", load):
         yield
+
+
+def launch_waiting_for(source: Any, or_warmup: bool) -> LaunchCall | None:
+    """The launch for which `source` is being compiled. A warm-up's grid is mostly made up.
+
+    It is read from the stack, since a hook on `JITFunction.run` would slow every launch.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_code.co_name, frame.f_code.co_filename) != ("run", jit.__file__):
+        frame = frame.f_back
+    run = frame.f_locals if frame else {}
+    with suppress(Exception):  # if the grid is at fault, the launch says so
+        if run["self"] is source.fn and (or_warmup or not run["warmup"]):
+            grid, arguments = run["grid"], run["bound_args"]
+            sizes = map(operator.index, grid(arguments) if callable(grid) else grid)
+            return LaunchCall((*sizes, 1, 1)[:3], run["stream"], tuple(arguments.values()))
+    return None
+
+
+def cache_folder() -> Path | None:
+    """`None` if the user wants nothing taken from Triton's cache."""
+    return None if triton.knobs.compilation.always_compile else Path(triton.knobs.cache.dir)
 
 
 def failure_to_load(kernel: Any) -> Any | None:

@@ -5,6 +5,7 @@ Importing this module imports Triton.
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -187,4 +188,11 @@ class _Spy:
         return add
 
 
+def _unlock_in_fork() -> None:
+    """The thread that may hold the lock is not there to release it."""
+    global _swap_lock
+    _swap_lock = threading.RLock()
+
+
 _swap_lock = threading.RLock()
+os.register_at_fork(after_in_child=_unlock_in_fork)

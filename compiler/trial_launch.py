@@ -43,9 +43,13 @@ def launch_trial(
     are those that agree. The program's memory is not written, and no other stream is waited for.
     """
     try:
+        uses = _uses(reference)
+    except NoTrial as obstacle:
+        return Findings.without_trial(entrants, str(obstacle), lasting=True)
+    try:
         # The program's modes, such as selective checkpointing, must not see these ops.
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return _Bench(reference, call).run(entrants, timed)
+            return _Bench(reference, call, uses).run(entrants, timed)
     except NoTrial as obstacle:
         return Findings.without_trial(entrants, str(obstacle))
     except torch.OutOfMemoryError:
@@ -65,7 +69,7 @@ def _uses(build: Any) -> list[ArgumentUse]:
 
 
 class _Bench:
-    def __init__(self, reference: Any, call: LaunchCall) -> None:
+    def __init__(self, reference: Any, call: LaunchCall, uses: Sequence[ArgumentUse]) -> None:
         self._reference, self._call = reference, call
         self._gpu = driver.active.get_device_interface()
         if call.stream != self._gpu.current_stream().cuda_stream:
@@ -75,8 +79,7 @@ class _Bench:
         if failure := failure_to_load(reference):
             raise NoTrial(f"the build to compare with is short of {failure.name}")
         device = driver.active.get_active_torch_device()
-        signature, uses = reference.src.signature, _uses(reference)
-        self._copies = PrivateCopies(signature, call.arguments, uses, device)
+        self._copies = PrivateCopies(reference.src.signature, call.arguments, uses, device)
         # An allocation that fails makes PyTorch empty its cache, which waits for the whole device.
         cached = self._gpu.memory_reserved() - self._gpu.memory_allocated()
         if _COPIES * self._copies.size + _WORKING_BYTES > self._gpu.mem_get_info()[0] + cached:

@@ -17,6 +17,7 @@ from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.rewrite.moves import Move
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.live import overflow
+from ttsolve.live.parallel import in_parallel
 from ttsolve.live.plans import KernelPlan
 from ttsolve.live.replay import (
     Rejected,
@@ -74,6 +75,12 @@ class Chooser:
         return self.plain_fits and not self.fault
 
     @property
+    def depends_on_launch(self) -> bool:
+        """Whether a launch of another size might lead to other candidates."""
+        schedule = self.report.schedule
+        return schedule is not None and schedule.best is not None
+
+    @property
     def tritons_own(self) -> Candidate:
         return Candidate(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
 
@@ -99,14 +106,20 @@ class Chooser:
 
     def contenders(self, count: int, baseline: Candidate | None) -> list[Candidate]:
         """The best schedules that pass, and whose code is neither the baseline's nor another's."""
-        variants: list[Candidate] = []
-        for rank, loops in enumerate(ranked_plans(self.kernel, self.options, count), 1):
+
+        def build(ranked: tuple[int, list[LoopPlan]]) -> Candidate | Rejected:
+            rank, loops = ranked
             try:
-                variant = self._with_moves(tuple(loops), f"schedule {rank} of the model", True)
+                return self._with_moves(tuple(loops), f"schedule {rank} of the model", True)
             except Rejected as rejection:
-                self.refusals.append(str(rejection))
-                continue
-            if not any(same_code(variant, other) for other in (baseline, *variants)):
+                return rejection
+
+        variants: list[Candidate] = []
+        plans = ranked_plans(self.kernel, self.options, count)
+        for variant in in_parallel(build, list(enumerate(plans, 1))):
+            if isinstance(variant, Rejected):
+                self.refusals.append(str(variant))
+            elif not any(same_code(variant, other) for other in (baseline, *variants)):
                 variants.append(variant)
         return variants
 

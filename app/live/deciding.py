@@ -3,58 +3,89 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-from ttsolve.compiler.entrants import Agreement, Entrant, Findings, typical
-from ttsolve.compiler.first_launch import try_at_first_launch
+from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, typical
+from ttsolve.compiler.first_launch import try_builds
 from ttsolve.compiler.hooks import CompiledKernel
 from ttsolve.compiler.launching import failure_to_load
 from ttsolve.ir.rewrite.loop_plan import loops_of
-from ttsolve.live.choosing import Candidate, Chooser
-from ttsolve.live.journal import Journal, KernelOutcome
+from ttsolve.live.choosing import Candidate, Chooser, same_code
+from ttsolve.live.journal import Decision, KernelOutcome
 from ttsolve.live.replay import memory_of
+from ttsolve.reports.report import KernelReport
 
 
-@dataclass
+@dataclass(frozen=True)
 class Contest:
-    """Candidates against the baseline, at the kernel's first launch. The baseline wins ties."""
+    """Candidates against the baseline, on the arguments of one launch. The baseline wins ties."""
 
-    journal: Journal
     chooser: Chooser
     baseline: Candidate | None
     candidates: Sequence[Candidate]
     shown: Candidate
     """What a program gets that only compiles. If no trial is possible, it is used only where
     Triton's own build cannot be."""
-    decided: bool = field(default=False, init=False)
+    applies: bool = True
+    """Whether the program gets the choice, or only a plan does."""
 
-    def kernel(self) -> CompiledKernel:
-        if self.shown.plan.changes:
-            remark = "; not compared with another build, since Triton has not launched it"
-            settle(self.journal, self.chooser, self.shown, remark, provisional=True)
-        entrants = [Entrant(each.compiled, each.keeps_order) for each in self.candidates]
-        reference = self.baseline.compiled if self.baseline else None
-        return try_at_first_launch(reference, entrants, self.shown.compiled, self._choose)
+    @property
+    def report(self) -> KernelReport:
+        return self.chooser.report
+
+    @property
+    def builds(self) -> list[CompiledKernel]:
+        return [each.compiled for each in (self.baseline, *self.candidates) if each]
 
     def again(self, chooser: Chooser) -> Contest:
         """For another compilation of the same kernel, without solving it again."""
         baseline = self.baseline and chooser.rebuilt(self.baseline)
         candidates = list(map(chooser.rebuilt, self.candidates))
-        return Contest(self.journal, chooser, baseline, candidates, chooser.rebuilt(self.shown))
+        return Contest(chooser, baseline, candidates, chooser.rebuilt(self.shown))
 
-    def _choose(self, findings: Findings) -> CompiledKernel:
-        chooser = self.chooser
-        placed = list(zip(self.candidates, findings.placings, strict=True))
+    def joined_by(self, other: Contest) -> Contest:
+        """With the candidates of a contest that was made for another launch."""
+        present = (self.baseline, *self.candidates)
+        more = [new for new in other.candidates if not any(same_code(new, old) for old in present)]
+        return replace(self, candidates=[*self.candidates, *more])
+
+    def before_any_launch(self) -> Decision:
+        remark = "; not compared with another build, since Triton has not launched it"
+        return self._decision(self.shown, self.chooser.refusals, remark)
+
+    def unopposed(self) -> Decision:
+        remark = ""
+        if self.applies and self.shown.plan.changes:
+            other = "Triton's own" if self.chooser.plain_is_usable else "the least pipelined build"
+            remark = f"; its code is that of {other}, so there is nothing to compare"
+        return self._decision(self.shown, self.chooser.refusals, remark)
+
+    def decide(self, call: LaunchCall) -> tuple[Decision, CompiledKernel]:
+        if not self.candidates:
+            return self.unopposed(), self.shown.compiled
+        entrants = [Entrant(each.compiled, each.keeps_order) for each in self.candidates]
+        findings = try_builds(self.baseline.compiled if self.baseline else None, entrants, call)
+        chosen, decision = self._without_trial(findings) or self._after_trial(findings)
+        return replace(decision, lasting=decision.lasting and findings.lasting), chosen.compiled
+
+    def _without_trial(self, findings: Findings) -> tuple[Candidate, Decision] | None:
+        """A rescue or a repair is used all the same."""
         compared = any(each.agreement is not Agreement.NOT_COMPARED for each in findings.placings)
-        if not (compared or chooser.plain_is_usable):
-            for candidate in (self.shown, *self.candidates):
-                if not failure_to_load(candidate.compiled):
-                    settle(self.journal, chooser, candidate, not_compared=findings.placings[0].why)
-                    self.decided = True
-                    return candidate.compiled
+        if compared or self.chooser.plain_is_usable:
+            return None
+        loading = (
+            each for each in (self.shown, *self.candidates) if not failure_to_load(each.compiled)
+        )
+        chosen = next(loading, self.baseline or self.shown)
+        remark = f"; not compared with another build, since {findings.placings[0].why}"
+        decision = self._decision(chosen, self.chooser.refusals, remark)
+        return chosen, replace(decision, uncompared=True)
+
+    def _after_trial(self, findings: Findings) -> tuple[Candidate, Decision]:
         assert self.baseline
+        placed = list(zip(self.candidates, findings.placings, strict=True))
         reference = "the least pipelined build" if self.baseline.plan.changes else "Triton's own"
-        chooser.refusals = [
+        refusals = [
             f"{candidate.plan.why} gives other results than {reference}: {placing.why}"
             if placing.agreement is Agreement.DIFFERENT
             else f"{candidate.plan.why} was not compared with {reference}: {placing.why}"
@@ -75,50 +106,43 @@ class Contest:
                 remark = f"; measured {best:.4f} ms, {own / best:.2f}x as fast as {reference}"
                 remark += ", with the same results"
             times = ((self.baseline.plan.why, own), *times)
-        settle(self.journal, chooser, chosen, remark, milliseconds=times)
-        self.decided = True
-        return chosen.compiled
+        return chosen, self._decision(chosen, refusals, remark, times)
 
-
-def settle(
-    journal: Journal,
-    chooser: Chooser,
-    chosen: Candidate,
-    remark: str = "",
-    *,
-    milliseconds: tuple[tuple[str, float], ...] = (),
-    not_compared: str | None = None,
-    provisional: bool = False,
-) -> None:
-    """Record the choice. Raises `PlanRefused` where a strict session does not accept it."""
-    plain, plan = chooser.plain, chosen.plan
-    refusals = "; ".join(dict.fromkeys(chooser.refusals))
-    passed_over = f" (passed over: {refusals})" if refusals else ""
-    remark += "".join(f" ({each})" for each in dict.fromkeys(chooser.remarks))
-    if plan.changes:
-        action = "applied" if journal.apply else "planned"
-        repair = f", since Triton's own is faulty ({chooser.fault})" if chooser.fault else ""
-        message = f"{action} {plan.why}{repair}: {_memory_change(plain, chosen.compiled)}"
-        message += remark + passed_over
-    elif not chooser.plain_fits:
-        action, message = "does not fit", chooser.why_nothing_fits()
-        journal.explanations[plain.hash] = message
-    elif chooser.fault:
-        action, message = "fell back", f"no schedule repairs its fault ({chooser.fault})"
-        message += passed_over
-    elif (refusals and not milliseconds) or chooser.report.schedule is None:
-        action, message = "fell back", refusals or "its loops could not be analysed"
-    else:
-        action, message = "kept", f"kept as Triton compiles it{remark}{passed_over}"
-    if not_compared:
-        message += f"; not compared with another build, since {not_compared}"
-    outcome = KernelOutcome(
-        plain.name, action, message, chosen.compiled.metadata.shared, milliseconds
-    )
-    # With nothing to plan, an entry would make the kernel's other configurations look stale.
-    if plan.changes or loops_of(chooser.before.function):
-        journal.choose(plan)
-    journal.note(plain.hash, outcome, chooser.report, provisional, warn=bool(not_compared))
+    def _decision(
+        self,
+        chosen: Candidate,
+        reasons: Sequence[str],
+        remark: str,
+        milliseconds: tuple[tuple[str, float], ...] = (),
+    ) -> Decision:
+        """`reasons` say why other builds were not chosen."""
+        chooser, plan = self.chooser, chosen.plan
+        refusals = "; ".join(dict.fromkeys(reasons))
+        passed_over = f" (passed over: {refusals})" if refusals else ""
+        remark += "".join(f" ({each})" for each in dict.fromkeys(chooser.remarks))
+        if plan.changes:
+            action = "applied" if self.applies else "planned"
+            repair = f", since Triton's own is faulty ({chooser.fault})" if chooser.fault else ""
+            change = _memory_change(chooser.plain, chosen.compiled)
+            message = f"{action} {plan.why}{repair}: {change}{remark}{passed_over}"
+        elif not chooser.plain_fits:
+            action, message = "does not fit", chooser.why_nothing_fits()
+        elif chooser.fault:
+            action, message = "fell back", f"no schedule repairs its fault ({chooser.fault})"
+            message += passed_over
+        elif (refusals and not milliseconds) or chooser.report.schedule is None:
+            action, message = "fell back", refusals or "its loops could not be analysed"
+        else:
+            action, message = "kept", f"kept as Triton compiles it{remark}{passed_over}"
+        shared = chosen.compiled.metadata.shared
+        return Decision(
+            plan,
+            KernelOutcome(chooser.plain.name, action, message, shared, milliseconds),
+            # With nothing to plan, an entry would make its other configurations look stale.
+            has_entry=plan.changes or bool(loops_of(chooser.before.function)),
+            plain_is_usable=chooser.plain_is_usable,
+            lasting=not chooser.report.errors,
+        )
 
 
 def _memory_change(plain: CompiledKernel, changed: CompiledKernel) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,10 +17,11 @@ from ttsolve.live.plans import KernelPlan, Key, stale_because
 from ttsolve.live.replay import Rejected, compile_planned, memory_of, salt_of
 from ttsolve.options import Options
 from ttsolve.reports.report import KernelReport, Report
-from ttsolve.solver.machine.gpu import dump_gpu, find_gpu, gpu_for_capability
+from ttsolve.solver.machine.gpu import Gpu, dump_gpu, find_gpu, gpu_for_capability
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request
+    from ttsolve.live.launches import LaunchSize
 
 _FALL_BACKS = ("fell back", "stale")
 
@@ -41,13 +44,41 @@ class KernelOutcome:
     """Of each build that was timed, the baseline first. All gave the same results."""
 
 
-@dataclass
+@dataclass(frozen=True)
+class Decision:
+    """The choice among a kernel's builds, for one size of launch."""
+
+    plan: KernelPlan
+    outcome: KernelOutcome
+    has_entry: bool
+    """In a saved plan."""
+    plain_is_usable: bool
+    uncompared: bool = False
+    lasting: bool = True
+    """Whether another process would find the same: nothing passing stood in its way."""
+
+
 class Session:
     """The results so far."""
 
-    outcomes: list[KernelOutcome] = field(default_factory=list)
-    report: Report = field(default_factory=Report)
-    """The analysis of each kernel as Triton alone compiles it."""
+    def __init__(self) -> None:
+        self.outcomes: list[KernelOutcome] = []
+        self._report = Report()
+        self._postponed: list[Callable[[], object]] = []
+
+    @property
+    def report(self) -> Report:
+        """The analysis of each kernel as Triton alone compiles it."""
+        while self._postponed:
+            self._postponed.pop(0)()
+        return self._report
+
+    def add(self, part: Report) -> None:
+        self._report = Report.of([self._report, part])
+
+    def postpone(self, analyze: Callable[[], object]) -> None:
+        """A kernel that an earlier process decided is analysed only if the report is read."""
+        self._postponed.append(analyze)
 
 
 @dataclass(kw_only=True)
@@ -68,9 +99,20 @@ class Journal:
     explanations: dict[str, str] = field(default_factory=dict)
     """By a build's hash: what to add to its `OutOfResources`."""
     results: Session = field(default_factory=Session)
+    settled: set[tuple[str, LaunchSize | None]] = field(default_factory=set)
+    """The kernels and launches whose decision has been entered."""
+    has_waiting_kernel: bool = False
+    """Whether the program has a kernel that may run until a later one is launched."""
+    _planned_work: dict[Key, int] = field(default_factory=dict)
+    _locks: dict[int, threading.RLock] = field(default_factory=dict)
     _places: dict[str, int] = field(default_factory=dict)
     """By kernel, its place among the outcomes."""
     _unsaid: dict[str, tuple[KernelOutcome, KernelReport | None]] = field(default_factory=dict)
+
+    @property
+    def lock(self) -> threading.RLock:
+        """Threads compile side by side. A fork must not inherit a lock that one of them holds."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     @cached_property
     def salt(self) -> str:
@@ -83,7 +125,38 @@ class Journal:
 
     def record(self, kernel: CompiledKernel, action: str, message: str) -> None:
         outcome = KernelOutcome(kernel.name, action, message, kernel.metadata.shared)
-        self.note(f"{kernel.hash} {action}", outcome)
+        with self.lock:
+            self.note(f"{kernel.hash} {action}", outcome)
+
+    def enter(
+        self,
+        label: str,
+        decision: Decision,
+        report: KernelReport | None,
+        *,
+        size: LaunchSize | None = None,
+        provisional: bool = False,
+    ) -> None:
+        """Raises `PlanRefused` where a strict session does not accept it."""
+        key, work = decision.plan.key, size.work if size else 0
+        with self.lock:
+            if decision.outcome.action == "does not fit":
+                self.explanations[label] = decision.outcome.message
+            # A plan has one entry for a kernel, which is that of its largest launch.
+            if decision.has_entry and work >= self._planned_work.get(key, 0):
+                self._planned_work[key] = work
+                self.choose(decision.plan)
+            self.note(label, decision.outcome, report, provisional, decision.uncompared)
+
+    def note_silently(self, kernel: str, outcome: KernelOutcome) -> None:
+        with self.lock:
+            if kernel not in self._places:
+                self._places[kernel] = len(self.results.outcomes)
+                self.results.outcomes.append(outcome)
+
+    def say(self, name: str, message: str) -> None:
+        if self.verbosity:
+            print(f"ttsolve: {name}: {message}", file=sys.stderr)
 
     def note(
         self,
@@ -131,9 +204,10 @@ class Journal:
         print(f"ttsolve: {outcome.name}: {outcome.message}", file=sys.stderr)
 
     def choose(self, plan: KernelPlan) -> None:
-        self.chosen[plan.key] = plan
-        if self.keeper:
-            self.keeper.add(plan, self.loaded.values())
+        with self.lock:
+            self.chosen[plan.key] = plan
+            if self.keeper:
+                self.keeper.add(plan, self.loaded.values())
 
     def replay(self, request: Request) -> CompiledKernel:
         """The kernel under the loaded plan, and as Triton makes it where that has none."""
@@ -143,7 +217,7 @@ class Journal:
             kernel, key = compile_planned(request, self.loaded, self.salt)
             plan = self.loaded.get(key) if key else None
             if plan and plan.changes:
-                if excess := memory_of(kernel).excess_over(self._limit(request)):
+                if excess := memory_of(kernel).excess_over(self.limit_of(request)):
                     raise Rejected(f"it needs {excess}")
                 message = f"compiled as planned, and not compared in this run: {plan.why}"
                 self.record(kernel, "replayed", message)
@@ -157,9 +231,12 @@ class Journal:
             self.record(kernel, "stale", f"its plan in {self.plan_file} is stale: {cause}")
         return kernel
 
-    def _limit(self, request: Request) -> OnChipMemory:
-        options, capability = self.options, request.target.capability
-        gpu = find_gpu(options.gpu) if options.gpu else gpu_for_capability(capability)
+    def gpu_of(self, request: Request) -> Gpu:
+        name = self.options.gpu
+        return find_gpu(name) if name else gpu_for_capability(request.target.capability)
+
+    def limit_of(self, request: Request) -> OnChipMemory:
+        options, gpu = self.options, self.gpu_of(request)
         shared = gpu.shared_per_block if options.smem_limit is None else options.smem_limit
         return OnChipMemory(shared, gpu.tmem_columns)
 

@@ -12,9 +12,10 @@ from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import trial_compile
 from ttsolve.inputs.in_memory import from_texts, record_of
 from ttsolve.ir.analysis.scalars import trip_counts
-from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import ACTIVE
+from ttsolve.live.launches import by_argument
 from ttsolve.live.replay import build_of, key_of
 from ttsolve.options import Options
 from ttsolve.solver.schedule.check import score
@@ -92,7 +93,9 @@ def estimate(launch: Launch, options: Options) -> Estimate:
     kernel = from_texts(
         found.name, record_of(found.target, found.options), options, before=found.text
     )
-    trips = trip_counts(kernel.function, _integer_arguments(kernel.function, launch), launch.grid)
+    given = by_argument(kernel.function, launch.arguments)
+    numbers = {value: each for value, each in given.items() if isinstance(each, int)}
+    trips = trip_counts(kernel.function, numbers, launch.grid)
     blocks = math.prod(launch.grid)
     longest = max((count or 0 for count in trips.values()), default=0)
     options = replace(options, grid=blocks or None, trip_count=longest or options.trip_count)
@@ -129,14 +132,3 @@ def _iterations(loop: Op, trips: Mapping[Op, int | None]) -> int | None:
         trips.get(op) for op in (loop, *loop.ancestors()) if op.name in ("scf.for", "scf.while")
     ]
     return None if None in nest else math.prod(count or 0 for count in nest)
-
-
-def _integer_arguments(function: Function, launch: Launch) -> dict[Value, int]:
-    """By position, unless tuples or descriptors have become several arguments; then by name."""
-    names: Sequence[str | None] = list(launch.arguments)
-    if len(names) != len(function.args):
-        sources = (function.op.origin.locations.source(each.loc) for each in function.args)
-        names = [source.name if source else None for source in sources]
-    given = (launch.arguments.get(name or "") for name in names)
-    pairs = zip(function.args, given, strict=True)
-    return {value: number for value, number in pairs if isinstance(number, int)}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.compiler import installed
@@ -81,7 +83,12 @@ def salt_of(plans: Iterable[KernelPlan]) -> str:
 
 @cache
 def _own_version() -> str:
-    return version("ttsolve")
+    """With a digest of the code, since installs from Git share a version number."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*")):
+        if path.suffix in (".py", ".toml") and path.is_file():
+            digest.update(path.read_bytes())
+    return f"{version('ttsolve')}-{digest.hexdigest()[:12]}"
 
 
 class _Steps:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ttsolve.compiler import inductor, installed
@@ -140,17 +141,16 @@ def _check(
 
 @contextmanager
 def _hooked(journal: Journal) -> Iterator[None]:
-    from ttsolve.compiler import hooks, launching
+    from ttsolve.compiler import hooks, launching, tuning
+    from ttsolve.live import finalists
+    from ttsolve.live.answering import Answerer
 
-    if journal.plan_file and not journal.chooses:
-        answer = journal.replay
-    else:
-        from ttsolve.live.solving import Solver
-
-        answer = Solver(journal).answer
+    answer = Answerer(journal).answer
+    tune = partial(finalists.tune, journal, answer)
     with (
         hooks.intercepted(answer, journal.salt),
         launching.explained_overflows(lambda kernel: journal.explanations.get(kernel.hash)),
+        tuning.tunings_intercepted(tune) if journal.apply else nullcontext(),
     ):
         yield
 
@@ -160,7 +160,9 @@ def _say_what_never_came(journal: Journal) -> None:
     planned = {plan.key.name for plan in journal.loaded.values() if plan.changes}
     if unused := sorted(planned - {outcome.name for outcome in results.outcomes}):
         print(f"ttsolve: no plan was used for {', '.join(unused)} in this process", file=sys.stderr)
-    elif not (journal.loaded or results.report.kernels or results.report.errors):
+    elif not (
+        journal.loaded or results.outcomes or results.report.kernels or results.report.errors
+    ):
         print("ttsolve: no Triton kernel was compiled in this process", file=sys.stderr)
 
 

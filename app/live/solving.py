@@ -1,24 +1,24 @@
-"""Answer one of the program's compilations by analysing it and, if asked, improving it."""
+"""Analyse one of the program's kernels for a launch, and find the builds that may be better."""
 
 from __future__ import annotations
 
-import os
 import sys
-import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ttsolve.batch.runner import analyze_kernel
-from ttsolve.compiler import child
-from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
+from ttsolve.compiler.hooks import CompiledKernel, Unscheduled
 from ttsolve.inputs.in_memory import from_compiled
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.errors import InputError
 from ttsolve.live.choosing import Chooser, same_code
-from ttsolve.live.deciding import Contest, settle
+from ttsolve.live.compiled import PlainBuild
+from ttsolve.live.deciding import Contest
 from ttsolve.live.journal import Journal, PlanRefused
+from ttsolve.live.launches import LaunchSize, for_launch
 from ttsolve.live.plans import Key, stale_because
-from ttsolve.live.replay import compile_planned, key_of, salt_of
+from ttsolve.live.replay import key_of
 from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.schedule import plan_check
 from ttsolve.solver.schedule.races import rings_of
@@ -27,102 +27,124 @@ from ttsolve.solver.schedule.races import rings_of
 class Solver:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._seen: set[str] = set()
-        self._undecided: dict[Key, Contest] = {}
-        # Inductor compiles from several threads. A fork must not inherit a lock that one holds.
-        self._locks: dict[int, threading.RLock] = {}
+        self._described: set[str] = set()
+        self._reported: set[str] = set()
+        self._contests: dict[tuple[Key, int | None, int | None], Contest] = {}
 
-    def answer(self, request: Request) -> CompiledKernel:
-        journal = self._journal
-        if not request.target.is_nvidia:
-            return request.plain()
-        with self._locks.setdefault(os.getpid(), threading.RLock()):
-            if journal.options.use_triton:
-                child.start()
-            found = None
-            with suppress(Exception):  # if the kernel is at fault, Triton says so below
-                found = None if request.obstacle else request.unscheduled()
-            if found and key_of(found) in journal.loaded:
-                return journal.replay(request)
-            plain = request.plain()
-            try:
-                return self._solve(request, found, plain)
-            except PlanRefused:
-                raise
-            except Exception as error:
-                # The program must not fail because of its analysis.
-                cause = str(error) if isinstance(error, InputError) else repr(error)
-                self._add(Report(errors=(InputError(cause, plain.name),)))
-                if journal.apply:
-                    journal.record(plain, "fell back", "it could not be analysed")
-                return plain
+    def contest(self, plain: PlainBuild, size: LaunchSize | None) -> Contest | None:
+        """The builds to try at a launch of this size. `None` if Triton's own has to do."""
+        if not (found := plain.found):
+            self.describe(plain, size)
+            return None
+        with self._never_failing(plain.kernel):
+            options = for_launch(self._journal.options, size)
+            asked = key_of(found), options.grid, options.trip_count
+            if known := self._contests.get(asked):
+                anew = replace(
+                    known.chooser, request=plain.request, found=found, plain=plain.kernel
+                )
+                return known.again(anew)
+            self._contests[asked] = self._field(self._chooser(plain, size))
+            return self._contests[asked]
+        return None
 
-    def _solve(
-        self, request: Request, found: Unscheduled | None, plain: CompiledKernel
-    ) -> CompiledKernel:
-        journal = self._journal
-        contest = self._undecided.get(key_of(found)) if found else None
-        if found and contest and not contest.decided:
-            anew = replace(contest.chooser, request=request, found=found, plain=plain)
-            return self._hold(contest.again(anew))
-        plan = journal.chosen.get(key_of(found)) if found else None
-        if plan and plan.changes and journal.apply:
-            return compile_planned(request, {plan.key: plan}, salt_of([plan]))[0]
-        if plan or plain.hash in self._seen:
-            return plain
-        kernel = from_compiled(plain, journal.options, found.text if found else None)
-        report = self._analyze(kernel)
-        chooser = found and Chooser(request, found, plain, kernel, report, journal.options)
-        if chooser and journal.chooses:
-            if cause := stale_because(key_of(chooser.found), journal.loaded.values()):
-                print(f"ttsolve: {plain.name}: solved anew, since {cause}", file=sys.stderr)
-            return self._choose(chooser)
-        self._seen.add(plain.hash)
-        if journal.chooses:
-            reason = request.obstacle or "this Triton assigns no latencies for its target"
-            journal.record(plain, "kept", f"left as it is: {reason}")
-        if not journal.apply or (report.schedule and report.schedule.decided_faults):
-            journal.show(report)
-        if chooser and not chooser.plain_fits:
-            can_fit = report.schedule and report.schedule.best is not None
-            journal.explanations[plain.hash] = (
-                "ttsolve has a schedule that fits: use --apply."
-                if can_fit
-                else chooser.why_nothing_fits()
-            )
-        return plain
+    def describe(self, plain: PlainBuild, size: LaunchSize | None) -> None:
+        """Report on a kernel that the program gets as it is, and plan for it if that is asked."""
+        journal, kernel = self._journal, plain.kernel
+        with journal.lock, self._never_failing(kernel):
+            if kernel.hash in self._described:
+                return
+            self._described.add(kernel.hash)
+            if plain.found and journal.chooses:
+                if key_of(plain.found) not in journal.chosen:
+                    chooser = self._chooser(plain, size)
+                    alone = Contest(chooser, None, [], chooser.recommended(), applies=False)
+                    journal.enter(kernel.hash, alone.unopposed(), chooser.report)
+            elif plain.found:
+                chooser = self._chooser(plain, size)
+                journal.show(chooser.report)
+                if not chooser.plain_fits:
+                    journal.explanations[kernel.hash] = _way_out(chooser)
+            else:
+                _, report = self._analysis(plain, size, None)
+                if journal.chooses:
+                    lacking = "this Triton assigns no latencies for its target"
+                    reason = plain.request.obstacle or lacking
+                    journal.record(kernel, "kept", f"left as it is: {reason}")
+                if not journal.apply or (report.schedule and report.schedule.decided_faults):
+                    journal.show(report)
 
-    def _analyze(self, kernel: Kernel) -> KernelReport:
-        faults = plan_check.ring_faults(rings_of(kernel.function))
-        notes = (*kernel.notes, *(f"as Triton schedules it, {fault}" for fault in faults))
+    def report_on(self, plain: PlainBuild, size: LaunchSize | None, show: bool) -> None:
+        """Compiles nothing in this process, so the session may be over."""
+        try:
+            _, report = self._analysis(plain, size, None)
+        except Exception as error:
+            self._add_error(error, plain.kernel)
+        else:
+            if show:
+                self._journal.show(report)
+
+    def _analysis(
+        self, plain: PlainBuild, size: LaunchSize | None, found: Unscheduled | None
+    ) -> tuple[Kernel, KernelReport]:
         journal = self._journal
-        report = analyze_kernel(replace(kernel, notes=notes), journal.options, journal.only)
-        self._add(Report((report,), report.errors))
-        return report
+        options = for_launch(journal.options, size)
+        with journal.lock:  # Z3 is not for threads
+            kernel = from_compiled(plain.kernel, options, found.text if found else None)
+            faults = plan_check.ring_faults(rings_of(kernel.function))
+            notes = (*kernel.notes, *(f"as Triton schedules it, {fault}" for fault in faults))
+            report = analyze_kernel(replace(kernel, notes=notes), options, journal.only)
+            if plain.kernel.hash not in self._reported:
+                self._reported.add(plain.kernel.hash)
+                self._add(Report((report,), report.errors))
+        return kernel, report
+
+    def _chooser(self, plain: PlainBuild, size: LaunchSize | None) -> Chooser:
+        journal, found = self._journal, plain.found
+        assert found
+        if cause := stale_because(key_of(found), journal.loaded.values()):
+            print(f"ttsolve: {found.name}: solved anew, since {cause}", file=sys.stderr)
+        options = for_launch(journal.options, size)
+        kernel, report = self._analysis(plain, size, found)
+        return Chooser(plain.request, found, plain.kernel, kernel, report, options)
+
+    def _field(self, chooser: Chooser) -> Contest:
+        """Each search gives its candidates here. None is used unless it wins a trial."""
+        if count := self._journal.measure:
+            baseline = chooser.baseline()
+            if candidates := chooser.contenders(count, baseline):
+                return Contest(chooser, baseline, candidates, baseline or candidates[0])
+        chosen = chooser.recommended()
+        baseline = chooser.baseline() if chosen.plan.changes else chosen
+        candidates = [] if same_code(chosen, baseline) else [chosen]
+        return Contest(chooser, baseline, candidates, chosen)
+
+    @contextmanager
+    def _never_failing(self, kernel: CompiledKernel) -> Iterator[None]:
+        """The program must not fail because of its analysis."""
+        try:
+            yield
+        except PlanRefused:
+            self._described.discard(kernel.hash)
+            raise
+        except Exception as error:
+            self._add_error(error, kernel)
+            if self._journal.apply:
+                self._journal.record(kernel, "fell back", "it could not be analysed")
+
+    def _add_error(self, error: Exception, kernel: CompiledKernel) -> None:
+        cause = str(error) if isinstance(error, InputError) else repr(error)
+        self._add(Report(errors=(InputError(cause, kernel.name),)))
 
     def _add(self, part: Report) -> None:
         for error in part.errors:
             print(f"ttsolve: error: {error}", file=sys.stderr)
-        self._journal.results.report = Report.of([self._journal.results.report, part])
+        with self._journal.lock:
+            self._journal.results.add(part)
 
-    def _choose(self, chooser: Chooser) -> CompiledKernel:
-        journal = self._journal
-        if journal.measure:
-            baseline = chooser.baseline()
-            if candidates := chooser.contenders(journal.measure, baseline):
-                shown = baseline or candidates[0]
-                return self._hold(Contest(journal, chooser, baseline, candidates, shown))
-        chosen = chooser.recommended()
-        if journal.apply and chosen.plan.changes:
-            baseline = chooser.baseline()
-            if not same_code(chosen, baseline):
-                return self._hold(Contest(journal, chooser, baseline, [chosen], chosen))
-        settle(journal, chooser, chosen)
-        if not chosen.plan.changes:
-            self._seen.add(chooser.plain.hash)
-        return chosen.compiled if journal.apply else chooser.plain
 
-    def _hold(self, contest: Contest) -> CompiledKernel:
-        """No check of the IR sees a fault of ptxas, and no model is sure of a gain."""
-        self._undecided[key_of(contest.chooser.found)] = contest
-        return contest.kernel()
+def _way_out(chooser: Chooser) -> str:
+    schedule = chooser.report.schedule
+    if schedule and schedule.best is not None:
+        return "ttsolve has a schedule that fits: use --apply."
+    return chooser.why_nothing_fits()

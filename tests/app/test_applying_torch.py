@@ -1,7 +1,13 @@
 """What a session does at a kernel's first launch. Only the driver is stood in for."""
 
+import gc
 import json
+import os
 import re
+import shutil
+import weakref
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -25,6 +31,18 @@ def cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def kept_results():
+    """Tests share Triton's builds, but not what was decided about them."""
+
+    def folders():
+        return list(Path(os.environ["TRITON_CACHE_DIR"]).glob("ttsolve-*"))
+
+    for folder in folders():
+        shutil.rmtree(folder)
+    return folders
+
+
 def product(a, b, out: tl.pointer_type(tl.float32), steps):
     rows, columns = tl.arange(0, 64)[:, None], tl.arange(0, 16)[None, :]
     inner = tl.arange(0, 16)[:, None]
@@ -45,16 +63,18 @@ class Program:
     def __init__(self, gpu):
         self.gpu, self.jit = gpu, triton.jit(product)
         self.out, self.operand = torch.zeros(1024), torch.zeros(1, dtype=torch.float16)
+        self.steps = None
         self.time, self.error = (lambda metadata: 0.5), 0
         gpu.execute = self.execute
 
     def execute(self, metadata, a, b, out, steps):
+        self.steps = steps
         memory(out, 1024).add_(1 + self.error * is_changed(metadata))
         return self.time(metadata) if is_changed(metadata) else 1.0
 
-    def launch(self, num_stages=1, as_number=False):
+    def launch(self, num_stages=1, as_number=False, blocks=1, steps=32):
         out = self.out.data_ptr() if as_number else self.out
-        return self.jit[1,](self.operand, self.operand, out, 32, num_stages=num_stages)
+        return self.jit[blocks,](self.operand, self.operand, out, steps, num_stages=num_stages)
 
     @property
     def ran_changed(self):
@@ -150,6 +170,115 @@ def test_measure_keeps_the_fastest_and_its_plan_replays(program, tmp_path):
         assert program.launch().metadata.shared == outcome.shared
     assert "not compared in this run" in results.outcomes[0].message
     assert program.out.tolist() == [2.0] * 1024
+
+
+def test_the_analysis_takes_the_trips_and_the_grid_from_the_launch(program):
+    def loop(options=None, **launch):
+        with ttsolve.session(options, only=["schedule"], verbosity=0) as results:
+            program.launch(3, **launch)
+        return results.report.kernels[0].schedule.loops[0]
+
+    alone, crowded = loop(steps=48), loop(steps=48, blocks=10_000)
+    assert alone.trips == crowded.trips == 48
+    assert alone.heuristic.blocks == 1 < crowded.heuristic.blocks
+    assert loop(ttsolve.Options(trip_count=5), steps=48).trips == 5
+
+
+def test_a_launch_that_differs_enough_gets_its_own_trial_and_build(program, tmp_path):
+    program.time = lambda metadata: 0.5 if program.steps > 100 else 2.0
+    ran = []
+    with ttsolve.session(DEEPER, apply=True, save_plan=tmp_path / "p.json", verbosity=0) as results:
+        for steps in (512, 4096, 16, 32, 512, 16):
+            before = len(program.gpu.launches)
+            program.launch(steps=steps)
+            ran.append((program.ran_changed, len(program.gpu.launches) - before > 1))
+    changed, tried = map(list, zip(*ran, strict=True))
+    assert changed == [True, True, False, False, True, False]
+    assert tried == [True, False, True, False, False, False]
+    assert [each.action for each in results.outcomes] == ["applied", "kept"]
+    assert results.outcomes[1].message.startswith("for a launch of 1 block with 16 trips, ")
+    assert load_plans(tmp_path / "p.json")[0].changes  # as at the largest launch
+    assert program.out.tolist() == [6.0] * 1024
+
+
+def spins(flag):
+    while tl.atomic_add(flag, 0) == 0:
+        pass
+
+
+def test_nothing_is_loaded_late_beside_a_kernel_that_may_wait_for_it(program, monkeypatch):
+    with ttsolve.session(DEEPER, apply=True, verbosity=0):
+        triton.jit(spins).warmup(torch.int32, grid=(1,))
+        program.launch(steps=512)
+        assert program.ran_changed
+        monkeypatch.setattr(program.gpu, "load_binary", lambda *_: pytest.fail("this may hang"))
+        program.launch(steps=16)
+        assert not program.ran_changed
+
+
+def test_the_next_session_neither_solves_nor_times(program, monkeypatch, kept_results):
+    def run():
+        program.gpu.launches.clear()
+        with ttsolve.session(DEEPER, apply=True, verbosity=0) as results:
+            program.launch()
+        assert program.ran_changed
+        return results
+
+    first = run()
+    with monkeypatch.context() as patch:
+        patch.setattr("ttsolve.live.solving.Solver", lambda _: pytest.fail("it solves"))
+        second = run()
+    assert len(program.gpu.launches) == 1
+    assert second.outcomes[0].message == f"{first.outcomes[0].message} (from an earlier run)"
+    assert second.report.kernels[0].schedule.best == first.report.kernels[0].schedule.best
+    for file in kept_results()[0].glob("launch-*"):
+        file.write_text(file.read_text()[:40])
+    assert run().outcomes == first.outcomes and len(program.gpu.launches) > 1
+
+
+def test_what_a_passing_obstacle_decided_is_not_kept(program):
+    for program.gpu.capturing in (True, False):
+        with ttsolve.session(DEEPER, apply=True, verbosity=0):
+            program.launch()
+        assert program.ran_changed != program.gpu.capturing
+
+
+def test_an_autotuner_has_only_finalists_and_overflows_solved_and_only_once(program, tmp_path):
+    plain_times = {1: 1.1, 2: 1.0, 4: 1.15, 8: 3.0}
+    configs = [triton.Config({}, warps, 1) for warps in plain_times] + [triton.Config({}, 8, 6)]
+    program.gpu.shared = TIGHT.smem_limit
+
+    def execute(metadata, *arguments):
+        program.execute(metadata, *arguments)
+        gain = 2 if is_changed(metadata) and metadata.num_warps == 1 else 1
+        return plain_times[metadata.num_warps] / gain
+
+    def run(**keywords):
+        program.gpu.launches.clear()
+        tuner = triton.autotune(configs, ["steps"], restore_value=["out"])(triton.jit(product))
+        options = replace(DEEPER, smem_limit=TIGHT.smem_limit)
+        with ttsolve.session(options, strict=True, verbosity=0, **keywords) as results:
+            tuner[1,](program.operand, program.operand, program.out, 32)
+        assert tuner.best_config is configs[0] and program.ran_changed
+        assert tuner.configs_timings[configs[-1]][0] == pytest.approx(3.0)
+        return results
+
+    program.gpu.execute = execute
+    results = run(apply=True, save_plan=tmp_path / "plan.json")
+    assert sorted(each.num_stages for each in results.report.kernels) == [1, 1, 6]
+    assert sum("finalists" in each.message for each in results.outcomes) == 2
+    run(apply=True)
+    assert len(program.gpu.launches) == 1
+    run(plan=tmp_path / "plan.json")  # strictly, so no configuration is missing from it
+    assert program.out.tolist() == [3.0] * 1024
+
+
+def test_a_kernel_does_not_keep_the_tensors_of_its_launch(program):
+    with ttsolve.session(DEEPER, apply=True, verbosity=0):
+        program.launch()
+        operand, program.operand = weakref.ref(program.operand), None
+        gc.collect()
+        assert operand() is None
 
 
 def narrow_tiles(x, out, count, STAGES: tl.constexpr):

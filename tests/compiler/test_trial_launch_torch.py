@@ -1,5 +1,7 @@
 """Trial launches, with the real compiler and PyTorch, and a stand-in for the driver."""
 
+from types import SimpleNamespace
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -10,8 +12,9 @@ from stand_in_gpu import StandInGpu, memory
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ttsolve.compiler import agreement, trial_launch
+from ttsolve.compiler.dispatching import dispatching
 from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, Placing
-from ttsolve.compiler.first_launch import try_at_first_launch
+from ttsolve.compiler.first_launch import try_builds
 
 SAME, DIFFERENT, NOT_COMPARED = Agreement
 N = 16
@@ -226,6 +229,13 @@ def test_a_winner_must_be_clearly_and_steadily_faster():
     assert winner((0.9,) * 9, (0.8,) * 9, ()) == 1
     assert winner((0.99,) * 9) is None
     assert winner((0.5,) * 5 + (1.1,) * 4) is None
+
+
+def try_at_first_launch(reference, entrants, shown, choose):
+    picker = SimpleNamespace(
+        stopgap=lambda: None, pick=lambda call: choose(try_builds(reference, entrants, call))
+    )
+    return dispatching(shown, [reference], [], picker)
 
 
 def test_the_kernel_becomes_the_chosen_build_also_for_those_who_hold_its_handles(gpu):

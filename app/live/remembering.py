@@ -1,0 +1,84 @@
+"""What was decided for a kernel or an autotuner, kept so that the next process need not find it.
+
+It lies in Triton's cache, beside the builds that it is about, and goes when that is cleared.
+Each entry has files of its own, so processes may share it. One that cannot be read is found anew.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ttsolve.compiler import installed
+from ttsolve.ir.documents import Decoder, encode
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.files import make_folder, read_json, write_whole
+from ttsolve.live.journal import Decision, KernelOutcome
+from ttsolve.live.launches import LaunchSize
+from ttsolve.live.plans import load_plans, save_plans
+
+_TIMES = "times.json"
+
+
+@dataclass(frozen=True)
+class _Remembered:
+    size: LaunchSize | None
+    outcome: KernelOutcome
+    has_entry: bool
+    plain_is_usable: bool
+    uncompared: bool
+    digest: str
+    """Of the plan, which is a file of its own."""
+
+
+class KeptResults:
+    def __init__(self, subject: str, salt: str) -> None:
+        """`subject` stands for the kernel or the tuning, and `salt` for what was asked."""
+        from ttsolve.compiler.launching import cache_folder
+
+        digest = hashlib.sha256(repr((subject, salt, installed.gpu_present())).encode()).hexdigest()
+        cache = cache_folder()
+        self._folder = cache / f"ttsolve-{digest[:40]}" if cache else None
+
+    def decisions(self) -> dict[LaunchSize | None, Decision]:
+        """By the launch that each was made for; `None` stands for every launch."""
+        found = {}
+        for path in sorted(self._folder.glob("launch-*.json")) if self._folder else ():
+            with suppress(InputError, ValueError):
+                entry: _Remembered = Decoder().read(_Remembered, read_json(path))
+                (plan,) = load_plans(path.with_name(f"plan-{entry.digest}.json"))
+                if plan.digest == entry.digest:
+                    flags = entry.has_entry, entry.plain_is_usable, entry.uncompared
+                    found[entry.size] = Decision(plan, entry.outcome, *flags)
+        return found
+
+    def keep(self, size: LaunchSize | None, decision: Decision) -> None:
+        flags = decision.has_entry, decision.plain_is_usable, decision.uncompared
+        entry = _Remembered(size, decision.outcome, *flags, decision.plan.digest)
+        name = f"{size.blocks}-{size.trips}" if size else "any"
+        with suppress(InputError):
+            if self._folder:
+                make_folder(self._folder)
+                save_plans(self._folder / f"plan-{entry.digest}.json", [decision.plan])
+                self._write(f"launch-{name}.json", encode(entry))
+
+    def times(self, count: int) -> list[list[float]] | None:
+        """Of each of an autotuner's configurations."""
+        with suppress(InputError):
+            document = read_json(self._folder / _TIMES) if self._folder else None
+            times = Decoder().read(tuple[tuple[float, ...], ...], document)
+            if len(times) == count and all(times):
+                return list(map(list, times))
+        return None
+
+    def keep_times(self, times: list[list[float]]) -> None:
+        with suppress(InputError):
+            self._write(_TIMES, times)
+
+    def _write(self, name: str, document: Any) -> None:
+        if self._folder:
+            make_folder(self._folder)
+            write_whole(self._folder / name, json.dumps(document))
