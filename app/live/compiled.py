@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from ttsolve.live.launches import LaunchSizer
 from ttsolve.live.replay import Rejected, memory_of, read
-from ttsolve.solver.schedule import plan_check
-from ttsolve.solver.schedule.races import rings_of
+from ttsolve.solver.schedule.races import findings_of
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
@@ -31,13 +30,15 @@ class PlainBuild:
         return LaunchSizer(self.kernel)
 
     def can_be_timed(self, journal: Journal) -> bool:
-        """It fits, and has no fault that stops the GPU. A race does not spoil a timing."""
+        """It fits, and no TMA copy or barrier stops the GPU. A race does not spoil a timing."""
         if memory_of(self.kernel).excess_over(journal.limit_of(self.request)):
             return False
         final = self.kernel.asm.get("ttgir", "")
         with suppress(Rejected):
             if "async_tma" in final:
-                return not any(plan_check.ring_faults(rings_of(read(final, self.kernel.name)[1])))
+                return not any(
+                    each.decided for each in findings_of(read(final, self.kernel.name)[1])
+                )
         return True
 
 

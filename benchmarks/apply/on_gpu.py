@@ -4,6 +4,8 @@ Also tries --measure, autotuning, the pruner and torch.compile. Exits with 1 if 
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -20,11 +22,17 @@ from launches import CASES, NEVER_FITS, TOO_BIG, kernels, more_kernels, noise
 from triton.runtime.errors import OutOfResources
 
 import ttsolve
-from ttsolve.compiler.entrants import Agreement, Entrant
-from ttsolve.compiler.first_launch import try_at_first_launch
+from ttsolve.compiler.entrants import Agreement, Entrant, LaunchCall
+from ttsolve.compiler.first_launch import try_builds
 
 OPTIONS = ttsolve.Options(max_stages=5)
 SMALL_GRID = ttsolve.Options(max_stages=5, grid=32)
+LONG_LOOPS = ttsolve.Options(max_stages=5, grid=32, trip_count=256)
+
+
+def forget_results():
+    for folder in Path(triton.knobs.cache.dir).glob("ttsolve-*"):
+        shutil.rmtree(folder)
 
 
 def results_of(case, num_stages):
@@ -50,13 +58,16 @@ def same_results(name):
     assert bool(overflows(case)) == (name in TOO_BIG)
     with tempfile.TemporaryDirectory() as folder:
         plan = Path(folder, "plan.json")
-        with ttsolve.session(SMALL_GRID, apply=True, save_plan=plan, verbosity=0) as solved:
+        # A plan that no trial has weighed, so that a slower schedule is launched too.
+        with ttsolve.session(LONG_LOOPS, save_plan=plan, verbosity=0) as planned:
+            overflows(case)
+        with ttsolve.session(SMALL_GRID, apply=True, verbosity=0) as solved:
             applied = compare(results_of(case, case.num_stages), expected)
         with ttsolve.session(plan=plan, strict=True, verbosity=0):
             replayed = compare(results_of(case, case.num_stages), expected)
     assert bool(overflows(case)) == (name in TOO_BIG), "a plain launch got the changed kernel"
     assert "other results" not in said_by(solved), said_by(solved)
-    return f"{applied}, replayed {replayed}: {said_by(solved)}"
+    return f"{applied}, replayed {replayed} ({planned.outcomes[0].action}): {said_by(solved)}"
 
 
 def never_fits():
@@ -165,15 +176,11 @@ def wrong_build_caught():
     out = torch.zeros_like(x)
     builds = [more_kernels.softmax.warmup(x, out, 2048, block, grid=(1,)) for block in (1024, 256)]
     builds.append(more_kernels.running_sum.warmup(x, out, 2048, 1024, grid=(1,)))
-    findings = []
     entrants = [Entrant(build, keeps_order=False) for build in builds[1:]]
-    kernel = try_at_first_launch(
-        builds[0], entrants, builds[2], lambda found: findings.append(found) or builds[0]
-    )
-    kernel[16, 1, 1](x, out, 2048, 1024)
-    torch.testing.assert_close(out[:16], x[:16].softmax(-1))
-    verdicts = [placing.agreement for placing in findings[0].placings]
-    assert verdicts == [Agreement.SAME, Agreement.DIFFERENT] and not out[16:].any(), findings
+    call = LaunchCall((16, 1, 1), torch.cuda.current_stream().cuda_stream, (x, out, 2048, 1024))
+    findings = try_builds(builds[0], entrants, call)
+    verdicts = [placing.agreement for placing in findings.placings]
+    assert verdicts == [Agreement.SAME, Agreement.DIFFERENT] and not out.any(), findings
     return "another order of summing is accepted, another result is not, and no trace is left"
 
 
@@ -193,6 +200,7 @@ def said_by(session):
 def pointer_as_number():
     said = []
     for is_apart in (False, True):
+        forget_results()
         out, launch = row_sums()
         out = torch.zeros_like(out) if is_apart else out
         with ttsolve.session(SMALL_GRID, apply=True, verbosity=0) as session:
@@ -218,6 +226,27 @@ def captured():
     except ttsolve.PlanRefused:
         return f"{said_by(session)}; refused under --strict"
     raise AssertionError("--strict accepted a build that was not compared")
+
+
+def later_launches():
+    """Each size of launch has its own trial, and a CUDA graph keeps the build that it captured."""
+    rows, long, short = 32, 2**18, 2**11
+    x, out = torch.ones(4096 * long // 64, device="cuda"), torch.zeros(4096, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+
+    def launch(blocks, length):
+        more_kernels.add_row_sums[blocks,](x, out, length, 1024)
+
+    with ttsolve.session(OPTIONS, apply=True, verbosity=0) as session:
+        launch(rows, long)
+        with torch.cuda.graph(graph):
+            launch(rows, long)
+        launch(4096, short)
+        launch(rows, long)
+        graph.replay()
+    assert out[:rows].eq(3 * long + short).all() and out[rows:].eq(short).all(), out
+    assert len(session.outcomes) == 2, said_by(session)
+    return said_by(session)
 
 
 def beside_a_waiting_kernel():
@@ -289,6 +318,7 @@ OTHERS = {
         never_fits,
         pointer_as_number,
         captured,
+        later_launches,
         beside_a_waiting_kernel,
         misaligned_slots,
         race_repaired,
@@ -304,7 +334,11 @@ TIMED = ("measured", "autotuned")
 def in_own_process(name, seconds):
     command = [sys.executable, __file__, "--one", name]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=seconds)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
+            caches = dict.fromkeys(("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), cache)
+            done = subprocess.run(
+                command, capture_output=True, text=True, timeout=seconds, env=os.environ | caches
+            )
     except subprocess.TimeoutExpired:
         print(f"{name}: FAILED, with no end in {seconds} s", flush=True)
         return False
