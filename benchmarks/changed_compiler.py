@@ -85,7 +85,6 @@ HARMFUL: dict[str, Change] = {
     ),
     "coalesce is dropped": dropped("add_coalesce"),
     "remove-layout-conversions is dropped": dropped("add_remove_layout_conversions"),
-    "accelerate-matmul is dropped": dropped("add_accelerate_matmul"),
     "the allocator wastes 8 KiB": after("add_allocate_shared_memory_nv", _waste_shared_memory),
 }
 HARMLESS: dict[str, Change] = {

@@ -33,7 +33,7 @@ from ttsolve.gate.verdict import Verdict
 
 
 def resized(name: str, capability: int = 90, **sizes: int) -> Example:
-    """Small tiles keep ptxas quick, also where a dot is left without tensor cores."""
+    """Small tiles keep ptxas quick."""
     example = EXAMPLES[name]
     types = example.types
     if name == "tma_gemm":

@@ -18,9 +18,10 @@ from ttsolve.ir.documents import Decoder, FileFormat, encode
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_json, write_whole
 
-_FORMAT = FileFormat("baseline", "ttsolve_baseline")
+# Version 2 adds the schedule that was read. An entry without `read_from` is one that lacks it.
+_FORMAT = FileFormat("baseline", "ttsolve_baseline", migrations=(dict,))
 _FIELDS_OF = {
-    "schedule": ("model", "loops", "loads", "loads_if_final"),
+    "schedule": ("model", "loops", "read_from", "pipelines", "loads", "loads_if_final", "dots"),
     "memory": ("buffers",),
     "axis": ("accesses",),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
@@ -13,7 +13,6 @@ from ttsolve.gate.snapshot import (
     BufferRecord,
     Figure,
     Finding,
-    Load,
     Placed,
     Snapshot,
 )
@@ -50,10 +49,28 @@ def growth(kind: str, old: int, new: int) -> str:
 
 def like_for_like(old: Figure, new: Figure) -> tuple[int, int] | None:
     """Both Triton's own, or both estimates; `None` if the snapshots have no such pair."""
+    plain = _values(old, new) if old.recovered == new.recovered else None
+    if old.of_final is None or new.of_final is None:
+        return plain
+    if plain is None or (plain[1] <= plain[0] and new.of_final > old.of_final):
+        return old.of_final, new.of_final
+    return plain
+
+
+def _values(old: Figure, new: Figure) -> tuple[int, int] | None:
     if old.estimated == new.estimated:
         return old.value, new.value
     first, second = (one.value if one.estimated else one.estimate for one in (old, new))
     return None if first is None or second is None else (first, second)
+
+
+def repeats_shared(kind: str, old: Snapshot, new: Snapshot) -> bool:
+    """The metadata's total is news only where it is not what the buffers add up to."""
+    return kind == "recorded shared" and all(
+        kind not in one.figures or one.figures[kind].value == one.figures["shared"].value
+        for one in (old, new)
+        if "shared" in one.figures
+    )
 
 
 def why_cycles_are_not_comparable(old: Snapshot, new: Snapshot) -> str | None:
@@ -136,42 +153,6 @@ def _buffer_change(old: BufferRecord | None, new: BufferRecord | None) -> Change
     holds = " -> ".join(dict.fromkeys(_holds(each) for each in (old, new) if each))
     message = ", ".join(filter(None, (f"{_subject(one)} {change}: {size}", holds)))
     return Change("buffer", change, grew, message, old, new)
-
-
-def comparable_loads(old: Snapshot, new: Snapshot) -> tuple[Sequence[Load], Sequence[Load]]:
-    """IR whose stage is in doubt is taken to be final if the other is."""
-    if any(load.observed for load in (*old.loads, *new.loads)):
-        return old.loads_if_final or old.loads, new.loads_if_final or new.loads
-    return old.loads, new.loads
-
-
-def load_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
-    pairing = Pairing(*comparable_loads(old, new))
-    by_place(pairing, "tile", "ahead", "slots")
-    by_place(pairing, "tile")
-    by_place(pairing)
-    pairing.by(lambda load: (load.tile, load.ahead, load.slots))
-    pairing.by(lambda load: load.tile)
-    for first, second in pairing.pairs:
-        subject = f"load {second.label or first.label or 'of ' + second.tile}"
-        was, now = _depth(first), _depth(second)
-        if first.is_pipelined and not second.is_pipelined:
-            why = f"; now {second.reason}" if second.reason else ""
-            change, message = "lost", f"{subject} lost its pipelining (was {was}){why}"
-        elif second.is_pipelined and not first.is_pipelined:
-            change, message = "gained", f"{subject} is now pipelined ({now})"
-        elif first.observed == second.observed and first.is_pipelined and was != now:
-            deeper = (second.ahead, second.slots) > (first.ahead, first.slots)
-            change, message = "deeper" if deeper else "shallower", f"{subject}: {was} -> {now}"
-        else:
-            continue
-        yield Change("load", change, change == "lost", message, first, second)
-
-
-def _depth(load: Load) -> str:
-    ahead = f"{load.ahead} ahead" if load.observed else f"latency {load.ahead}"
-    slots = f"{load.slots} slot{'s' * (load.slots > 1)}" if load.slots else "in registers"
-    return f"{ahead}, {slots}" if load.ahead else slots
 
 
 def access_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:

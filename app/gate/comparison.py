@@ -11,7 +11,9 @@ from typing import Any
 from ttsolve.analyses.results import SCHEMA
 from ttsolve.gate import changes
 from ttsolve.gate.changes import Change
+from ttsolve.gate.gaps import prediction
 from ttsolve.gate.pairing import Pairing, is_cached, pair_kernels, stable_path
+from ttsolve.gate.schedule_changes import comparable_loads, schedule_changes
 from ttsolve.gate.snapshot import ANALYSIS_OF, Snapshot
 from ttsolve.gate.survey import Surveyed, survey, surveyed
 from ttsolve.gate.threads import thread_changes, thread_use
@@ -23,7 +25,7 @@ from ttsolve.ir.files import read_modules
 from ttsolve.options import Options
 from ttsolve.reports.report import Report
 
-_STAGE_FILES = ("before.ttgir", "scheduled.ttgir", "final.ttgir", "allocated.ttgir")
+_FORM_FILES = ("before.ttgir", "scheduled.ttgir", "final.ttgir", "allocated.ttgir")
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,14 @@ class BuildComparison:
 
 def _identity(kernel: Surveyed) -> dict[str, Any]:
     facts = {key: getattr(kernel, key) for key in ("file", "name", "target", "rules", "stage")}
-    return facts | {"variant": kernel.snapshot.variant}
+    return facts | {
+        "variant": kernel.snapshot.variant,
+        "read_from": kernel.schedule and kernel.schedule.read_from,
+    }
 
 
 def inputs_of(path: str) -> list[str | InputError]:
-    """A folder with a file for each stage is one compilation, for which `final.ttgir` stands."""
+    """A folder with a file for each form is one compilation, for which `final.ttgir` stands."""
     found = list(find_inputs([path]))
     if not os.path.isdir(path):
         return found
@@ -90,22 +95,22 @@ def inputs_of(path: str) -> list[str | InputError]:
         item
         for item in found
         if not isinstance(item, str)
-        or stable_path(item).name not in _STAGE_FILES
-        or _stage_file(item, "final.ttgir") in (None, Path(item))
+        or stable_path(item).name not in _FORM_FILES
+        or _form_file(item, "final.ttgir") in (None, Path(item))
     ]
 
 
 def load_build(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
-    before = stable_path(path).name == "final.ttgir" and _stage_file(path, "before.ttgir")
-    stages = [read_modules(file) for file in (before, path)] if before else []
-    if [len(modules) for modules in stages] == [1, 1]:
-        compilation = Compilation(path, before=stages[0][0], final=stages[1][0])
+    before = stable_path(path).name == "final.ttgir" and _form_file(path, "before.ttgir")
+    forms = [read_modules(file) for file in (before, path)] if before else []
+    if [len(modules) for modules in forms] == [1, 1]:
+        compilation = Compilation(path, before=forms[0][0], final=forms[1][0])
         yield from kernels_from(compilation, options, replay)
     else:
         yield from load_kernels(path, options, replay)
 
 
-def _stage_file(beside: str, name: str) -> Path | None:
+def _form_file(beside: str, name: str) -> Path | None:
     files = (Path(beside).with_name(name + packed) for packed in ("", ".gz"))
     return next((file for file in files if file.is_file()), None)
 
@@ -164,7 +169,7 @@ def _kernel_diff(first: Surveyed, second: Surveyed) -> KernelDiff:
     figures, notes = {}, []
     for kind in ANALYSIS_OF:
         was, now = old.figures.get(kind), new.figures.get(kind)
-        if not (was and now):
+        if not (was and now) or changes.repeats_shared(kind, old, new):
             continue
         if kind == "cycles" and (reason := changes.why_cycles_are_not_comparable(old, new)):
             notes.append(f"cycles are not compared: {reason}")
@@ -172,8 +177,8 @@ def _kernel_diff(first: Surveyed, second: Surveyed) -> KernelDiff:
             alike = changes.like_for_like(was, now) or (was.value, now.value)
             figures[kind] = FigurePair(*alike, was.estimated or now.estimated)
     if first.stage != second.stage and {first.stage, second.stage} & {"ttir", "scheduled"}:
-        notes.append(f"these are different stages of IR: {first.stage} and {second.stage}")
-    elif len({side[0].observed for side in changes.comparable_loads(old, new) if side}) > 1:
+        notes.append(f"these are different forms of IR: {first.stage} and {second.stage}")
+    elif len({side[0].observed for side in comparable_loads(old, new) if side}) > 1:
         notes.append("only one of these is final IR, so the other's memory lacks its rings")
     if old.variant != new.variant:
         facts = [one.variant.split(", ") for one in (old, new)]
@@ -181,7 +186,10 @@ def _kernel_diff(first: Surveyed, second: Surveyed) -> KernelDiff:
         notes.append("compiled differently: " + " -> ".join(side or "unknown" for side in sides))
     for side, one in (("A", first), ("B", second)):
         notes += [f"{side}: {doubt.check.message}" for doubt in one.doubts if doubt.analyses]
-    found = [*changes.argument_changes(old, new), *changes.load_changes(old, new)]
+        notes += [f"{side}: {one.shared_mismatch}"] if one.shared_mismatch else []
+        if one.snapshot.read_from == "rules" and "cycles" in figures:
+            notes.append(f"{side}: its schedule is {prediction(one)}")
+    found = [*changes.argument_changes(old, new), *schedule_changes(old, new)]
     found += changes.access_changes(old, new)
     if first.threads and second.threads:
         found += thread_changes(first.threads, second.threads)

@@ -7,8 +7,9 @@ proves anything.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from ttsolve.gate.changes import amount
@@ -29,16 +30,24 @@ class Standing:
     basis: str = ""
     error: float = 0
     """Of the model behind the figures, as a fraction."""
+    is_faulty: bool = False
 
 
 def standings(report: KernelReport) -> Iterator[Standing]:
     if (found := report.schedule) and found.heuristic is not None:
         fits = all(loop.heuristic.fits for loop in found.loops if loop.heuristic)
         figures = found.heuristic, found.best, found.bound or 0, found.status
-        yield Standing("cycles", *figures, fits, "modelled", report.gpu.model_error)
+        basis = "modelled" if found.read_from == "compiled" else f"modelled; {prediction(report)}"
+        is_faulty = bool(found.decided_faults)
+        yield Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
     for kind, space in report.memory.spaces.items() if report.memory else ():
         basis = "estimated" if space.estimated else ""
         yield Standing(kind, space.heuristic, space.best, space.bound, space.status, True, basis)
+
+
+def prediction(report: KernelReport) -> str:
+    assumed = f" for an assumed num_stages of {report.num_stages}" * report.num_stages_guessed
+    return f"predicted by the rules{assumed}"
 
 
 def unavailable(report: KernelReport) -> Iterator[tuple[str, str]]:
@@ -57,6 +66,12 @@ def gap_checks(
         outcome, message = judge_gap(
             standing, bounds.get(standing.kind), accepted.get(standing.kind)
         )
+        recorded = report.recorded_shared if standing.kind == "shared" else None
+        if outcome is Outcome.PASSED and recorded and recorded > standing.heuristic:
+            real = replace(standing, heuristic=recorded)
+            if judge_gap(real, bounds["shared"], None)[0] is not Outcome.PASSED:
+                outcome = Outcome.SKIPPED
+                message += f", but Triton's own total, {amount('shared', recorded)}, is over that"
         best = standing.best if standing.fits else None
         yield Check(standing.kind, "optimum", outcome, message, (), standing.heuristic, best)
     for kind, reason in unavailable(report):
@@ -69,7 +84,7 @@ def judge_gap(
     standing: Standing, limit: float | None, accepted: GapRecord | None
 ) -> tuple[Outcome, str]:
     message = _described(standing)
-    if limit is None or standing.status is Status.INFEASIBLE:
+    if limit is None or standing.status is Status.INFEASIBLE or _is_moot(standing):
         return Outcome.REPORTED, message
     outcome = _against(standing, 1 + Fraction(str(limit)) / 100)
     allowed = f"{limit:g}% is allowed"
@@ -81,6 +96,13 @@ def judge_gap(
             outcome = _against_accepted(standing, accepted, outcome)
     advice = "; a higher --time-limit may decide it" * (outcome is Outcome.UNDECIDED)
     return outcome, f"{message}; {allowed}{advice}"
+
+
+def _is_moot(standing: Standing) -> bool:
+    """A faulty schedule is no candidate, so being as fast as the sound ones is no merit."""
+    return (
+        standing.is_faulty and standing.fits and standing.heuristic <= (standing.best or math.inf)
+    )
 
 
 def _against(standing: Standing, ratio: Fraction) -> Outcome:
@@ -104,6 +126,9 @@ def _against_accepted(standing: Standing, accepted: GapRecord, unaided: Outcome)
 
 def _described(standing: Standing) -> str:
     kind, own, best, bound = standing.kind, standing.heuristic, standing.best, standing.bound
+    if _is_moot(standing):
+        sound = f"; the best sound one found takes {amount(kind, best)}" if best else ""
+        return f"Triton's schedule has a fault, so its cycles count for nothing{sound}"
     if standing.status is Status.INFEASIBLE:
         return "no schedule keeps to the limits, Triton's included"
     if not standing.fits:

@@ -11,6 +11,7 @@ from ttsolve.gate.changes import pair_findings
 from ttsolve.gate.gaps import gap_checks
 from ttsolve.gate.pairing import is_cached
 from ttsolve.gate.regressions import regression_checks
+from ttsolve.gate.schedule_changes import schedule_changes
 from ttsolve.gate.settings import Settings
 from ttsolve.gate.snapshot import ANALYSIS_OF, GapRecord, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
@@ -18,8 +19,11 @@ from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
 from ttsolve.ir.errors import InputError
 from ttsolve.options import ANALYSES
 from ttsolve.reports.report import Report
+from ttsolve.reports.terminal.schedule import remarks
+from ttsolve.reports.words import place
 
 _UPDATE = "--write-baseline updates it"
+_NOT_PASSED = (Outcome.FAILED, Outcome.UNDECIDED)
 
 
 def conclude(
@@ -81,6 +85,7 @@ def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings)
     yield from _soundness_checks(kernel, entry)
     yield from (doubt.check for doubt in kernel.doubts)
     figures = [*gap_checks(kernel, bounds, entry.accepted_gaps if entry else {})]
+    figures = [_if_judged_before(check, entry, kernel) for check in figures]
     figures += regression_checks(entry, kernel) if entry else ()
     in_doubt = {name for doubt in kernel.doubts for name in doubt.analyses}
     for check in figures:
@@ -92,17 +97,41 @@ def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings)
             yield check
 
 
+def _predates(entry: Snapshot | None, kernel: Surveyed) -> bool:
+    """Whether the entry is of this same pipeline, from before ttsolve read and checked those."""
+    if not entry or entry.read_from or "schedule" not in entry.analyses:
+        return False
+    return not any(schedule_changes(entry, kernel.snapshot))
+
+
+def _if_judged_before(check: Check, entry: Snapshot | None, kernel: Surveyed) -> Check:
+    """A gap that only a newer ttsolve sees is one that the baseline had no chance to accept."""
+    if not entry or check.kind != "cycles" or check.outcome not in _NOT_PASSED:
+        return check
+    if "cycles" in entry.figures or not _predates(entry, kernel):
+        return check
+    message = f"{check.message}, but the baseline has no cycles of this kernel; {_UPDATE}"
+    return replace(check, outcome=Outcome.SKIPPED, message=message)
+
+
 def _soundness_checks(kernel: Surveyed, entry: Snapshot | None) -> Iterator[Check]:
     findings = kernel.snapshot.findings
     known = pair_findings(entry, kernel.snapshot).partner if entry else {}
     for at, finding in enumerate(findings):
         outcome = Outcome.FAILED if finding.proved else Outcome.UNDECIDED
+        if finding.kind == "schedule fault" and not finding.proved and _predates(entry, kernel):
+            outcome = Outcome.ACCEPTED
         yield Check(
             finding.kind, "truth", Outcome.ACCEPTED if at in known else outcome, finding.message
         )
     kinds = {finding.kind for finding in findings}
     if kernel.snapshot.buffers and "fault" not in kinds:
         yield Check("fault", "truth", Outcome.PASSED, "no buffer is overlapped or misplaced")
+    has_rings = any(load.slots and load.observed for load in kernel.snapshot.loads)
+    if has_rings and kernel.snapshot.read_from == "compiled" and "schedule fault" not in kinds:
+        yield Check("schedule fault", "truth", Outcome.PASSED, "no ring has a race")
+    if kernel.shared_mismatch:
+        yield Check("shared total", "truth", Outcome.SKIPPED, kernel.shared_mismatch)
     if kernel.axis and kernel.axis.claims and "axis" not in kinds:
         claims = kernel.axis.claims
         message = f"{len(claims)} claims of {kernel.axis.claimed_by} hold"
@@ -114,7 +143,9 @@ def _soundness_checks(kernel: Surveyed, entry: Snapshot | None) -> Iterator[Chec
         vacuous = note.kind == "contradiction"
         yield Check("axis", "truth", Outcome.SKIPPED if vacuous else Outcome.REPORTED, note.message)
     for loop in kernel.schedule.loops if kernel.schedule else ():
-        yield from (Check("pipelining", "truth", Outcome.REPORTED, one) for one in loop.warnings)
+        for remark in remarks(loop):
+            message = f"loop at {place(loop.source)}: {remark}"
+            yield Check("pipelining", "truth", Outcome.REPORTED, message)
 
 
 def _unmatched(kernel: Snapshot, entries: Sequence[Snapshot]) -> Check:

@@ -16,6 +16,8 @@ ANALYSIS_OF = {
     "pipelined shared": "schedule",
     "pipelined tmem": "schedule",
     "pipelining": "schedule",
+    "schedule fault": "schedule",
+    "recorded shared": "memory",
     "shared": "memory",
     "tmem": "memory",
     "fault": "memory",
@@ -34,6 +36,10 @@ class Figure:
     """By ttsolve's copy of Triton's rules and not read from the file or asked of Triton."""
     estimate: int | None = None
     """What the copied rules give, where `value` was asked of Triton."""
+    of_final: int | None = None
+    """The cycles of the loops as recovered from final IR, which also show what later passes did."""
+    recovered: bool = False
+    """Whether `value` is that too, for want of the unscheduled IR."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,10 +87,40 @@ class Load(Placed):
     """Read from final IR, and not derived from Triton's rules."""
     reason: str = ""
     """Why those rules pipeline it, or do not."""
+    waited_early: int = 0
+    """By how many iterations a wait completes it before it is needed."""
 
     @property
     def is_pipelined(self) -> bool:
         return self.ahead > 0 or self.slots > 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class DotRecord(Placed):
+    """A dot in a loop of final IR."""
+
+    op: str
+    ahead: int
+    """The stages that follow its own."""
+    runs_on: bool
+    """Whether later ops are issued before it is waited for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StagedOp(Placed):
+    op: str
+    stage: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopRecord(Placed):
+    stages: int
+    interval: int
+    """Modelled cycles between iterations, in a block that has the SM to itself."""
+    unexpanded: str = ""
+    """The cause and the cure, if it has rings but no pipeline."""
+    ops: tuple[StagedOp, ...] = field(default=(), compare=False)
+    """Of scheduled IR, in the order of the pipelined body."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,13 +165,17 @@ class Snapshot:
     """What `cycles` was modelled under."""
     loops: int = 0
     """How many loops `cycles` counts."""
+    read_from: str = ""
+    """Of the schedule: "compiled", "rules" or "nowhere". Empty in a baseline of version 1."""
     figures: dict[str, Figure] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     """In a baseline, these are accepted."""
     accepted_gaps: dict[str, GapRecord] = field(default_factory=dict)
+    pipelines: tuple[LoopRecord, ...] = ()
     loads: tuple[Load, ...] = ()
     loads_if_final: tuple[Load, ...] = ()
     """For IR that may be unscheduled, or final with nothing pipelined: it looks the same."""
+    dots: tuple[DotRecord, ...] = ()
     buffers: tuple[BufferRecord, ...] = ()
     accesses: tuple[AccessRecord, ...] = ()
 

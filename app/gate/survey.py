@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from ttsolve.batch.runner import analyze_kernel
 from ttsolve.gate.doubts import Doubt, doubts_about
-from ttsolve.gate.loads import is_final, loads_if_final, loads_of
 from ttsolve.gate.model import model_in_words
+from ttsolve.gate.pipelines import pipeline_fields
 from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot, place_of
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
@@ -25,6 +25,7 @@ from ttsolve.reports.report import KernelReport, Report
 if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.memory import MemoryResult
+    from ttsolve.analyses.schedule import ScheduleResult
     from ttsolve.gate.threads import ThreadUse
     from ttsolve.solver.axis.results import AxisFault
 
@@ -36,6 +37,7 @@ NO_SEARCH = 1e-6
 class Surveyed(KernelReport):
     snapshot: Snapshot
     doubts: tuple[Doubt, ...] = ()
+    has_grid: bool = False
     threads: ThreadUse | None = None
     """Only `diff` needs this."""
 
@@ -50,10 +52,10 @@ def survey(
     """`with_estimates` lets the figures be compared with those of a run without Triton."""
     report = analyze_kernel(kernel, options, only)
     figures = _figures(kernel, report)
-    if is_final(kernel) and options.num_stages is None and kernel.metadata.num_stages is None:
-        figures.pop("cycles", None)  # they may be those of another schedule than this IR's
     if with_estimates and kernel.build:
         figures = _with_estimates(figures, kernel, options, only)
+    if with_estimates and "cycles" in figures and kernel.is_final:
+        figures["cycles"] = _with_cycles_of_final(figures["cycles"], kernel, options, report)
     loops = report.schedule.loops if report.schedule else ()
     snapshot = Snapshot(
         # A kernel from memory is named by the line of its `def`.
@@ -67,14 +69,17 @@ def survey(
         model=model_in_words(kernel.gpu, options) if report.schedule else "",
         loops=sum(loop.trips is not None for loop in loops),
         figures=figures,
-        findings=(*_faults(report.memory), *_false_claims(report.axis)),
-        loads=loads_of(kernel, report) if report.schedule else (),
-        loads_if_final=loads_if_final(kernel) if report.schedule else (),
+        findings=(
+            *_schedule_faults(report.schedule),
+            *_faults(report.memory),
+            *_false_claims(report.axis),
+        ),
+        **pipeline_fields(kernel, report),
         buffers=tuple(_buffers(report.memory)),
         accesses=_accesses(kernel.given or kernel, report.axis) if report.axis else (),
     )
     doubts = tuple(doubts_about(kernel, options, only))
-    return Surveyed(**vars(report), snapshot=snapshot, doubts=doubts)
+    return Surveyed(**vars(report), snapshot=snapshot, doubts=doubts, has_grid=bool(options.grid))
 
 
 def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
@@ -84,7 +89,7 @@ def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
         assert report.schedule
         if report.schedule.heuristic is not None:
             figures["cycles"] = Figure(report.schedule.heuristic, own.estimated)
-        if not is_final(kernel):
+        if not kernel.is_final:
             # The memory analysis takes such IR as written, without its rings.
             figures["pipelined shared"] = Figure(own.shared, own.estimated)
             figures["pipelined tmem"] = Figure(own.tmem, own.estimated)
@@ -92,7 +97,23 @@ def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
         figures["tmem"] = Figure(0, estimate=0)
         for kind, space in report.memory.spaces.items():
             figures[kind] = Figure(space.heuristic, space.heuristic_from == "estimated")
+        if kernel.recorded_shared is not None:
+            figures["recorded shared"] = Figure(kernel.recorded_shared)
     return dict(sorted(figures.items()))
+
+
+def _with_cycles_of_final(
+    cycles: Figure, kernel: Kernel, options: Options, report: KernelReport
+) -> Figure:
+    """A replay shows the installed Triton's loops. Only final IR shows those that were built."""
+    from ttsolve.analyses.schedule import cycles_of_final
+
+    assert report.schedule
+    if report.schedule.read_from != "compiled":
+        return cycles
+    if not kernel.before:
+        return replace(cycles, of_final=cycles.value, recovered=kernel.form is not Form.BEFORE)
+    return replace(cycles, of_final=cycles_of_final(kernel, options, report.schedule))
 
 
 def _with_estimates(
@@ -151,6 +172,17 @@ def _buffers(memory: MemoryResult | None) -> Iterator[BufferRecord]:
                 size=one.size,
                 offset=one.offset,
             )
+
+
+def _schedule_faults(schedule: ScheduleResult | None) -> Iterator[Finding]:
+    for fault in schedule.faults if schedule else ():
+        yield Finding(
+            **place_of(fault.source),
+            kind="schedule fault",
+            what=fault.kind,
+            proved=fault.decided,
+            message=fault.message,
+        )
 
 
 def _faults(memory: MemoryResult | None) -> Iterator[Finding]:

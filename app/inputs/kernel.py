@@ -41,7 +41,7 @@ class Kernel:
     file: str
     module: Module
     function: Function
-    """The latest stage at hand: what memory and axis info are read from."""
+    """The latest form at hand: what memory and axis info are read from."""
     rules: str
     rules_from: str
     """Where `rules` came from: "option", "metadata", "syntax", "installed" or "default"."""
@@ -75,11 +75,20 @@ class Kernel:
     @property
     def is_final(self) -> bool:
         """Final IR in which nothing was pipelined looks unscheduled, unless something tells."""
+        if self.form is Form.SCHEDULED:  # a compiler that gave stages, and then ignored them
+            is_last = self.has_ttir or self._is_named("final")
+            return is_last and not (self.stops_early or self._is_named("before", "scheduled"))
         if self.form is not Form.BEFORE:
             return self.form in (Form.FINAL, Form.ALLOCATED)
         if self.stops_early or self._is_named("before", "scheduled"):
             return self.before is not None
         return bool(self.before or self._is_from_cache or self._is_named("final"))
+
+    @property
+    def may_be_final(self) -> bool:
+        """Whether nothing tells if this is unscheduled IR, or has passed a pipeliner in vain."""
+        is_told = self.is_final or self._is_named("before")
+        return self.form is Form.BEFORE and not is_told
 
     @property
     def _is_from_cache(self) -> bool:
@@ -88,12 +97,12 @@ class Kernel:
     @property
     def is_scheduled(self) -> bool:
         """Whether the IR is between the passes that give stages and that expand loops."""
-        return self.form is Form.SCHEDULED or (
+        return (self.form is Form.SCHEDULED and not self.is_final) or (
             self.form is Form.BEFORE and self._is_named("scheduled")
         )
 
-    def _is_named(self, *stages: str) -> bool:
-        return not set(stages).isdisjoint(PurePath(self.module.file).name.split("."))
+    def _is_named(self, *forms: str) -> bool:
+        return not set(forms).isdisjoint(PurePath(self.module.file).name.split("."))
 
     @cached_property
     def is_hand_scheduled(self) -> bool:

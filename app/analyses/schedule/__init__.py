@@ -34,7 +34,14 @@ from ttsolve.solver.schedule.kernel_model import KernelModel, ModelInputs
 from ttsolve.solver.schedule.search import trade_off
 from ttsolve.solver.status import Status
 
-__all__ = ["ScheduleResult", "analyze_schedule", "model_of", "ranked_plans", "why_no_schedule"]
+__all__ = [
+    "ScheduleResult",
+    "analyze_schedule",
+    "cycles_of_final",
+    "model_of",
+    "ranked_plans",
+    "why_no_schedule",
+]
 
 _MISCOMPILED = "some schedules fit in the model, but Triton compiled none of them as planned"
 
@@ -48,6 +55,19 @@ def model_of(kernel: Kernel, options: Options) -> KernelModel:
     except Unrecoverable as cause:
         function = (kernel.before or kernel).function
         raise function.op.error(f"{kernel.name} cannot be scheduled: {cause}") from None
+
+
+def cycles_of_final(kernel: Kernel, options: Options, result: ScheduleResult) -> int | None:
+    """`result.heuristic` as the final IR alone gives it; `None` if its loops cannot be read."""
+    own = next(loop.heuristic for loop in result.loops if loop.heuristic)
+    alone = replace(kernel, before=None, has_ttir=True)
+    try:
+        model = _model(alone, loops_to_schedule(alone), replace(options, max_stages=1))
+    except Unrecoverable:
+        return None
+    if not alone.is_final or not model.spaces:
+        return None
+    return score(model.problem, model.heuristic, own.shared, own.tmem).total
 
 
 def _model(kernel: Kernel, loops: Loops, options: Options) -> KernelModel:

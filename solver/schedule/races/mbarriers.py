@@ -67,10 +67,16 @@ class MBarrier:
         known = clock.get(self, 0)
         return known + (known % 2 == parity % 2)
 
-    def waited(self, op: Op, moment: Moment, first: Moment, clock: Clock, phases: int) -> None:
-        """`first` is the same wait, by the first warp of the partition."""
+    def waited(
+        self, op: Op, moment: Moment, first: Moment, clock: Clock, phases: int, in_step: bool
+    ) -> None:
+        """`first` is the same wait, by the first warp of the partition.
+
+        Warps are `in_step` right after a block barrier: none is a phase late for its next op.
+        """
         merge(clock, self.ended[phases])
         self.uses[moment[0]] = op, moment
+        moment = first if in_step else moment
         if phases + 1 < len(self.ended):
             self._check_lag(op, moment, first, self.ended[phases + 1])
         else:

@@ -82,7 +82,7 @@ class _Replay:
         if parity is None:
             self._findings[not_followed(op, f"the parity of {named(op)} is not known")] = None
             return
-        moments = partition.tick()
+        moments, in_step = partition.tick(), op in self._outline.membar.before
         for warps, moment in zip(partition.warps, moments, strict=True):
             phases = barrier.awaited(warps.clock, parity)
             while phases >= len(barrier.ended):
@@ -91,7 +91,7 @@ class _Replay:
                         Hazard.DEADLOCK, op, view.alloc, f"at {named(op)}, {barrier.shortfall}"
                     )
                 ]
-            barrier.waited(op, moment, moments[0], warps.clock, phases)
+            barrier.waited(op, moment, moments[0], warps.clock, phases, in_step)
 
     def _fork(self, block: Partition, event: Event) -> Iterator[_Blocked]:
         others = [Partition(warps) for warps in event.op.attrs["partitionNumWarps"]]
