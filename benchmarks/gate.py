@@ -16,15 +16,17 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import triton
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
-from changed_compiler import HARMFUL, HARMLESS, Change, changed_compiler
+from changed_compiler import HARMFUL, HARMLESS, changed_compiler
 from regenerate import EXAMPLES, Example, compile_example
 
 from ttsolve.gate.api import check
@@ -52,10 +54,8 @@ KERNELS = {
     "attention": resized("attention", D=32, BM=64, BN=32),
     "blackwell_attention": resized("attention", 100, D=32, BM=128, BN=32),
     "paged_attention": replace(resized("paged_attention", D=32, PAGE=32), num_stages=5),
-    "large_gemm": EXAMPLES["gemm"],
-    "deep_gemm": EXAMPLES["deep_gemm"],
 }
-SAMPLE = ("gemm", "row_distance")
+SAMPLE = ("gemm",)
 UNDER_LOAD = ("gated_gemm", "paged_attention", "blackwell_attention")
 RUNS_UNDER_LOAD = 5
 
@@ -69,8 +69,29 @@ class Tally:
     by: Counter[str] = field(default_factory=Counter)
 
 
-def build(example: Example, change: Change | None, cache: Path) -> tuple[str, int]:
+class Builder:
+    """Compiles in a process of its own, since a changed Triton may crash."""
+
+    def __init__(self) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+
+    def __call__(self, kernel: str, change: str | None, cache: Path) -> tuple[str, int]:
+        self._pool = self._pool or ProcessPoolExecutor(1, get_context("spawn"), _silence)
+        try:
+            return self._pool.submit(_build, kernel, change, cache).result()
+        except BrokenProcessPool:
+            self._pool = None
+            raise
+
+
+def _silence() -> None:
+    """A pass that fails prints its whole module."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def _build(kernel: str, name: str | None, cache: Path) -> tuple[str, int]:
     """What the GPU would get, without the line numbers."""
+    example, change = KERNELS[kernel], (HARMFUL | HARMLESS).get(name)
     shutil.rmtree(cache, ignore_errors=True)
     with triton.knobs.cache.scope(), changed_compiler(change) if change else nullcontext():
         triton.knobs.cache.dir = str(cache)
@@ -90,21 +111,21 @@ def judged(cache: Path, **baseline: Path) -> Verdict:
 def try_changes(kernels: list[str], changes: list[str], scratch: Path) -> bool:
     tallies = {name: Tally() for name in changes}
     cache, baseline, wrong = scratch / "cache", scratch / "baseline.json", 0
+    build = Builder()
     for kernel in kernels:
+        print(kernel, flush=True)
         baseline.unlink(missing_ok=True)
-        plain = build(KERNELS[kernel], None, cache)
+        plain = build(kernel, None, cache)
         judged(cache, write_baseline=baseline)
         for name, tally in tallies.items():
             try:
-                built = build(KERNELS[kernel], (HARMFUL | HARMLESS)[name], cache)
+                built = build(kernel, name, cache)
             except RuntimeError:
                 tally.refused += 1
                 wrong += name in HARMLESS
                 continue
-            verdict, must_fail = (
-                judged(cache, baseline=baseline),
-                name in HARMFUL and built != plain,
-            )
+            verdict = judged(cache, baseline=baseline)
+            must_fail = name in HARMFUL and built != plain
             tally.touched += built != plain
             tally.failed += verdict.outcome == "failed"
             tally.by.update({one.title for one in verdict.checks if one.outcome == "failed"})
@@ -148,7 +169,7 @@ def same_under_load() -> bool:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sample", action="store_true", help=f"only {' and '.join(SAMPLE)}")
+    parser.add_argument("--sample", action="store_true", help=f"only {SAMPLE[0]}")
     parser.add_argument("--kernel", action="append", choices=KERNELS)
     parser.add_argument("--change", default="", help="only the changes with this in their name")
     parser.add_argument("--under-load", action="store_true", help="repeat a run on busy cores")

@@ -74,7 +74,7 @@ class Batch:
 
     @property
     def replays(self) -> bool:
-        """Whether Triton is asked for missing stages. Axis info needs none."""
+        """Whether Triton is asked for missing forms. Axis info needs none."""
         return set(self.only) != {"axis"}
 
     def of_files(self, inputs: Sequence[str | InputError], jobs: int = 1) -> Iterator[Report]:

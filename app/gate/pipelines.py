@@ -88,8 +88,7 @@ def _observed(
     for op, tile, ahead, slots in prefetches_of(function):
         place, fetch = place_of(op.source), fetches.get(op)
         yield Load(
-            name=place["name"],
-            where=place["where"],
+            **place,
             tile=tile_of(tile),
             ahead=ahead,
             slots=slots,

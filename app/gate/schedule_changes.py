@@ -38,10 +38,10 @@ def _load_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
     for first, second in pairing.pairs:
         subject = f"load {second.label or first.label or 'of ' + second.tile}"
         was, now = _depth(first), _depth(second)
-        if first.is_pipelined and not second.is_pipelined:
+        if _runs_ahead(first, old) and not _runs_ahead(second, new):
             why = f"; now {second.reason}" if second.reason else ""
             change, message = "lost", f"{subject} lost its pipelining (was {was}){why}"
-        elif second.is_pipelined and not first.is_pipelined:
+        elif _runs_ahead(second, new) and not _runs_ahead(first, old):
             change, message = "gained", f"{subject} is now pipelined ({now})"
         elif first.observed != second.observed or not first.is_pipelined:
             continue
@@ -58,6 +58,12 @@ def _load_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
             continue
         worse = change == "lost" or _reach(second, knows_waits) < _reach(first, knows_waits)
         yield Change("load", change, worse, message, first, second)
+
+
+def _runs_ahead(load: Load, kernel: Snapshot) -> bool:
+    """A ring without a prologue is a producer's, or else that of a loop that was not expanded."""
+    is_idle = not load.ahead and any(loop.unexpanded for loop in kernel.pipelines)
+    return load.is_pipelined and not is_idle
 
 
 def _reach(load: Load, knows_waits: bool) -> int:
@@ -108,7 +114,8 @@ def _loop_changes(old: Snapshot, new: Snapshot) -> Iterator[Change]:
 
 def _op_changes(loop: str, old: LoopRecord, new: LoopRecord) -> Iterator[Change]:
     """Loads and dots come first, since the other ops mostly follow them."""
-    pairing = by_place(Pairing(old.ops, new.ops), "op").by(lambda one: one.op, evenly=True)
+    pairing = by_place(Pairing(old.ops, new.ops), "op", "stage")
+    by_place(pairing, "op").by(lambda one: one.op, evenly=True)
     pairs = sorted(pairing.partner.items(), key=lambda at: new.ops[at[0]].op not in _LANDMARKS)
     swapped = (
         (a, b) for (a, was_a), (b, was_b) in combinations(pairs, 2) if (a < b) != (was_a < was_b)

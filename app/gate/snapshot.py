@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 from ttsolve.ir.files import is_ir_name
 from ttsolve.ir.locations import Source
@@ -54,8 +55,13 @@ class Placed:
         return f"{self.name} ({self.where})" if self.name and self.where else self.where
 
 
-def place_of(source: Source) -> dict[str, str]:
-    """The fields of a `Placed`. Folders differ between machines, and IR lines between builds."""
+class _PlacedFields(TypedDict):
+    name: str
+    where: str
+
+
+def place_of(source: Source) -> _PlacedFields:
+    """Folders differ between machines, and IR lines between builds."""
     file = Path(source.file.replace("\\", "/"))
     where = "" if is_ir_name(file) or " " in file.name else f"{file.name}:{source.line}"
     return {"name": source.name or "", "where": where}

@@ -14,6 +14,7 @@ from ttsolve.gate.doubts import Doubt, doubts_about
 from ttsolve.gate.model import model_in_words
 from ttsolve.gate.pipelines import pipeline_fields
 from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot, place_of
+from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Value
@@ -70,7 +71,7 @@ def survey(
         loops=sum(loop.trips is not None for loop in loops),
         figures=figures,
         findings=(
-            *_schedule_faults(report.schedule),
+            *_schedule_faults(kernel, report.schedule),
             *_faults(report.memory),
             *_false_claims(report.axis),
         ),
@@ -174,8 +175,17 @@ def _buffers(memory: MemoryResult | None) -> Iterator[BufferRecord]:
             )
 
 
-def _schedule_faults(schedule: ScheduleResult | None) -> Iterator[Finding]:
-    for fault in schedule.faults if schedule else ():
+def _schedule_faults(kernel: Kernel, schedule: ScheduleResult | None) -> Iterator[Finding]:
+    """An option that asks what Triton would do otherwise does not hide what it did."""
+    faults = schedule.faults if schedule else ()
+    if schedule and schedule.read_from == "rules" and kernel.form is Form.FINAL:
+        from ttsolve.analyses.schedule.faults import faults_in
+
+        version = kernel.metadata.triton_version
+        built = faults_in(kernel.function, rules_for_version(version) if version else kernel.rules)
+        known = {(fault.kind, fault.source) for fault in built}
+        faults = (*built, *(one for one in faults if (one.kind, one.source) not in known))
+    for fault in faults:
         yield Finding(
             **place_of(fault.source),
             kind="schedule fault",

@@ -1,4 +1,4 @@
-"""Join the stages of one compilation into one kernel, asking Triton for those that are missing."""
+"""Join the forms of one compilation into one kernel, asking Triton for those that are missing."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Compilation:
 
 
 def kernels_from(compilation: Compilation, options: Options, replay: bool = True) -> list[Kernel]:
-    """A kernel for each public function, at the latest stage, with its unscheduled form."""
+    """A kernel for each public function, in the latest form, with its unscheduled one."""
     kernels = _join(compilation, options)
     notes: list[str] = []
     is_unrecorded = options.num_stages is None and compilation.metadata.num_stages is None

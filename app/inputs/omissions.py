@@ -51,7 +51,7 @@ def _links(
 
 
 def _half_written(folder: Path, inner: Iterable[str], files: Iterable[str]) -> Iterator[InputError]:
-    """Triton writes each stage as it is made, then the metadata, and last a list of them all."""
+    """Triton writes each form as it is made, then the metadata, and last a list of them all."""
     parts: dict[str, set[str]] = {}
     for match in filter(None, map(_PART.fullmatch, files)):
         parts.setdefault(match[2], set()).add("list" if match[1] else match[3])

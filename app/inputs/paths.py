@@ -67,7 +67,7 @@ def files_read(paths: Iterable[str]) -> Iterator[Path]:
 def load_kernels(path: str, options: Options, replay: bool = True) -> Iterator[Kernel | InputError]:
     """The kernels of one unit of work. A bad part gives its error, and the rest go on.
 
-    Without `replay`, Triton is not asked for stages that are missing.
+    Without `replay`, Triton is not asked for forms that are missing.
     """
     empty = True
     try:
@@ -123,7 +123,7 @@ def _sibling(file: Path, role: str) -> Path | None:
 
 
 def _stages_beside(file: Path) -> dict[str, Path]:
-    """The IR files of this one's compilation, the latest stage first."""
+    """The IR files of this one's compilation, the latest form first."""
     return {role: found for role in _LATEST_FIRST if (found := _sibling(file, role))}
 
 
@@ -134,7 +134,7 @@ def _leads(file: Path) -> bool:
 
 
 def _with_siblings(compilation: Compilation, file: Path) -> tuple[Compilation, list[InputError]]:
-    """Add the metadata and the earlier stages. A damaged one is an error, and is left out."""
+    """Add the metadata and the earlier forms. A damaged one is an error, and is left out."""
     errors = []
     try:
         if (found := _sibling(file, _METADATA)) and (metadata := read_metadata(found)):
@@ -157,7 +157,7 @@ def _with_siblings(compilation: Compilation, file: Path) -> tuple[Compilation, l
 def _same_kernel(file: Path, compilation: Compilation) -> Module:
     modules = read_modules(file)
     if [_public_names(module) for module in modules] != [_public_names(compilation.latest)]:
-        cause = f"is named like a stage of {compilation.file} but holds other functions; rename it"
+        cause = f"is named like a form of {compilation.file} but holds other functions; rename it"
         raise InputError(cause, str(file))
     return modules[0]
 

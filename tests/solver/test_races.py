@@ -157,6 +157,12 @@ ttng.tc_gen5_commit %full0 : !Bar
 ttng.wait_barrier %full0, %c1 : !Bar"""
     true = (r"(%pid = )", r"%yes = arith.constant true\n\1")
     kernel = function(roles(), true, (r"(ttng.init_barrier %empty1.*)", turns))
+    assert not findings_of(kernel)
+    apart = (
+        r"(ttng.wait_barrier %full0, %c0 )",
+        r"gpu.barrier\n%work = arith.addf %ones, %ones : tensor<128x128xf16, #rows>\n\1",
+    )
+    kernel = function(roles(), true, (r"(ttng.init_barrier %empty1.*)", turns), apart)
     assert [(each.kind, each.decided) for each in findings_of(kernel)] == [(Hazard.PHASE, False)]
 
 

@@ -1,4 +1,4 @@
-"""Find the loops to schedule, and what Triton made of each, in whatever stages are at hand."""
+"""Find the loops to schedule, and what Triton made of each, in whatever forms are at hand."""
 
 from __future__ import annotations
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.ir.core import Function
+from ttsolve.ir import ops
+from ttsolve.ir.core import Function, Op
 from ttsolve.ir.target import Target
 from ttsolve.solver.schedule.races.actions import ASYNCHRONOUS, Action, action_of
 from ttsolve.solver.schedule.races.coverage import Coverage
@@ -55,6 +56,13 @@ def _out_of_reach(outline: Outline) -> Iterator[RaceFinding]:
         is_concurrent = callee and any(action_of(inner) in _CONCURRENT for inner in callee.walk())
         if is_concurrent or (op in outline.holders and op.name not in CONTROL):
             yield not_followed(op, f"{named(op)} is not entered")
+        elif not ops.is_known(op.name) and _steers_a_buffer(outline, op):
+            yield not_followed(op, f"the result of {named(op)} is not known")
+
+
+def _steers_a_buffer(outline: Outline, op: Op) -> bool:
+    """A loop's bound may be any number. A slot or a parity may not."""
+    return op in outline.everything and op not in outline.steering and op not in outline.actions
 
 
 def _played(outline: Outline) -> Iterator[RaceFinding]:

@@ -52,6 +52,13 @@ class Membar:
             for successor in block.terminator.successors if block.ops else ():
                 entering[successor.block] = entering.get(successor.block, _NOTHING) | issued
 
+    def directly_precedes(self, op: Op) -> bool:
+        assert op.block
+        previous = op.block.ops[: op.block.ops.index(op)][-1:]
+        return op in self.before or any(
+            each in self.after or action_of(each) is Action.BLOCK_BARRIER for each in previous
+        )
+
     def _place_own_barriers(self, op: Op) -> None:
         action = action_of(op)
         signals = self._is_new and action in (Action.ARRIVE, Action.EXPECT, Action.MMA_COMMIT)

@@ -82,7 +82,7 @@ class _Replay:
         if parity is None:
             self._findings[not_followed(op, f"the parity of {named(op)} is not known")] = None
             return
-        moments, in_step = partition.tick(), op in self._outline.membar.before
+        moments, in_step = partition.tick(), self._outline.membar.directly_precedes(op)
         for warps, moment in zip(partition.warps, moments, strict=True):
             phases = barrier.awaited(warps.clock, parity)
             while phases >= len(barrier.ended):
