@@ -32,7 +32,9 @@ _CAST = "builtin.unrealized_conversion_cast"
 
 def read_claims(module: Module, values: Sequence[Value]) -> dict[Value, AxisInfo]:
     """What the installed Triton claims about these values. Raises `TritonFailed`."""
-    _, log = child.call_with_output(_coalesce, _Probed(module, values).text)
+    target = Target.of(module.op)
+    target = target if target and target.is_amd else _ANY_TARGET  # for its dialects
+    _, log = child.call_with_output(_coalesce, _Probed(module, values).text, target)
     claims = {}
     for number, *figures, constant in _LOGGED.findall(log):
         contiguity, divisibility, constancy = (tuple(map(int, f.split(","))) for f in figures)
@@ -43,12 +45,12 @@ def read_claims(module: Module, values: Sequence[Value]) -> dict[Value, AxisInfo
     return claims
 
 
-def _coalesce(text: str) -> None:
+def _coalesce(text: str, target: Target) -> None:
     from triton._C.libtriton import passes as triton_passes
 
     from ttsolve.compiler.passes import Backend, Pass, run
 
-    module = Backend(_ANY_TARGET, {}).parse(text)
+    module = Backend(target, {}).parse(text)
     try:
         os.environ[_LOG_SWITCH] = "tritongpu-coalesce"
         run([Pass("add_coalesce", triton_passes.ttgpuir.add_coalesce, ())], module)

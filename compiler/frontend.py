@@ -65,5 +65,6 @@ def ttir_of(
     arguments = [settled, backend.get_codegen_implementation(settled), backend.get_module_map()]
     if "target" in inspect.signature(source.make_ir).parameters:  # from 3.5 on
         arguments.insert(0, backend.target)
-    module = backend.make_ttir(source.make_ir(*arguments, context), {}, settled, target.capability)
+    capability = [target.capability] * target.is_nvidia
+    module = backend.make_ttir(source.make_ir(*arguments, context), {}, settled, *capability)
     return str(module), {**vars(settled), "name": module.get_entry_func_name()}

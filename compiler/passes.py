@@ -1,4 +1,4 @@
-"""Record the passes that the installed NVIDIA backend runs, so that they can be run in parts.
+"""Record the passes that the installed backend runs, so that they can be run in parts.
 
 Importing this module imports Triton.
 """
@@ -6,6 +6,7 @@ Importing this module imports Triton.
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from typing import Any
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as nvidia_backend
+from triton.compiler import make_backend
 
 from ttsolve.compiler.patching import replaced
 from ttsolve.ir.target import Target
@@ -94,7 +96,9 @@ def parse(text: str, context: Any) -> TritonModule:
 
 
 @contextmanager
-def diverted(instead: Callable[[list[Pass]], None]) -> Iterator[None]:
+def diverted(
+    instead: Callable[[list[Pass]], None], backend: ModuleType = nvidia_backend
+) -> Iterator[None]:
     """In this thread, the backend hands each pass list to `instead` and does not run it."""
     with _swap_lock, ExitStack() as stack:
         thread = threading.get_ident()
@@ -103,19 +107,20 @@ def diverted(instead: Callable[[list[Pass]], None]) -> Iterator[None]:
             mine = threading.get_ident() == thread
             return _Recorder(context, instead) if mine else ir.pass_manager(context)
 
-        stack.enter_context(replaced(nvidia_backend, "ir", _Spy(ir, pass_manager=pass_manager)))
-        for name in ("passes", "nvidia"):
-            stack.enter_context(replaced(nvidia_backend, name, _Spy(getattr(nvidia_backend, name))))
+        stack.enter_context(replaced(backend, "ir", _Spy(ir, pass_manager=pass_manager)))
+        for name in vars(backend).keys() & {"passes", "nvidia", "amd"}:
+            stack.enter_context(replaced(backend, name, _Spy(getattr(backend, name))))
         yield
 
 
 class Backend:
-    """The NVIDIA backend for one target and one set of compile options."""
+    """Triton's backend for one target and one set of compile options."""
 
     def __init__(self, target: Target, options: Mapping[str, Any]) -> None:
         self._target = target
-        self._backend = nvidia_backend.CUDABackend(gpu_target(target))
-        self._options = self._backend.parse_options({**options, "arch": f"sm{target.arch}"})
+        self._backend = make_backend(gpu_target(target))
+        arch = f"sm{target.arch}" if target.is_nvidia else target.arch
+        self._options = self._backend.parse_options({**options, "arch": arch})
 
     def parse(self, text: str) -> TritonModule:
         context = ir.context()
@@ -125,6 +130,11 @@ class Backend:
             context.disable_multithreading()
         return parse(text, context)
 
+    def make(self, stage: str, module: TritonModule) -> TritonModule:
+        """All of `make_ttir` or `make_ttgir`, as a compilation runs it."""
+        capability = [self._target.capability] * self._target.is_nvidia
+        return getattr(self._backend, stage)(module, {}, self._options, *capability)
+
     def passes(self, stage: str, module: TritonModule) -> list[Pass]:
         """The pass list of `make_ttir`, `make_ttgir` or `make_llir`."""
 
@@ -132,8 +142,8 @@ class Backend:
             raise _Recorded(passes)
 
         try:
-            with diverted(stop):
-                getattr(self._backend, stage)(module, {}, self._options, self._target.capability)
+            with diverted(stop, sys.modules[type(self._backend).__module__]):
+                self.make(stage, module)
         except _Recorded as recorded:
             return list(recorded.args[0])
         raise RuntimeError(f"{stage} ran no passes")

@@ -24,6 +24,7 @@ from ttsolve.ir.documents import Decoder, encode
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, read_json, write_whole
 from ttsolve.ir.ops import nested_operands
+from ttsolve.ir.rewrite.edits import detach
 from ttsolve.ir.target import Target, threads_per_warp
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_op
@@ -61,7 +62,7 @@ def _identity() -> list[object]:
     """A Triton that is rebuilt from source keeps its version, but not its files' dates."""
     spec = find_spec("triton")
     root = Path(spec.origin).parent if spec and spec.origin else Path()
-    files = [*sorted(root.glob("_C/libtriton*")), *root.glob("backends/nvidia/compiler.py")]
+    files = [*sorted(root.glob("_C/libtriton*")), *sorted(root.glob("backends/*/compiler.py"))]
     return [installed.triton_version(), *(file.stat().st_mtime_ns for file in files)]
 
 
@@ -74,13 +75,38 @@ def _ask(text: str, build: Build) -> Placements:
         is_unsized = "allocation.offset" in op.attrs and "allocation.size" not in op.attrs
         if is_unsized and op.name not in _SIZED_BY_RULE:
             types = [str(value.type) for value in op.operands + op.results]
-            alike.setdefault((op.name, op.attrs.get("axis"), *types), []).append(op)
+            alike.setdefault((op.name, op.attrs.get("axis"), _is_padded(op), *types), []).append(op)
     probes = [_alone(ops[0], module) for ops in alike.values()]
     sizes = child.call(shared_totals, probes, build.target) if probes else []
     for ops, size in zip(alike.values(), sizes, strict=True):
         for op in ops:
             op.set_attr("allocation.size", size)
+    if build.target.is_amd:
+        _join_splits(module, parse_modules(text)[0])
     return read_placements(module)
+
+
+def _is_padded(op: Op) -> bool:
+    return any("padded" in name for name in op.attrs)
+
+
+def _join_splits(allocated: Module, given: Module) -> None:
+    """Where AMD's backend split a conversion, the step that reaches highest stands for both."""
+    written, found = (
+        [op for op in module.op.walk() if op.name == "ttg.convert_layout"]
+        for module in (given, allocated)
+    )
+    for op in written:
+        steps = found[:1] if found and found[0].result.type == op.result.type else found[:2]
+        if not steps or steps[-1].result.type != op.result.type:
+            return
+        del found[: len(steps)]
+        for step in sorted(steps, key=_end_of_scratch)[:-1]:
+            detach(step)
+
+
+def _end_of_scratch(op: Op) -> int:
+    return int(op.attrs.get("allocation.offset", 0) + op.attrs.get("allocation.size", 0))
 
 
 def _alone(op: Op, module: Module) -> str:

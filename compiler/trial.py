@@ -23,6 +23,7 @@ SWITCHES = (
     "DISABLE_MMA_V5",
     "TRITON_PREFER_TMEM_16x256_LAYOUT",
 )
+_ALLOCATORS = ("add_allocate_shared_memory", "add_allocate_tensor_memory")
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ def trial_compile(
 def trial_expand(scheduled: str, build: Build) -> Trial:
     """As `trial_compile`, but the stages that the IR holds are kept."""
     return child.call(_trial_expand, scheduled, build)
+
+
+@lru_cache(maxsize=32)
+def trial_from_ttir(ttir: str, build: Build) -> Trial:
+    """Compile and allocate TTIR as Triton does alone. This works for every target."""
+    return child.call(_trial_from_ttir, ttir, build)
 
 
 @lru_cache(maxsize=32)
@@ -126,6 +133,11 @@ def _trial_expand(scheduled: str, build: Build) -> Trial:
     return _allocate(backend, module, False, None)
 
 
+def _trial_from_ttir(ttir: str, build: Build) -> Trial:
+    backend, module = load(ttir, build)
+    return _allocate(backend, backend.make("make_ttgir", module), False, None)
+
+
 def _trial_allocate(final: str, build: Build, allocated: bool) -> Trial:
     return _allocate(*load(final, build), allocated, None)
 
@@ -140,11 +152,12 @@ def _trial_lower(final: str, build: Build) -> None:
 def _allocate(
     backend: Backend, module: TritonModule, allocated: bool, scheduled: str | None
 ) -> Trial:
-    from ttsolve.compiler.passes import ALLOCATE_TMEM, run
+    from ttsolve.compiler.passes import run
 
     final = str(module)
     passes = backend.passes("make_llir", module)
-    run(passes[: _find(passes, ALLOCATE_TMEM) + 1], module)
+    last = max(at for at, each in enumerate(passes) if each.name.startswith(_ALLOCATORS))
+    run(passes[: last + 1], module)
     return Trial(
         final,
         module.get_int_attr("ttg.shared") or 0,

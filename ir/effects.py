@@ -139,6 +139,24 @@ TABLE = {
     **_rows(Effects(writes=_GLOBAL, synchronises=Sync.GRID), tt="atomic_store"),
     **_rows(Effects(_GLOBAL, _GLOBAL, synchronises=Sync.GRID), tt="atomic_rmw atomic_cas"),
 }
+for _amd in ("amdg", "amdgpu"):  # AMD's dialect, from 3.6 on and before
+    for _effects, _names in {
+        PURE: "concat extract_slice in_thread_transpose scaled_downcast_fp4 scaled_downcast_fp8 "
+        "scaled_upcast_fp4 scaled_upcast_fp8 upcast_mxfp update_tensor_descriptor",
+        Effects(): "async_tdm_wait async_wait instruction_sched_hint",
+        Effects(_GLOBAL): "buffer_load",
+        Effects(writes=_GLOBAL): "buffer_store",
+        Effects(_SHARED): "local_load_packed_transposed",
+        Effects(_GLOBAL, _SHARED, "ttg.async_wait"): "buffer_load_to_local",
+        Effects(_GLOBAL, _SHARED, "amdg.async_tdm_wait"): "async_tdm_copy_global_to_local",
+        Effects(_SHARED, _GLOBAL, "amdg.async_tdm_wait"): "async_tdm_copy_local_to_global",
+        Effects(synchronises=Sync.BLOCK): "cond_barrier",
+        Effects(_GLOBAL, _GLOBAL, synchronises=Sync.GRID): "buffer_atomic_cas buffer_atomic_rmw",
+    }.items():
+        TABLE |= _rows(_effects, **{_amd: _names})
+TABLE |= _rows(PURE, rocdl="workitem.id.x")
+TABLE |= _rows(Effects(), rocdl="iglp.opt s.setprio sched.barrier sched.group.barrier")
+TABLE |= _rows(Effects(synchronises=Sync.BLOCK), rocdl="barrier s.barrier")
 _PURE_DIALECTS = ("arith.", "math.")
 
 REGISTER_WAITS = frozenset({_DOT_WAIT, "ttng.tmem_wait"})

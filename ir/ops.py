@@ -11,6 +11,10 @@ def _named(dialect: str, names: str) -> frozenset[str]:
     return frozenset(f"{dialect}.{name}" for name in names.split())
 
 
+def _of_amd(names: str) -> frozenset[str]:
+    return _named("amdg", names) | _named("amdgpu", names)
+
+
 DESCRIPTOR_LOADS = _named("tt", "descriptor_load descriptor_gather")
 DESCRIPTOR_STORES = _named("tt", "descriptor_store descriptor_scatter descriptor_reduce")
 LOADS = DESCRIPTOR_LOADS | {"tt.load"}
@@ -29,6 +33,11 @@ TERMINATORS = (
     | _named("ttg", "warp_yield warp_return mask.return")
     | {"scf.yield", "scf.condition", "cf.br", "cf.cond_br", "llvm.return"}
 )
+# AMD's accesses through one scalar pointer and a tensor of offsets.
+BUFFER_LOADS = _of_amd("buffer_load")
+BUFFER_COPIES = _of_amd("buffer_load_to_local")
+BUFFER_STORES = _of_amd("buffer_store")
+BUFFER_ATOMICS = _of_amd("buffer_atomic_rmw buffer_atomic_cas")
 TMA_LOADS = _named("ttng", "async_tma_copy_global_to_local async_tma_gather")
 
 

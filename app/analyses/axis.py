@@ -34,7 +34,7 @@ _CANNOT_ERR = opcodes.MOVES | opcodes.COPIES | {"arith.constant", "tt.make_range
 
 
 def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
-    kernel = kernel.given or kernel
+    kernel = kernel.addressed
     accesses, values = accesses_of(kernel.function), _values_of(kernel.function)
     chosen = _chosen(kernel, options, accesses, values)
     claims, claimed_by, notes = _claims(kernel, chosen, values)

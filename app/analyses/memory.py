@@ -15,7 +15,7 @@ from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
-from ttsolve.solver.machine.gpu import known_gpus
+from ttsolve.solver.machine.gpu import peers_of
 from ttsolve.solver.machine.occupancy import occupancy
 from ttsolve.solver.memory import faults
 from ttsolve.solver.memory.compare import compare_space
@@ -61,7 +61,7 @@ def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
         occupancy=occupancy(kernel.gpu, shared.heuristic, columns, warps, kernel.smem_limit),
         fits=tuple(
             (gpu.name, shared.heuristic <= gpu.shared_per_block and columns <= gpu.tmem_columns)
-            for gpu in known_gpus()
+            for gpu in peers_of(kernel.gpu.target)
         ),
         notes=(*[_NOT_PIPELINED] * _may_lack_rings(kernel), *survey.notes),
     )
@@ -86,10 +86,15 @@ def analyze_reorder(
 ) -> Reordered:
     ask = partial(_ask_triton, kernel, options, tmem)
     found = find_moves(function, given, kernel.rules, ask, options.limit, tmem, keep_registers)
+    if found.moves and not kernel.built_for.assigns_latencies:
+        why = f"`run --apply` changes no kernel for {kernel.built_for.short_name}"
+        found = replace(found, hazard=f"{why}, so move it in the source")
     return replace(found, may_be_gluon=kernel.may_be_gluon)
 
 
 def _may_lack_rings(kernel: Kernel) -> bool:
+    if not kernel.built_for.assigns_latencies:
+        return False
     is_known_final = kernel.before is not None or kernel.metadata.triton_version is not None
     is_early = kernel.form == Form.SCHEDULED or (kernel.form == Form.BEFORE and not is_known_final)
     return is_early and any(op.name == "scf.for" for op in kernel.function.walk())

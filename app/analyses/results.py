@@ -73,6 +73,7 @@ class KernelResult:
                 "name": self.gpu.name,
                 "version": self.gpu.version,
                 "calibrated": self.gpu.calibrated,
+                "borrowed_from": self.gpu.timing_lender,
             },
             "smem_limit": self.smem_limit,
             "notes": list(self.notes),

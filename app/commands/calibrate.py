@@ -11,7 +11,7 @@ import click
 
 from ttsolve.commands.outputs import Outputs
 from ttsolve.compiler import child, installed
-from ttsolve.inputs.kernel import choose_gpu
+from ttsolve.inputs.gpus import choose_gpu
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.options import Options
@@ -61,12 +61,14 @@ def calibrated(base: Gpu, name: str, figures: Mapping[str, Any]) -> Gpu:
         key: value if isinstance(value, int) else float(f"{value:.4g}")
         for key, value in figures.items()
     }
-    return replace(base, name=name, version=base.version + 1, calibrated=True, **rounded)
+    return replace(
+        base, name=name, version=base.version + 1, calibrated=True, borrowed_from="", **rounded
+    )
 
 
 def _usable_device() -> installed.Device:
     device = installed.gpu_present()
-    if device is None:
+    if device is None or not device.target.is_nvidia:
         raise InputError(
             "calibrate needs an NVIDIA GPU, and nvidia-smi reports none. "
             "The other commands work without one: choose a model with --gpu."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import Gpu, known_gpus
@@ -22,9 +22,13 @@ _FIRST_FIELDS = (
     "registers_base registers_per_temporary registers_per_access registers_per_loaded "
     "registers_error spill_cycles model_error"
 ).split()
+_IDENTITY = ("name", "capability", "borrowed_from")
 
 
 def model_in_words(gpu: Gpu, options: Options) -> str:
+    lender = next((one for one in known_gpus() if one.name == gpu.borrowed_from), None)
+    if lender and gpu == replace(lender, **{key: getattr(gpu, key) for key in _IDENTITY}):
+        gpu = lender  # the very same figures, and the name under which older baselines hold them
     assumed = {"trip count": options.trip_count, "grid": options.grid}
     return ", ".join(
         [f"{gpu.name} version {gpu.version} ({checksum(gpu):08x})"]

@@ -77,7 +77,7 @@ def survey(
         ),
         **pipeline_fields(kernel, report),
         buffers=tuple(_buffers(report.memory)),
-        accesses=_accesses(kernel.given or kernel, report.axis) if report.axis else (),
+        accesses=_accesses(kernel.addressed, report.axis) if report.axis else (),
     )
     doubts = tuple(doubts_about(kernel, options, only))
     return Surveyed(**vars(report), snapshot=snapshot, doubts=doubts, has_grid=bool(options.grid))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ttsolve.compiler import installed
 from ttsolve.compiler.child import GRACE_SECONDS, OutOfTime, TritonFailed, limited_to
-from ttsolve.compiler.trial import Build, trial_compile, unscheduled
+from ttsolve.compiler.trial import Build, trial_compile, trial_from_ttir, unscheduled
 from ttsolve.inputs.kernel import DEFAULT_NUM_STAGES, Kernel, Metadata, kernels_of
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Module
@@ -63,7 +63,7 @@ def kernels_from(compilation: Compilation, options: Options, replay: bool = True
                     kernels = [replace(kernel, build=None) for kernel in kernels]
             except TritonFailed as failure:
                 notes = [f"Triton {installed.triton_version()} could not compile this: {failure}"]
-        elif compilation.ttir and not compilation.before:
+        elif compilation.ttir and not compilation.before and _needs_replay(first):
             notes = [_why_no_replay(first, options)]
     if is_unrecorded and compilation.metadata.num_stages is not None:
         kernels = [replace(kernel, num_stages_from="inferred") for kernel in kernels]
@@ -112,6 +112,14 @@ def _complete(
 
     metadata = compilation.metadata
     try:
+        if not build.target.assigns_latencies:
+            if not final:
+                with limited_to(seconds and max(seconds, DEFAULT_SECONDS)):
+                    final = _parse(
+                        trial_from_ttir(text, build).final, f"{compilation.file} (final)"
+                    )
+                metadata = replace(metadata, shared=None)
+            return replace(compilation, final=final, metadata=metadata), notes
         if final and options.num_stages is None and metadata.num_stages is None:
             with limited_to(seconds):
                 guesses = (replace(build, num_stages=count) for count in _LIKELY_NUM_STAGES)
@@ -148,7 +156,7 @@ def _with_warps(build: Build, compilation: Compilation) -> tuple[Build, list[str
         options.update(num_warps=attrs["ttg.num-warps"], num_ctas=attrs.get("ttg.num-ctas", 1))
     elif "num_warps" not in options:
         notes.append(
-            f"no metadata: compiled for sm_{build.target.arch} with 4 warps and "
+            f"no metadata: compiled for {build.target.short_name} with 4 warps and "
             f"num_stages={build.num_stages}"
         )
     elif any("tt.warp_specialize" in op.attrs for op in compilation.latest.op.walk()):
@@ -170,6 +178,10 @@ def _outline(module: Module) -> Counter[object]:
     )
 
 
+def _needs_replay(kernel: Kernel) -> bool:
+    return kernel.form is Form.TTIR or kernel.built_for.assigns_latencies
+
+
 def _why_no_replay(kernel: Kernel, options: Options) -> str:
     version = installed.triton_version()
     consequence = "the TTIR is not replayed, and other schedules are estimated, not compiled"
@@ -179,7 +191,7 @@ def _why_no_replay(kernel: Kernel, options: Options) -> str:
         return f"without Triton, {consequence}"
     if version is None:
         return f"Triton is not installed, so {consequence}"
-    if kernel.target and not kernel.target.is_nvidia:
-        return f"{kernel.target} is not an NVIDIA target, so {consequence}"
+    if kernel.target and not (kernel.target.is_nvidia or kernel.target.is_amd):
+        return f"Triton has no backend for {kernel.target}, so {consequence}"
     wanted = kernel.metadata.triton_version if kernel.rules_from == "metadata" else kernel.rules
     return f"this needs Triton {wanted}, but {version} is installed, so {consequence}"

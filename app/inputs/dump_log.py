@@ -9,7 +9,8 @@ from dataclasses import dataclass
 HEADER = "// -----// IR Dump Before "
 
 _UNSCHEDULED = "tritongpu-assign-latencies"
-_FINAL = "tritongpu-allocate-warp-groups"
+# The first pass after the final TTGIR: NVIDIA's, and AMD's from 3.4 on.
+_FINAL = re.compile("tritongpu-allocate-warp-groups|tritonamdgpu-update-async-wait-count")
 _ALIAS = re.compile(r"[#!][\w$.]+ = ")
 _NUM_STAGES = re.compile(r"num-stages=(\d{1,4})")
 
@@ -34,7 +35,7 @@ def compilations(lines: Iterable[str]) -> Iterator[LoggedCompilation]:
     """Reads line by line: the log of an autotuned kernel can be gigabytes."""
     before, num_stages = None, None
     for header, dump in _dumps(lines):
-        if _FINAL in header:
+        if _FINAL.search(header):
             yield LoggedCompilation(before, dump, num_stages)
             before, num_stages = None, None
             continue
@@ -54,7 +55,7 @@ def _dumps(lines: Iterable[str]) -> Iterator[tuple[str, Dump]]:
         if header and (HEADER in line or (closed and line.strip() and not _ALIAS.match(line))):
             yield header, Dump("".join(kept), start)
             header = ""
-        if HEADER in line and (_UNSCHEDULED in line or _FINAL in line):
+        if HEADER in line and (_UNSCHEDULED in line or _FINAL.search(line)):
             header, start, closed, kept = line, number + 1, False, []
         elif header:
             kept.append(line)

@@ -8,7 +8,8 @@ from typing import Any
 
 from ttsolve.compiler import installed
 from ttsolve.inputs.compilation import Compilation, kernels_from
-from ttsolve.inputs.kernel import Kernel, choose_gpu
+from ttsolve.inputs.gpus import choose_gpu
+from ttsolve.inputs.kernel import Kernel
 from ttsolve.inputs.metadata import metadata_from
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
@@ -42,10 +43,9 @@ def from_jit(
     """From a `@triton.jit` function. A type such as `*fp16:16` promises a multiple of 16."""
     from ttsolve.compiler.frontend import ttir_of
 
-    number = (target or "").lower().removeprefix("cuda:").removeprefix("sm").removeprefix("_")
-    if target and not number.isdecimal():
-        raise InputError(f"'{target}' is not a target such as 'cuda:90' or 'sm_90'")
-    chosen = Target.cuda(int(number) if target else choose_gpu(options, None).capability)
+    chosen = Target.named(target) if target else choose_gpu(options, None).target
+    if chosen is None:
+        raise InputError(f"'{target}' is not a target such as 'cuda:90', 'sm_90' or 'gfx942'")
     if options.num_stages is not None:
         compile_options = {**compile_options, "num_stages": options.num_stages}
     ttir, settled = ttir_of(function, signature, constexprs or {}, chosen, compile_options)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any
@@ -11,14 +10,17 @@ from typing import Any
 from ttsolve.compiler import installed
 from ttsolve.compiler.trial import Build
 from ttsolve.heuristics import rules as rule_sets
+from ttsolve.inputs.gpus import choose_gpu, implied_target, notes_on
 from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.analysis.pipelines import is_hand_scheduled
 from ttsolve.ir.core import Function, Module
+from ttsolve.ir.rewrite.buffer_accesses import with_pointer_accesses
 from ttsolve.ir.target import Target
 from ttsolve.options import Options
-from ttsolve.solver.machine.gpu import Gpu, find_gpu, gpu_for_capability, known_gpus
+from ttsolve.solver.machine.gpu import Gpu
 
 DEFAULT_NUM_STAGES = 3
+AMD_NUM_STAGES = 2
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,20 @@ class Kernel:
     def name(self) -> str:
         return self.function.name
 
+    @property
+    def built_for(self) -> Target:
+        return self.target or self.gpu.target
+
+    @cached_property
+    def addressed(self) -> Kernel:
+        """The form whose addresses are checked: the one named, with every access by pointers."""
+        kernel = self.given or self
+        module = with_pointer_accesses(kernel.module)
+        if module is kernel.module:
+            return kernel
+        function = next(one for one in module.functions if one.name == kernel.name)
+        return replace(kernel, module=module, function=function)
+
     @cached_property
     def form(self) -> Form:
         return form_of(self.function)
@@ -82,7 +98,10 @@ class Kernel:
             return self.form in (Form.FINAL, Form.ALLOCATED)
         if self.stops_early or self._is_named("before", "scheduled"):
             return self.before is not None
-        return bool(self.before or self._is_from_cache or self._is_named("final"))
+        is_never_staged = not self.built_for.assigns_latencies
+        return bool(
+            self.before or self._is_from_cache or self._is_named("final") or is_never_staged
+        )
 
     @property
     def may_be_final(self) -> bool:
@@ -126,7 +145,6 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
     """A kernel for each public function, with the options' defaults settled."""
     metadata = metadata or Metadata()
     rules, rules_from = _choose_rules(module, options, metadata)
-    num_stages = _first(options.num_stages, metadata.num_stages, DEFAULT_NUM_STAGES)
     origins = {"option": options.num_stages, "metadata": metadata.num_stages}
     num_stages_from = next((name for name, n in origins.items() if n is not None), "default")
     compile_options = _compile_options(module, metadata)
@@ -135,10 +153,13 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
         if not function.is_public:
             continue
         target = Target.of(function.op, metadata.target)
-        nvidia = target if target and target.capability else None
-        gpu = choose_gpu(options, nvidia or _target_needed(function))
-        may_ask = may_ask_triton(options, metadata, rules) and bool(nvidia or not target)
-        build = Build(nvidia or Target.cuda(gpu.capability), num_stages, compile_options)
+        gpu = choose_gpu(options, target or implied_target(function))
+        built_for = target or gpu.target
+        default = AMD_NUM_STAGES if built_for.is_amd else DEFAULT_NUM_STAGES
+        num_stages = _first(options.num_stages, metadata.num_stages, default)
+        has_backend = bool(built_for.capability or built_for.is_amd)
+        may_ask = may_ask_triton(options, metadata, rules) and has_backend
+        build = Build(built_for, num_stages, compile_options)
         kernels.append(
             Kernel(
                 file=module.file,
@@ -152,6 +173,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
                 gpu=gpu,
                 smem_limit=_first(options.smem_limit, gpu.shared_per_block),
                 metadata=metadata,
+                notes=tuple(notes_on(gpu, target, function, options)),
                 build=build if may_ask else None,
             )
         )
@@ -164,33 +186,12 @@ def _compile_options(module: Module, metadata: Metadata) -> tuple[tuple[str, Any
     return tuple((name, given.get(name) or value) for name, value in metadata.options)
 
 
-def _target_needed(function: Function) -> Target | None:
-    """IR without a target still shows that it is for Blackwell if it uses tensor memory."""
-    uses_tmem = any(op.name.startswith(("ttng.tmem_", "ttng.tc_gen5_")) for op in function.walk())
-    return Target.cuda(100) if uses_tmem else None
-
-
 def may_ask_triton(options: Options, metadata: Metadata, rules: str) -> bool:
     """Whether the installed Triton is the one that a kernel is to be judged by."""
     version = installed.triton_version() if options.use_triton else None
     if version is None or rules != installed.triton_rules():
         return False
     return installed.release(metadata.triton_version or version) == installed.release(version)
-
-
-def choose_gpu(options: Options, target: Target | None) -> Gpu:
-    """The option, else the GPU present if it could run the kernel, else the target's usual one."""
-    if options.gpu:
-        return find_gpu(options.gpu)
-    device = installed.gpu_present()
-    capability = device.target.capability if device else None
-    if device is None or (target and target.capability != capability):
-        return gpu_for_capability(target.capability if target else None)
-    squeezed = device.name.upper().replace("RTX ", "RTX")
-    for gpu in known_gpus():
-        if gpu.capability == capability and re.search(rf"{gpu.name.upper()}\b", squeezed):
-            return gpu
-    return gpu_for_capability(capability)
 
 
 def _first(*choices: int | None) -> int:

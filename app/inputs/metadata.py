@@ -19,6 +19,9 @@ _OPTIONS: dict[str, type] = {
     "ptx_version": int,
     "clc": bool,
     "instrumentation_mode": str,
+    "kpack": int,
+    "matrix_instr_nonkdim": int,
+    "schedule_hint": str,
     **dict.fromkeys(SWITCHES, str),
 }
 _TYPES = {

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -75,7 +75,7 @@ def _meaning(options: Options) -> dict[str, Any]:
     chosen = {name: value for name, value in vars(options).items() if value is not None}
     if options.search == Options().search:
         del chosen["search"]  # the keys of stored sweeps are older than this option
-    gpu = options.gpu and asdict(find_gpu(options.gpu))
+    gpu = options.gpu and find_gpu(options.gpu).figures()
     triton = options.use_triton and versions()["triton"]
     return chosen | {"gpu": gpu, "triton": triton, "ttsolve": versions()["ttsolve"]}
 

@@ -134,11 +134,14 @@ BUILDS += [(kernel, sm, 4, 2) for kernel in (product, sorted_argmax) for sm in (
 BUILDS += [(kernel, 80, 2, 1) for kernel in (tickets, either_product, running_totals)]
 
 
-def compiled(kernel, capability: int, warps: int, ctas: int):
+def source_of(kernel) -> ASTSource:
     aligned = {(at,): [["tt.divisibility", 16]] for at in range(3)}
-    source = ASTSource(kernel, {"x": "*fp16", "y": "*fp32", "n": "i32"}, attrs=aligned)
+    return ASTSource(kernel, {"x": "*fp16", "y": "*fp32", "n": "i32"}, attrs=aligned)
+
+
+def compiled(kernel, capability: int, warps: int, ctas: int):
     options = {"num_warps": warps, "num_ctas": ctas}
-    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    return triton.compile(source_of(kernel), GPUTarget("cuda", capability, 32), options)
 
 
 def reported(ttgir: str, ask: bool) -> tuple[int, int, bool, int]:

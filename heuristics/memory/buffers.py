@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,6 +16,7 @@ from ttsolve.heuristics.memory.allocators import (
     concurrent_pairs,
 )
 from ttsolve.heuristics.memory.scratch import capture_bytes, scratch_bytes
+from ttsolve.heuristics.memory.scratch.splitting import split_bytes
 from ttsolve.heuristics.memory.versions import MEMORY_RULES, TMEM_STEPS
 from ttsolve.ir.analysis.aliases import Aliases, Follows
 from ttsolve.ir.analysis.liveness import Liveness
@@ -22,6 +24,7 @@ from ttsolve.ir.core import Function, Op, Region, Value
 from ttsolve.ir.layouts import LayoutError, shape_per_cta
 from ttsolve.ir.ops import MMAV5
 from ttsolve.ir.problems import packing
+from ttsolve.ir.target import Target
 from ttsolve.ir.types import MemDescType
 
 ScratchSize = Callable[[Op], int]
@@ -70,7 +73,10 @@ class FunctionBuffers:
 
     @cached_property
     def shared(self) -> list[OpBuffer]:
-        return self._collect(self._shared_buffers)
+        buffers, target = self._collect(self._shared_buffers), Target.of(self.function.op)
+        if target and target.is_amd and self._lowered and self._rules.splits_amd_conversions:
+            return self._with_splits(buffers, target)
+        return buffers
 
     @cached_property
     def tmem(self) -> list[OpBuffer]:
@@ -114,6 +120,28 @@ class FunctionBuffers:
             except LayoutError as error:
                 raise op.error(error.cause) from None
         return found
+
+    def _with_splits(self, buffers: list[OpBuffer], target: Target) -> list[OpBuffer]:
+        """Triton judges the room by a trial allocation of the IR before `scf` is lowered."""
+        limit = target.limits.shared if target.limits else 0
+        if not any(one.op.name == "ttg.convert_layout" for one in buffers):
+            return buffers
+        written = FunctionBuffers(self.function, self.rules, lowered=False).shared
+        offsets = allocate_shared(written).offsets
+        ends = [(one, offset + one.size) for one, offset in zip(written, offsets, strict=True)]
+        sizes = {}
+        for one, own_end in ends:
+            if one.op.name == "ttg.convert_layout" and "allocation.offset" not in one.op.attrs:
+                live = (end for it, end in ends if it.values and one.live.start in it.live)
+                excess = max([own_end, *live]) - limit
+                if excess > 0 and self.scratch(one.op) == one.size:
+                    with suppress(LayoutError):
+                        room = max(one.size - excess, 0)
+                        sizes[one.op] = split_bytes(one.op, room, target, self._rules)
+        split = (
+            it if (size := sizes.get(it.op)) is None else replace(it, size=size) for it in buffers
+        )
+        return [one for one in split if one.size]
 
     def _is_lowered_late(self, op: Op) -> bool:
         """Up to 3.4, final IR still lacks the barrier and the scale buffers of some MMAs."""

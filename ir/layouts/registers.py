@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ttsolve.ir.attributes import DialectAttr
+from ttsolve.ir.layouts import amd
 from ttsolve.ir.layouts import parameters as read
 from ttsolve.ir.layouts.linear import (
     Layout,
@@ -92,6 +93,10 @@ def _mma(shape: Shape, encoding: DialectAttr) -> Layout:
     return _fragments(tiling, encoding, tile, 2, len(shape) - 1, None)
 
 
+def _amd_mma(shape: Shape, encoding: DialectAttr) -> Layout:
+    return amd.accumulator(read.tiling(shape, encoding, LEVELS), encoding)
+
+
 def _dot_operand(shape: Shape, encoding: DialectAttr) -> Layout:
     parent, is_a = read.parent(encoding), read.number(encoding, "opIdx") == 0
     rank = len(shape)
@@ -105,6 +110,8 @@ def _dot_operand(shape: Shape, encoding: DialectAttr) -> Layout:
         params = {key: value for key, value in parent.params.items() if "CTAsPer" not in key}
         unsplit = DialectAttr(parent.kind, {**params, "CGALayout": tuple(steps)}, parent.text)
         return _blocked(shape, unsplit, whole=k)
+    if parent.kind in (amd.MFMA, amd.WMMA):
+        return amd.operand(tiling, parent, k, read.power(encoding, "kWidth"))
     if parent.kind != "ttg.nvidia_mma":
         raise UnknownLayout(f"#{parent.kind} is not a register layout that ttsolve knows")
     rows = _instruction_shape(parent, rank)[0]
@@ -138,6 +145,8 @@ _BUILDERS: dict[str, Callable[[Shape, DialectAttr], Layout]] = {
     "ttg.blocked": _blocked,
     "ttg.slice": _slice,
     "ttg.nvidia_mma": _mma,
+    amd.MFMA: _amd_mma,
+    amd.WMMA: _amd_mma,
     "ttg.dot_op": _dot_operand,
     "ttg.linear": spelt_layout,
     "ttg.generic_linear": spelt_layout,

@@ -10,6 +10,7 @@ from ttsolve.ir.layouts.linear import Layout, Shape, log2
 from ttsolve.ir.layouts.registers import spelt_layout
 
 LEVELS = ("offset", "block")
+_ROTATING = "ttg.amd_rotating_shared"
 _TMA_BOX = 256  # elements along one dimension of one TMA transfer
 
 
@@ -23,7 +24,10 @@ def _swizzled(shape: Shape, encoding: DialectAttr) -> Layout:
     columns, rows = (tiling.per_cta[dim] for dim in order[:2])
     offsets = list(layout["offset"])
     for bit in range(log2(rows)):
-        shift = vec * ((1 << bit) // per_phase % phases) % columns
+        turns, phase = divmod((1 << bit) // per_phase, phases)
+        if encoding.kind == _ROTATING:  # the pattern changes each time that it repeats
+            phase ^= turns % phases
+        shift = vec * phase % columns
         offsets[log2(columns) + bit] ^= tiling.basis(order[0], shift)
     return layout.replacing(offset=offsets)
 
@@ -61,6 +65,7 @@ def _spelt(shape: Shape, encoding: DialectAttr) -> Layout:
 
 BUILDERS: dict[str, Callable[[Shape, DialectAttr], Layout]] = {
     "ttg.swizzled_shared": _swizzled,
+    _ROTATING: _swizzled,
     "ttg.nvmma_shared": _nvmma,
     "ttg.shared_linear": _spelt,
     "ttg.padded_shared": _spelt,

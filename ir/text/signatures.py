@@ -8,7 +8,13 @@ from ttsolve.ir import ops, types
 from ttsolve.ir.core import Op
 from ttsolve.ir.types import I1, I32, TOKEN, UNKNOWN, TensorType, Type
 
-_ONLY_A_TOKEN = ops.MMAV5 | {
+_ONLY_A_TOKEN = {
+    *ops.MMAV5,
+    *ops.BUFFER_COPIES,
+    "amdg.async_tdm_copy_global_to_local",
+    "amdg.async_tdm_copy_local_to_global",
+    "amdg.async_tdm_wait",
+    "amdg.async_wait",
     "ttg.async_commit_group",
     "ttg.async_copy_global_to_local",
     "ttg.async_wait",

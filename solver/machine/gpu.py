@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from ttsolve.ir.documents import Decoder, FileFormat, keys_of, within
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_toml
+from ttsolve.ir.target import ARCHITECTURES, Target
 
 _FORMAT = FileFormat("GPU model")
 _SMALLEST, _LARGEST = 0.01, 10_000_000
+_BORROWED_ERROR = 0.15
 _MAY_BE_ZERO = frozenset(
-    "tmem_columns shared_reserved_per_block latency_spread unit_serialisation registers_base "
-    "registers_per_loaded model_error".split()
+    "capability tmem_columns shared_reserved_per_block latency_spread unit_serialisation "
+    "registers_base registers_per_loaded model_error".split()
 )
 _DEFAULT_FOR_CAPABILITY = {
+    70: "v100",
+    75: "t4",
     80: "a100",
     86: "a10",
     89: "l40s",
@@ -27,6 +32,19 @@ _DEFAULT_FOR_CAPABILITY = {
     100: "b200",
     120: "rtx5090",
 }
+# AMD's have no timing model, so a card is only a name for its architecture.
+_AMD_CARDS = {
+    "MI100": "gfx908",
+    **dict.fromkeys(("MI210", "MI250", "MI250X"), "gfx90a"),
+    **dict.fromkeys(("MI300A", "MI300X", "MI325X"), "gfx942"),
+    **dict.fromkeys(("MI350X", "MI355X"), "gfx950"),
+    **dict.fromkeys(("RX7900XTX", "W7900"), "gfx1100"),
+    **dict.fromkeys(("RX9070XT", "R9700"), "gfx1201"),
+}
+_AMD_COMPARED = ("MI250X", "MI300X", "MI355X", "RX7900XTX", "RX9070XT")
+# What a driver puts around a card's name: its brand, its memory, and the usual form of its board.
+_TRIMMINGS = re.compile(r"\b(NVIDIA|TESLA|GEFORCE|AMD|INSTINCT|RADEON|SXM\d?|HBM\w+|\d+GB)\b|\W|_")
+_LATER_FIELDS = {"arch": "", "borrowed_from": ""}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +55,12 @@ class Gpu:
     version: int
     """Raised whenever a figure changes: cycles under different versions are not comparable."""
     capability: int
+    """0 for a GPU that is not NVIDIA's."""
+    arch: str = ""
+    """The target of such a GPU, as in `hip:gfx942`. Only its limits mean anything."""
     calibrated: bool = False
+    borrowed_from: str = ""
+    """The model whose rates and latencies stand in for this GPU's."""
     sms: int
     clock_mhz: float
     shared_per_block: int
@@ -119,33 +142,115 @@ class Gpu:
     model_error: float = 0.05
     """A modelled gain below this fraction is no reason to change Triton's schedule."""
 
+    @property
+    def target(self) -> Target:
+        return Target.parse(self.arch) if self.arch else Target.cuda(self.capability)
+
+    @property
+    def timing_lender(self) -> str | None:
+        """`None` also where no cycles are ever modelled."""
+        return self.borrowed_from if self.borrowed_from and self.target.assigns_latencies else None
+
+    @property
+    def label(self) -> str:
+        """The name, and how far the cycles can be trusted where any are modelled."""
+        if self.calibrated or not self.target.assigns_latencies:
+            return self.name
+        if self.borrowed_from:
+            return f"{self.name} (uncalibrated: timing borrowed from {self.borrowed_from})"
+        return f"{self.name} (uncalibrated)"
+
+    def figures(self) -> dict[str, Any]:
+        """A field that the first release lacked is left out unless it is set, so digests hold."""
+        return {key: it for key, it in asdict(self).items() if _LATER_FIELDS.get(key) != it}
+
 
 @cache
 def known_gpus() -> list[Gpu]:
+    """NVIDIA's cards that have a model of their own."""
     files = sorted(resources.files("ttsolve.solver.machine.gpus").iterdir(), key=str)
     return [_load(str(file)) for file in files if file.name.endswith(".toml")]
 
 
+def peers_of(target: Target) -> list[Gpu]:
+    """The cards that a kernel's totals are compared with: those of the same vendor."""
+    if target.is_amd:
+        return list(map(find_gpu, _AMD_COMPARED))
+    return known_gpus() if target.is_nvidia else []
+
+
 def find_gpu(name_or_file: str) -> Gpu:
-    """A model by its name (`h200`), by its architecture (`sm_90`), or from a file."""
-    wanted = name_or_file.lower()
-    for gpu in known_gpus():
-        if wanted == gpu.name.lower():
-            return gpu
-    capability = wanted.removeprefix("cuda:").removeprefix("sm").removeprefix("_")
-    if capability.isdecimal() and int(capability) in _DEFAULT_FOR_CAPABILITY:
-        return gpu_for_capability(int(capability))
+    """A model by its name (`h200`), by its architecture (`sm_90`, `gfx942`), or from a file."""
+    if card := _card(name_or_file):
+        return card
+    target = Target.named(name_or_file)
+    if target and target.architecture:
+        return gpu_for_target(target)
     if Path(name_or_file).is_file():
         return _load(name_or_file)
-    names = ", ".join(gpu.name for gpu in known_gpus())
-    raise InputError(f"'{name_or_file}' is neither a file nor a known GPU ({names})")
+    names = ", ".join([*(gpu.name for gpu in known_gpus()), *_AMD_CARDS])
+    raise InputError(
+        f"'{name_or_file}' is neither a file nor a known GPU ({names}) or architecture "
+        "(sm_60 to sm_121, gfx906 to gfx1250)"
+    )
+
+
+def _card(name: str) -> Gpu | None:
+    if "." in name or "/" in name:
+        return None  # a file
+    bare = _TRIMMINGS.sub("", name.upper())
+    if bare in _AMD_CARDS:
+        return replace(gpu_for_target(Target.parse(f"hip:{_AMD_CARDS[bare]}")), name=bare)
+    return next((gpu for gpu in known_gpus() if gpu.name == bare), None)
 
 
 def gpu_for_capability(capability: int | None) -> Gpu:
-    """The usual GPU of an architecture, or of the nearest older one."""
-    wanted = capability or 90
-    nearest = max((known for known in _DEFAULT_FOR_CAPABILITY if known <= wanted), default=80)
-    return find_gpu(_DEFAULT_FOR_CAPABILITY[nearest])
+    return gpu_for_target(Target.cuda(capability or 90))
+
+
+def gpu_for_target(target: Target) -> Gpu:
+    """The usual card of an architecture, or else its own limits with the nearest card's timing."""
+    older = [known for known in _DEFAULT_FOR_CAPABILITY if known <= target.capability]
+    nearest = find_gpu(_DEFAULT_FOR_CAPABILITY[max(older, default=70)])
+    if nearest.target == target:
+        return nearest
+    limits = (
+        target.architecture or ARCHITECTURES["hip:gfx942" if not older else str(nearest.target)]
+    )
+    return replace(
+        _borrowing(nearest, target.short_name),
+        capability=target.capability,
+        arch="" if target.capability else str(target),
+        **asdict(limits),
+    )
+
+
+def gpu_for_device(name: str, target: Target, limits: dict[str, int]) -> Gpu:
+    """For a GPU in this machine, with the limits that its driver gave."""
+    gpu = _card(name)
+    if gpu is None or gpu.target != target:
+        # Another board with the same chip, such as an H100 PCIe, is the closest relative.
+        words = name.upper().replace("RTX ", "RTX").replace("-", " ").split()
+        kin = [one for one in known_gpus() if one.target == target]
+        close = [one for one in kin if one.name in words]
+        close += [one for one in kin if "GEFORCE" in words and one.name.startswith("RTX")]
+        gpu = _borrowing(
+            close[0] if close else gpu_for_target(target), name.removeprefix("NVIDIA ")
+        )
+    if gpu.calibrated and limits.get("sms", gpu.sms) != gpu.sms:  # such as a MIG slice
+        gpu = _borrowing(gpu, f"{gpu.name} with {limits['sms']} SMs")
+    given: dict[str, Any] = limits
+    return replace(gpu, **given)
+
+
+def _borrowing(lender: Gpu, name: str) -> Gpu:
+    return replace(
+        lender,
+        name=name,
+        calibrated=False,
+        borrowed_from=lender.borrowed_from or lender.name,
+        model_error=max(lender.model_error, _BORROWED_ERROR),
+    )
 
 
 def _load(path: str) -> Gpu:
@@ -164,7 +269,7 @@ def _least(key: str) -> float:
 
 def dump_gpu(gpu: Gpu) -> str:
     """The text of a file that `find_gpu` reads back."""
-    table = _FORMAT.header | asdict(gpu)
+    table = _FORMAT.header | gpu.figures()
     return "".join(
         f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in table.items()
     )

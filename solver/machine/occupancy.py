@@ -9,8 +9,6 @@ from dataclasses import dataclass
 
 from ttsolve.solver.machine.gpu import Gpu
 
-_GRANULE = 128  # bytes in which an SM hands out shared memory
-
 
 @dataclass(frozen=True)
 class Occupancy:
@@ -26,7 +24,8 @@ class Occupancy:
 
 def shared_for_blocks(gpu: Gpu, blocks: int) -> int:
     """The most that each of this many blocks may use."""
-    return gpu.shared_per_sm // blocks // _GRANULE * _GRANULE - gpu.shared_reserved_per_block
+    granule = gpu.target.shared_granule
+    return gpu.shared_per_sm // blocks // granule * granule - gpu.shared_reserved_per_block
 
 
 def occupancy(gpu: Gpu, shared: int, tmem: int, warps: int, limit: int | None = None) -> Occupancy:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts.tmem import SCALES
-from ttsolve.ir.ops import ATOMICS, DOTS
+from ttsolve.ir.ops import ATOMICS, BUFFER_ATOMICS, BUFFER_COPIES, DOTS
 from ttsolve.ir.types import MemDescType, TensorType, Type
 
 _OF_SCRATCH = {
@@ -20,12 +20,13 @@ _OF_SCRATCH = {
     "tt.experimental_tensormap_create": "TMA descriptor being built",
     "ttg.warp_specialize": "values passed to specialised warps",
     "tt.func": "state of specialised warps",
-    **dict.fromkeys(ATOMICS, "result of an atomic"),
+    **dict.fromkeys(ATOMICS | BUFFER_ATOMICS, "result of an atomic"),
 }
 # The first entry that a user of the buffer matches explains it.
 _OF_USER = {
     "ttng.init_barrier": "mbarriers",
     "ttg.async_copy_global_to_local": "pipelined load",
+    **dict.fromkeys(BUFFER_COPIES, "pipelined load"),
     "ttng.async_tma_copy_global_to_local": "TMA load",
     "ttng.async_tma_gather": "TMA gather",
     "ttng.async_tma_copy_local_to_global": "TMA store",

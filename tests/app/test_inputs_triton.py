@@ -11,8 +11,8 @@ import pytest
 from triton_support import EXAMPLES, GEMM_SIGNATURE, compile_gemm
 
 from ttsolve.compiler import child, installed
+from ttsolve.inputs.gpus import choose_gpu
 from ttsolve.inputs.in_memory import from_compiled, from_jit
-from ttsolve.inputs.kernel import choose_gpu
 from ttsolve.inputs.paths import find_inputs, load_kernels
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.errors import InputError
@@ -93,7 +93,7 @@ def test_a_log_may_be_packed_and_hold_other_output(tmp_path):
         (("NVIDIA H100 80GB HBM3", 90), 90, "H100"),
         (("NVIDIA H100 80GB HBM3", 90), None, "H100"),
         (("NVIDIA H100 80GB HBM3", 90), 100, "B200"),
-        (("NVIDIA GeForce RTX 4090", 89), None, "L40S"),
+        (("NVIDIA GeForce RTX 4090", 89), None, "RTX4090"),
     ],
 )
 def test_the_gpu_present_is_the_default_for_its_own_target(

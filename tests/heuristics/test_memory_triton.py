@@ -7,7 +7,7 @@ import os
 
 import memory_oracle
 import pytest
-from memory_random import Generator, memdesc, tensor
+from memory_random import AmdGenerator, Generator, memdesc, tensor
 
 from ttsolve.compiler import child
 from ttsolve.compiler.installed import triton_rules, triton_version
@@ -29,19 +29,20 @@ def function_of(text):
     return parse_modules(text, "random.mlir")[0].functions[0]
 
 
+@pytest.mark.parametrize("vendor", [Generator, AmdGenerator])
 @pytest.mark.parametrize("kind", ["conversion", "reduce", "scan", "gather", "histogram", "atomic"])
-def test_scratch_sizes_equal_tritons(kind):
-    by_capability = {}
+def test_scratch_sizes_equal_tritons(kind, vendor):
+    by_target = {}
     for seed in SEEDS:
-        generator = Generator(seed, VERSION)
+        generator = vendor(seed, VERSION)
         text = getattr(generator, kind)()
         # Up to 3.5, Triton aborts on some conversions of slices across CTAs.
         if not (generator.release < (3, 6) and generator.ctas > 1 and "slice" in text):
-            by_capability.setdefault(generator.capability, []).append(text)
+            by_target.setdefault(generator.target, []).append(text)
     sizes = set()
-    for capability, texts in by_capability.items():
+    for target, texts in by_target.items():
         for text, real in zip(
-            texts, child.call(shared_totals, texts, Target.cuda(capability)), strict=True
+            texts, child.call(shared_totals, texts, Target.parse(target)), strict=True
         ):
             assert FunctionBuffers(function_of(text), RULES).shared_total == real, text
             sizes.add(real)

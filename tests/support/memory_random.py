@@ -7,10 +7,10 @@ SMEM = "#ttg.shared_memory"
 TMEM = "#ttng.tensor_memory"
 
 
-def module(body, arguments="", warps=4, ctas=1, capability=90):
+def module(body, arguments="", warps=4, ctas=1, target="cuda:90", lanes=32):
     return (
         f'module attributes {{"ttg.num-ctas" = {ctas} : i32, "ttg.num-warps" = {warps} : i32, '
-        f'ttg.target = "cuda:{capability}", "ttg.threads-per-warp" = 32 : i32}} {{\n'
+        f'ttg.target = "{target}", "ttg.threads-per-warp" = {lanes} : i32}} {{\n'
         f"tt.func public @kernel({arguments}) {{\n{body}\ntt.return\n}}\n}}\n"
     )
 
@@ -20,6 +20,8 @@ def tensor(shape, element, layout):
 
 
 class Generator:
+    lanes = 32
+
     def __init__(self, seed, release):
         self.rng = rng = random.Random(seed)
         self.release = tuple(int(part) for part in release.split(".")[:2])
@@ -28,7 +30,15 @@ class Generator:
         self.capability = rng.choice([90, 100] if self.ctas > 1 else [80, 90, 100])
 
     def module(self, body, arguments=""):
-        return module(body, arguments, self.warps, self.ctas, self.capability)
+        return module(body, arguments, self.warps, self.ctas, self.target, self.lanes)
+
+    @property
+    def target(self):
+        return f"cuda:{self.capability}"
+
+    @property
+    def lane_bits(self):
+        return self.lanes.bit_length() - 1
 
     def factors(self, total, rank):
         parts = [1] * rank
@@ -54,7 +64,7 @@ class Generator:
         rank = len(split)
         sizes = self.factors(self.rng.choice([1, 2, 4, 8, 16]), rank)
         return (
-            f"#ttg.blocked<{{sizePerThread = {sizes}, threadsPerWarp = {self.factors(32, rank)}, "
+            f"#ttg.blocked<{{sizePerThread = {sizes}, threadsPerWarp = {self.factors(self.lanes, rank)}, "
             f"warpsPerCTA = {self.factors(self.warps, rank)}, "
             f"order = {self.rng.sample(range(rank), rank)}{self.cta_layout(split)}}}>"
         )
@@ -79,14 +89,14 @@ class Generator:
             for dim in range(rank)
             for bit in range(shape[dim].bit_length() - 1)
         ]
-        threads = 5 + self.warps.bit_length() - 1
+        threads = self.lane_bits + self.warps.bit_length() - 1
         bits += [[0] * rank] * max(threads - len(bits), self.rng.choice([0, 0, 0, 1]))
         self.rng.shuffle(bits)
         return bits
 
     def linear(self, bits):
-        threads = 5 + self.warps.bit_length() - 1
-        return f"#ttg.linear<{{register = {bits[threads:]}, lane = {bits[:5]}, warp = {bits[5:threads]}, block = []}}>"
+        threads = self.lane_bits + self.warps.bit_length() - 1
+        return f"#ttg.linear<{{register = {bits[threads:]}, lane = {bits[: self.lane_bits]}, warp = {bits[self.lane_bits : threads]}, block = []}}>"
 
     def layout(self, shape, split):
         rank, rng = len(shape), self.rng
@@ -128,7 +138,8 @@ class Generator:
         if self.ctas == 1 and rng.random() < 0.3:  # near misses, where shuffles may do
             bits = self.bits(shape)
             layouts[0] = self.linear(bits)
-            in_warp = [at for at in range(len(bits)) if not 5 <= at < 4 + self.warps.bit_length()]
+            warps = range(self.lane_bits, self.lane_bits + self.warps.bit_length() - 1)
+            in_warp = [at for at in range(len(bits)) if at not in warps]
             for _ in range(rng.randint(1, 4)):
                 one, other = rng.sample(in_warp, 2)
                 bits[one], bits[other] = bits[other], bits[one]
@@ -360,3 +371,55 @@ class _Program:
                 f"do {{\n^bb0({again}: {type_}):\n{region(again)}\n}}"
             )
         return self.define(visible, type_, op)
+
+
+class AmdGenerator(Generator):
+    target = None
+
+    def __init__(self, seed, release):
+        super().__init__(seed, release)
+        cores = {"gfx90a": 2, "gfx942": 3, "gfx950": 4, "gfx1100": 1, "gfx1201": 2, "gfx1250": 3}
+        arch = self.rng.choice(list(cores)[: 6 if self.release >= (3, 6) else 5])
+        self.target, self.version = f"hip:{arch}", cores[arch]
+        self.ctas, self.lanes = 1, 64 if arch.startswith("gfx9") else 32
+
+    def mma(self, split, version):
+        rank, rng = len(split), self.rng
+        warps, flag = self.factors(self.warps, rank), rng.choice(["true", "false"])
+        tiles = [1] * (rank - 2) + rng.choices([1, 1, 1, 2], k=2)
+        tiling = f"warpsPerCTA = {warps}" + f", tilesPerWarp = {tiles}" * (
+            self.release >= (3, 6) and rank == 2
+        )
+        if self.lanes == 64:
+            size = rng.choice([[16, 16, 16], [32, 32, 8]])[: 3 if self.release >= (3, 6) else 2]
+            version = f"version = {self.version}"
+            if self.release < (3, 5):
+                version = f"versionMajor = {self.version}, versionMinor = 0"
+            return f"#ttg.amd_mfma<{{{version}, {tiling}, instrShape = {size}, isTransposed = {flag}}}>"
+        if self.release >= (3, 7):
+            bases = {"register": [], "warp": []}
+            for dim in reversed(range(rank)):
+                for bit in range((tiles[dim] * warps[dim]).bit_length() - 1):
+                    level = "register" if 1 << bit < tiles[dim] else "warp"
+                    bases[level].append([(1 << bit) * (at == dim) for at in range(rank)])
+            spelt = ", ".join(f"{level} = {each}" for level, each in bases.items())
+            tiling = f"rank = {rank}, " * (rank != 2) + f"ctaLayout = {{{spelt}}}"
+        depth = ", instrShape = [16, 16, 32]" * (self.version == 3)
+        return f"#ttg.amd_wmma<{{version = {self.version}, isTranspose = {flag}, {tiling}{depth}}}>"
+
+    def shape(self):
+        """Before 3.7, WMMA takes no matrix smaller than its instruction."""
+        shape, split = super().shape()
+        least = 16 if self.lanes == 32 else 1
+        return [*shape[:-2], *(max(size, least) for size in shape[-2:])], split
+
+    def layout(self, shape, split):
+        if len(shape) == 1 or self.rng.random() < 0.7:
+            while "dot_op" in (layout := super().layout(shape, split)):
+                pass
+            return layout
+        width = self.rng.choice([4, 8, 16] if self.lanes == 64 else [8, 16])
+        parent = self.mma(split, None)
+        return (
+            f"#ttg.dot_op<{{opIdx = {self.rng.randrange(2)}, parent = {parent}, kWidth = {width}}}>"
+        )

@@ -44,8 +44,11 @@ class Loops:
 def why_no_schedule(kernel: Kernel) -> str | None:
     if kernel.rules not in SWITCHES:
         return f"the rule set {kernel.rules} covers only axis info"
-    if kernel.target and not kernel.target.is_nvidia:
-        return f"only NVIDIA's pipeliner is modelled, and the target is {kernel.target}"
+    for target in (kernel.built_for, kernel.gpu.target):
+        if not target.is_nvidia:
+            return f"only NVIDIA's pipeliner is modelled, and the target is {target}"
+        if not target.assigns_latencies:
+            return f"Triton pipelines nothing for {target.short_name}, whatever num_stages says"
     if kernel.form is Form.TTIR:
         return "TTIR has no layouts yet; with Triton installed, it is compiled first"
     if kernel.is_hand_scheduled:

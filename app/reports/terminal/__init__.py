@@ -47,8 +47,7 @@ def _print_trimmed(output: Console, part: RenderableType) -> None:
 
 def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableType]:
     yield Text.assemble((kernel.name, "bold"), "  ", (kernel.file, "dim"))
-    gpu = kernel.gpu.name + ("" if kernel.gpu.calibrated else " (uncalibrated)")
-    facts = [gpu, f"rules {kernel.rules} (from {kernel.rules_from})"]
+    facts = [kernel.gpu.label, f"rules {kernel.rules} (from {kernel.rules_from})"]
     facts += [num_stages_of(kernel), f"{kernel.stage} IR"]
     lines: list[RenderableType] = [Text(", ".join(facts), "dim")]
     lines += schedule.render_faults(kernel.schedule, verbose) if kernel.schedule else ()

@@ -9,17 +9,18 @@ from ttsolve.heuristics.memory.scratch import padded, reductions, swizzled
 from ttsolve.heuristics.memory.versions import MEMORY_RULES, MemoryRules
 from ttsolve.ir.core import Op
 from ttsolve.ir.layouts import LayoutError, UnknownLayout, layout_of, shape_per_cta
-from ttsolve.ir.ops import ATOMICS
+from ttsolve.ir.ops import ATOMICS, BUFFER_ATOMICS
 from ttsolve.ir.target import Target
 from ttsolve.ir.types import MemDescType, Type
 
 DESCRIPTOR_BYTES = 128
+_PADDED = ".use_padded_scratch_shmem"
 
 
 def scratch_bytes(op: Op, rules: str) -> int:
     """Triton's scratch size for an op; 0 for most.
 
-    With another vendor's layout, the answer is the size of the op's tensors, which is an upper
+    With an unknown layout, the answer is the size of the op's tensors, which is an upper
     bound in all but padding.
     """
     if op.name not in _SIZES:
@@ -60,20 +61,30 @@ def _conversion(op: Op, rules: MemoryRules) -> int:
     source, target = _types(op, 1)[0], op.result.type
     if source.shape != target.shape:
         raise op.error(f"{op.name} cannot change the shape")
-    if not rules.swizzles:
-        return padded.conversion_bytes(source, target)
-    before, after = layout_of(source), layout_of(target)
-    if op.attrs.get("force_warp_shuffle") or swizzled.stays_in_warp(before, after, rules):
+    if op.attrs.get("force_warp_shuffle"):
         return 0
-    width = source.scalar.bytes
-    return swizzled.conversion_bytes(before, after, width, Target.of(op), rules)
+    is_padded = not rules.swizzles or any(name.endswith(_PADDED) for name in op.attrs)
+    return conversion_bytes(source, target, Target.of(op), rules, is_padded)
+
+
+def conversion_bytes(
+    source: Type, result: Type, target: Target | None, rules: MemoryRules, is_padded: bool
+) -> int:
+    if not rules.swizzles:
+        return padded.conversion_bytes(source, result)
+    before, after, width = layout_of(source), layout_of(result), source.scalar.bytes
+    if swizzled.stays_in_warp(before, after, rules):
+        return 0
+    if is_padded:
+        return math.prod(padded.conversion_tile(source, result)) * width
+    return swizzled.conversion_bytes(before, after, width, target, rules)
 
 
 def _reduction(op: Op, rules: MemoryRules) -> int:
     types = _types(op, 1)
     layout, widths = layout_of(types[0]), [type_.scalar.bytes for type_ in types]
     if rules.reduces_by_conversion:
-        return reductions.by_conversion(layout, _axis(op), widths, rules)
+        return reductions.by_conversion(layout, _axis(op), widths, Target.of(op), rules)
     return reductions.by_partials(layout, _axis(op), widths)
 
 
@@ -134,7 +145,7 @@ _SIZES: dict[str, Callable[[Op, MemoryRules], int]] = {
     "tt.scan": _scan,
     "tt.gather": _gather,
     "tt.histogram": _histogram,
-    **dict.fromkeys([*ATOMICS, "ttg.local_atomic_scatter_rmw"], _atomic),
+    **dict.fromkeys([*ATOMICS, *BUFFER_ATOMICS, "ttg.local_atomic_scatter_rmw"], _atomic),
     "tt.atomic_poll": _poll,
     **dict.fromkeys(
         ["ttng.tensormap_create", "tt.experimental_tensormap_create"],

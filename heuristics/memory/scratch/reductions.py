@@ -9,6 +9,7 @@ from ttsolve.heuristics.memory.scratch import swizzled
 from ttsolve.heuristics.memory.versions import MemoryRules
 from ttsolve.ir.layouts import Layout
 from ttsolve.ir.layouts.linear import pack
+from ttsolve.ir.target import Target
 
 
 def by_partials(layout: Layout, axis: int, widths: Sequence[int]) -> int:
@@ -18,14 +19,17 @@ def by_partials(layout: Layout, axis: int, widths: Sequence[int]) -> int:
     return rows * warps * sum(widths) if warps > 1 else 0
 
 
-def by_conversion(layout: Layout, axis: int, widths: Sequence[int], rules: MemoryRules) -> int:
+def by_conversion(
+    layout: Layout, axis: int, widths: Sequence[int], target: Target | None, rules: MemoryRules
+) -> int:
     """Layout conversions move partial results from warps and CTAs to lanes, until one is left."""
     most = 0
+    target = target if target and target.is_amd else None  # NVIDIA's use no matrix instructions
     layout = _reduced(_reduced(layout, axis, "register").without_register_copies(), axis, "lane")
     while layout.shape[axis] > 1 and layout["lane"]:
         gathered = _into_lanes(layout, axis)
         sizes = (
-            swizzled.conversion_bytes(layout, gathered, width, None, rules) for width in widths
+            swizzled.conversion_bytes(layout, gathered, width, target, rules) for width in widths
         )
         most = max(most, sum(sizes))
         layout = _reduced(gathered, axis, "lane")

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product, zip_longest
 from typing import NamedTuple
 
-from ttsolve.heuristics.memory.versions import MemoryRules
+from ttsolve.heuristics.memory.versions import Banks, MemoryRules
 from ttsolve.ir.layouts import Layout
 from ttsolve.ir.layouts.linear import Span, log2
 from ttsolve.ir.target import Target
@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
     loaded: Bits
     kept: int = 0
     """Row bits that one instruction spans, so that they cannot become rounds."""
+    row_bytes: int = _ROW_BYTES
 
 
 def stays_in_warp(before: Layout, after: Layout, rules: MemoryRules) -> bool:
@@ -81,12 +82,14 @@ def conversion_bytes(
     before, after = before.without_register_copies(), after.without_register_copies()
     if not rules.converts_per_cta:
         before, after = before.replacing(block=()), after.replacing(block=())
-    plans = list(_full_width_plans(before, after, width, target))
+    banks = rules.banks_of(target.arch) if target and target.is_amd else None
+    is_amd = (target and target.is_amd) or len(before["lane"]) > 5
+    plans = [] if is_amd else list(_full_width_plans(before, after, width, target))
     if not rules.keeps_matrices_whole:
         plans = [plan._replace(kept=0) for plan in plans]
     outcomes = [
         _conflicts_and_rounds(before, after, width, plan)
-        for plan in plans or [_narrow_plan(before, after, width)]
+        for plan in plans or [_narrow_plan(before, after, width, banks)]
     ]
     _, rounds = min(outcomes, key=lambda outcome: (outcome[0], -outcome[1]))
     return math.prod(before.shape_per_cta) * width // rounds
@@ -141,14 +144,19 @@ def _accessed(layout: Layout, instruction: _Instruction, vector: Bits) -> list[i
     return registers[: 3 - len(lanes)] + lanes
 
 
-def _narrow_plan(before: Layout, after: Layout, width: int) -> _Plan:
+def _narrow_plan(before: Layout, after: Layout, width: int, banks: Banks | None) -> _Plan:
     vector = _common(before["register"], after["register"])[: log2(_VECTOR_BYTES // width)]
     if width << len(vector) < _BANK_BYTES:
         vector = _fill_bank(before, after, vector)[: log2(_BANK_BYTES // width)]
     # With 8 or 16 bytes for each lane, a half or a quarter of the warp fills a row.
     idle = log2(max((width << len(vector)) // _BANK_BYTES, 1))
-    stored, loaded = (side["lane"][: len(side["lane"]) - idle] for side in (before, after))
-    return _Plan(vector, stored, loaded)
+    if banks is None:
+        stored, loaded = (side["lane"][: len(side["lane"]) - idle] for side in (before, after))
+        return _Plan(vector, stored, loaded)
+    stored, loaded = (side["lane"][: log2(banks.count) - idle] for side in (before, after))
+    if banks.wide_load_lanes and width << len(vector) == _VECTOR_BYTES:
+        loaded = tuple(lane for at, lane in enumerate(after["lane"]) if at in banks.wide_load_lanes)
+    return _Plan(vector, stored, loaded, row_bytes=banks.count * _BANK_BYTES)
 
 
 def _fill_bank(before: Layout, after: Layout, vector: Bits) -> list[int]:
@@ -186,7 +194,7 @@ def _conflicts_and_rounds(
 def _row_bits(layout: Layout, width: int, plan: _Plan) -> list[int]:
     """First the bits that no access varies, then XORs of two that one side each varies."""
     bits = log2(math.prod(layout.shape))
-    wanted = max(log2(math.prod(layout.shape_per_cta)) - log2(_ROW_BYTES // width), 0)
+    wanted = max(log2(math.prod(layout.shape_per_cta)) - log2(plan.row_bytes // width), 0)
     fixed = {0, *plan.vector, *layout["block"]}
     stored, loaded = set(plan.stored) - fixed, set(plan.loaded) - fixed
     rows = [1 << bit for bit in range(bits) if 1 << bit not in fixed | stored | loaded]
