@@ -22,7 +22,8 @@ ATOMICS = _named("tt", "atomic_rmw atomic_cas atomic_load atomic_store atomic_po
 ALLOCS = frozenset({"ttg.local_alloc", "ttng.tmem_alloc"})
 MMAV5 = _named("ttng", "tc_gen5_mma tc_gen5_mma_scaled")
 DOTS = MMAV5 | {"tt.dot", "tt.dot_scaled", "ttng.warp_group_dot"}
-BARRIERS = frozenset({"gpu.barrier", "ttg.barrier", "ttg.local_barrier"})
+BARRIERS = _of_amd("cond_barrier") | _named("rocdl", "barrier s.barrier")
+BARRIERS |= {"gpu.barrier", "ttg.barrier", "ttg.local_barrier"}
 MEMDESC_VIEWS = _named(
     "ttg",
     "memdesc_index memdesc_subview memdesc_subslice memdesc_trans memdesc_reshape "

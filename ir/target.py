@@ -158,7 +158,7 @@ class Target:
     def limits(self) -> OnChipMemory | None:
         """The most that one block may take, where the architecture is known."""
         known = self.architecture
-        return known and OnChipMemory(known.shared_per_block, known.tmem_columns)
+        return OnChipMemory(known.shared_per_block, known.tmem_columns) if known else None
 
     def __str__(self) -> str:
         return f"{self.backend}:{self.arch}" if self.arch else self.backend

@@ -120,7 +120,8 @@ solver_options = _all_of(
     click.option(
         "--gpu",
         metavar="NAME_OR_FILE",
-        help="The GPU model. Default: the GPU present, else the usual one for the target.",
+        help="A card (t4, h100), an architecture (sm_87, gfx942) or a model's file. Default: the "
+        "GPU present, else the usual one for the target.",
     ),
     click.option(
         "--smem-limit",

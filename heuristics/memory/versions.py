@@ -12,7 +12,7 @@ TMEM_STEPS = (32, 64, 128, 256, 512)
 
 
 class Banks(NamedTuple):
-    count: int = 32
+    number: int = 32
     wide_load_lanes: tuple[int, ...] = ()
     """The lane bits that vary in one cycle of a 16-byte load, where those are not the lowest."""
 

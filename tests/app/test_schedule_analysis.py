@@ -227,7 +227,7 @@ def test_other_options_do_not_reuse_the_totals_of_the_compiled_kernel():
 
 
 def test_every_architecture_has_a_model_that_reads_back(tmp_path):
-    assert {gpu.capability for gpu in known_gpus()} == {80, 86, 89, 90, 100, 120}
+    assert {gpu.capability for gpu in known_gpus()} == {70, 75, 80, 86, 89, 90, 100, 120}
     for gpu in known_gpus():
         (path := tmp_path / "gpu.toml").write_text(dump_gpu(gpu))
         assert find_gpu(str(path)) == gpu

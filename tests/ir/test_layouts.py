@@ -126,7 +126,7 @@ def test_a_malformed_layout_is_named(layout, message):
 
 def test_another_vendors_layout_is_unknown():
     with pytest.raises(UnknownLayout):
-        layouts.layout_of(type_of("tensor<16x16xf16, #ttg.amd_mfma<{version = 3}>>"))
+        layouts.layout_of(type_of("tensor<16x16xf16, #ttig.dpas<{repeatCount = 8}>>"))
 
 
 def test_padding_and_fp4_enlarge_a_buffer():

@@ -153,10 +153,10 @@ def _narrow_plan(before: Layout, after: Layout, width: int, banks: Banks | None)
     if banks is None:
         stored, loaded = (side["lane"][: len(side["lane"]) - idle] for side in (before, after))
         return _Plan(vector, stored, loaded)
-    stored, loaded = (side["lane"][: log2(banks.count) - idle] for side in (before, after))
+    stored, loaded = (side["lane"][: log2(banks.number) - idle] for side in (before, after))
     if banks.wide_load_lanes and width << len(vector) == _VECTOR_BYTES:
         loaded = tuple(lane for at, lane in enumerate(after["lane"]) if at in banks.wide_load_lanes)
-    return _Plan(vector, stored, loaded, row_bytes=banks.count * _BANK_BYTES)
+    return _Plan(vector, stored, loaded, row_bytes=banks.number * _BANK_BYTES)
 
 
 def _fill_bank(before: Layout, after: Layout, vector: Bits) -> list[int]:
