@@ -40,6 +40,8 @@ def dispatching(
 
 
 class _Borrowing(CompiledKernel):  # type: ignore[misc]
+    chooses_at_launch = True
+
     def __init__(self, build: Any) -> None:
         self.__dict__ = dict(vars(build))
 

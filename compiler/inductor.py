@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from ttsolve.compiler.patching import once_imported, replaced
 
+_LAUNCHERS = "torch._inductor.runtime.triton_heuristics"
+
 
 @contextmanager
-def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
-    """Never imports PyTorch. `salt` keeps Inductor's caches apart from those of a plain run.
-
-    Without `own_launcher`, Inductor launches kernels through Triton, where they can be tried.
-    """
+def through_triton_compile(salt: str) -> Iterator[None]:
+    """Never imports PyTorch. `salt` keeps Inductor's caches apart from those of a plain run."""
 
     def configure(config: Any) -> Any:
         # A graph that is cached with its binaries would be loaded without compiling them.
-        off = ["bundle_triton_into_fx_graph_cache"]
-        if not own_launcher:
-            off += ["use_static_cuda_launcher", "use_static_triton_launcher"]
-        return _overridden(config, off, lambda _: False)
+        return _overridden(config, ["bundle_triton_into_fx_graph_cache"], lambda _: False)
 
     def tag_caches(config: Any) -> Any:
         return _overridden(config, ["cache_key_tag"], lambda tag: f"{tag}ttsolve-{salt}")
@@ -34,6 +31,7 @@ def through_triton_compile(salt: str, own_launcher: bool) -> Iterator[None]:
         stack.enter_context(once_imported("torch._inductor.async_compile", keep_out_of_workers))
         stack.enter_context(once_imported("torch._inductor.codecache", _loaded_kernels_forgotten))
         if salt:
+            stack.enter_context(once_imported(_LAUNCHERS, _choices_left_to_triton))
             stack.enter_context(once_imported("torch.compiler.config", tag_caches))
             stack.enter_context(once_imported("torch.utils._triton", _backend_hash_forgotten))
         yield
@@ -54,6 +52,21 @@ def _overridden(config: Any, names: Sequence[str], change: Callable[[Any], Any])
             if hasattr(config, name):
                 stack.enter_context(replaced(type(config), name, setting(name)))
         yield
+
+
+def _choices_left_to_triton(launchers: Any) -> AbstractContextManager[None]:
+    """Inductor's own launcher is quicker, but loads one binary and so allows no trial."""
+    static = getattr(launchers, "StaticTritonCompileResult", None)
+    if static is None or not hasattr(static, "can_statically_launch"):
+        switches = ["use_static_cuda_launcher", "use_static_triton_launcher"]
+        return _overridden(sys.modules["torch._inductor.config"], switches, lambda _: False)
+    original = static.can_statically_launch
+
+    def can_statically_launch(kernel: Any, *args: Any, **keywords: Any) -> Any:
+        has_choice = getattr(kernel, "chooses_at_launch", False)
+        return None if has_choice else original(kernel, *args, **keywords)
+
+    return replaced(static, "can_statically_launch", staticmethod(can_statically_launch))
 
 
 @contextmanager

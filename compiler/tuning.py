@@ -19,6 +19,7 @@ from triton.runtime.autotuner import Autotuner
 from ttsolve.compiler.frontend import jit_under
 from ttsolve.compiler.hooks import Request, request_made_by
 from ttsolve.compiler.patching import replaced
+from ttsolve.ir.errors import InputError
 
 Milliseconds = list[float]
 """What the tuner's benchmark gives, of which the first decides."""
@@ -80,7 +81,7 @@ def tunings_intercepted(tune: Callable[[Tuning], Sequence[Milliseconds]]) -> Ite
     def _bench(tuner: Any, *args: Any, config: Any, **keywords: Any) -> Any:
         owner, configs, times = lists.get() or (None, [], {})
         is_next = any(config is each for each in (configs if times else configs[:1]))
-        if owner is not tuner or not is_next or len(configs) == 1 or _inside.get():
+        if owner is not tuner or not is_next or _inside.get() or not _is_contest(tuner, configs):
             return bench(tuner, *args, config=config, **keywords)
         if not times:
             token = _inside.set(True)
@@ -97,6 +98,15 @@ def tunings_intercepted(tune: Callable[[Tuning], Sequence[Milliseconds]]) -> Ite
 
 
 _inside = ContextVar("tuning", default=False)  # sessions nest
+
+
+def _is_contest(tuner: Any, configs: Sequence[Any]) -> bool:
+    """Among several builds for an NVIDIA GPU. Triton's interpreter builds nothing."""
+    try:
+        jit_under(tuner)
+    except InputError:
+        return False
+    return len(configs) > 1 and triton.runtime.driver.active.get_current_target().backend == "cuda"
 
 
 def _described(argument: Any) -> object:

@@ -99,7 +99,7 @@ def following(journal: Journal) -> Iterator[None]:
     try:
         with (
             once_imported("triton", lambda _: _hooked(journal)),
-            inductor.through_triton_compile(journal.salt, own_launcher=not journal.apply),
+            inductor.through_triton_compile(journal.salt),
         ):
             yield
     finally:

@@ -16,6 +16,7 @@ triton = pytest.importorskip("triton")
 
 import triton.language as tl
 from stand_in_gpu import StandInGpu, memory
+from triton.runtime.interpreter import InterpretedFunction
 
 import ttsolve
 from ttsolve.live.plans import load_plans
@@ -271,6 +272,21 @@ def test_an_autotuner_has_only_finalists_and_overflows_solved_and_only_once(prog
     assert len(program.gpu.launches) == 1
     run(plan=tmp_path / "plan.json")  # strictly, so no configuration is missing from it
     assert program.out.tolist() == [3.0] * 1024
+
+
+def test_an_autotuner_of_interpreted_kernels_is_left_alone():
+    def fill(out, SIZE: tl.constexpr):
+        tl.store(out + tl.arange(0, SIZE), 1.0)
+
+    def benchmark(call, quantiles):
+        call()
+        return [1.0]
+
+    kernel = InterpretedFunction(fill)
+    configs, out = [triton.Config({"SIZE": size}) for size in (2, 4)], torch.zeros(4)
+    with ttsolve.session(apply=True, verbosity=0) as results:
+        triton.autotune(configs, [], do_bench=benchmark)(kernel)[1,](out)
+    assert out.all() and not results.outcomes
 
 
 def test_a_kernel_does_not_keep_the_tensors_of_its_launch(program):

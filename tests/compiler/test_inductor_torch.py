@@ -24,7 +24,6 @@ def gpu(monkeypatch, tmp_path):
 
 
 def as_inductor_sees_it():
-    from torch._inductor import config
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import compiled_fx_graph_hash
     from torch._inductor.triton_bundler import TritonBundler
@@ -33,7 +32,6 @@ def as_inductor_sees_it():
     return {
         "key": compiled_fx_graph_hash(graph, [], {}, [])[0],
         "bundles": TritonBundler.is_enabled(),
-        "own launcher": config.use_static_triton_launcher,
         "workers": AsyncCompile.use_process_pool.__module__.startswith("torch"),
     }
 
@@ -49,7 +47,7 @@ def test_every_thread_keeps_changed_kernels_out_of_the_plain_caches():
         with torch.compiler.config.patch(cache_key_tag="mine"):
             assert torch.compiler.config.cache_key_tag.startswith("minettsolve-")
     assert seen[0].pop("key") != plain["key"] and not any(seen[0].values())
-    assert as_inductor_sees_it() == plain and plain["bundles"] and plain["own launcher"]
+    assert as_inductor_sees_it() == plain and plain["bundles"]
 
 
 @pytest.mark.parametrize("start", ["asyncio.run(task())", "threading.Thread(target=use).start()"])
@@ -75,6 +73,21 @@ def product(a, b, out, steps, M: tl.constexpr):
         right = tl.load(b + step * 256 + tl.arange(0, 16)[:, None] * 16 + columns)
         total = tl.dot(tl.load(a + step * M * 16 + rows * 16 + columns), right, total)
     tl.store(out + rows * 16 + columns, total)
+
+
+def copies(a, out):
+    tl.store(out, tl.load(a))
+
+
+def test_inductor_keeps_its_quick_launcher_for_kernels_that_have_no_choice(monkeypatch):
+    from torch._inductor.runtime.triton_heuristics import StaticTritonCompileResult as Static
+
+    monkeypatch.setattr(Static, "can_statically_launch", staticmethod(lambda *_: "its own"))
+    with ttsolve.session(apply=True, verbosity=0):
+        looping = triton.jit(product).warmup(*[torch.float16] * 2, torch.float32, 8, 64, grid=(1,))
+        flat = triton.jit(copies).warmup(torch.float16, torch.float16, grid=(1,))
+        launchers = [Static.can_statically_launch(each, {}, {}, None) for each in (looping, flat)]
+    assert launchers == [None, "its own"]
 
 
 def pruned():
