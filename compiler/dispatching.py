@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from triton.compiler.compiler import CompiledKernel
@@ -16,8 +16,10 @@ from triton.compiler.compiler import CompiledKernel
 from ttsolve.compiler.entrants import LaunchCall
 from ttsolve.compiler.launching import failure_to_load
 
-_BEFORE_ARGUMENTS = 3  # the launch's metadata, and the enter and exit hooks
-_magnitude = int.bit_length
+# A launch is: three grid sizes, the stream, the function, its packed metadata, the launch's
+# metadata, the enter and exit hooks, and then the kernel's arguments.
+_STREAM, _FUNCTION, _PACKED, _LAUNCH_METADATA, _FIRST_ARGUMENT = 3, 4, 5, 6, 9
+_Handles = tuple[Any, Any, Any]
 
 
 class BuildPicker(Protocol):
@@ -56,60 +58,76 @@ class _Dispatcher:
         # Callers and CUDA graphs may hold the handles of any of the builds, so all stay alive.
         self._builds = [shown, *others]
         self._picker = picker
-        self._sizes = _tuple_getter([_BEFORE_ARGUMENTS + at for at in watched])
-        self._handles: dict[tuple[int, ...], tuple[Any, Any, Any]] = {}
+        self._watched = tuple(_FIRST_ARGUMENT + at for at in watched)
+        self._handles: dict[int, _Handles] = {}
+        """By the bit lengths of a launch's sizes."""
+        self._launch = _launcher(self._watched, self._handles, self._look_up)
         self._lock = threading.Lock()
+        self._is_loaded = False
         self.kernel = _Borrowing(shown)
         self.kernel._init_handles = self._load
 
     def _load(self) -> None:
         with self._lock:
-            if "_init_handles" in vars(self.kernel):
+            if not self._is_loaded:
                 loaded = [each for each in self._builds if not failure_to_load(each)]
                 self._become(loaded[0] if loaded else self._builds[0])
+                self._is_loaded = True
 
     def _become(self, build: Any) -> None:
         """Callers hold on to the kernel, so it takes the build's binary and metadata."""
         if failure := failure_to_load(build):
             raise copy.copy(failure)  # a traceback on the one that is kept would hold tensors
         slot = "_run" if "_run" in vars(build) else "run"  # the latter in Triton 3.4
-        self.kernel.__dict__ = {**vars(build), slot: self._launch}
+        # Each launch asks for loading, and `tuple()` is the quickest way to do nothing.
+        self.kernel.__dict__ = {**vars(build), slot: self._launch, "_init_handles": tuple}
 
-    def _launch(self, x: int, y: int, z: int, stream: int, _: Any, __: Any, *rest: Any) -> None:
-        """On the path of every launch. The handles given may be those of another build."""
-        try:
-            sizes = _magnitude(x * y * z), *map(_magnitude, self._sizes(rest))
-            run, function, packed = self._handles[sizes]
-        except (KeyError, TypeError):
-            if not (x and y and z):
-                return
-            run, function, packed = self._look_up((x, y, z), stream, rest)
-        run(x, y, z, stream, function, packed, *rest)
-
-    def _look_up(
-        self, grid: Sequence[Any], stream: int, rest: tuple[Any, ...]
-    ) -> tuple[Any, Any, Any]:
-        x, y, z = map(operator.index, grid)  # NumPy's integers will do for Triton
-        numbers = (each if isinstance(each, int) else 0 for each in self._sizes(rest))
-        sizes = _magnitude(x * y * z), *map(_magnitude, numbers)
+    def _look_up(self, launch: tuple[Any, ...]) -> _Handles | None:
+        """`None` for an empty grid."""
+        x, y, z = map(operator.index, launch[:_STREAM])  # NumPy's integers will do for Triton
+        if not (key := (x * y * z).bit_length()):
+            return None
+        for at in self._watched:
+            key = key << 7 | (launch[at].bit_length() if isinstance(launch[at], int) else 0)
         with self._lock:
-            if sizes in self._handles:
-                return self._handles[sizes]
+            if key in self._handles:
+                return self._handles[key]
             if (build := self._picker.stopgap()) is not None:
                 return _handles_of(build)
-            build = self._picker.pick(LaunchCall((x, y, z), stream, rest[_BEFORE_ARGUMENTS:]))
+            call = LaunchCall((x, y, z), launch[_STREAM], launch[_FIRST_ARGUMENT:])
+            build = self._picker.pick(call)
             self._become(build)
             if build not in self._builds:
                 self._builds.append(build)
-            self._handles[sizes] = _handles_of(build)
-            return self._handles[sizes]
+            self._handles[key] = _handles_of(build)
+            return self._handles[key]
 
 
-def _handles_of(build: Any) -> tuple[Any, Any, Any]:
+def _launcher(
+    watched: Sequence[int],
+    handles: Mapping[int, _Handles],
+    look_up: Callable[[tuple[Any, ...]], _Handles | None],
+) -> Callable[..., None]:
+    """What every launch passes through, so it calls nothing that it need not."""
+
+    def run_chosen(*launch: Any) -> None:
+        try:
+            key = (launch[0] * launch[1] * launch[2]).bit_length()
+            for at in watched:
+                key = key << 7 | launch[at].bit_length()
+            found = handles.get(key)
+        except AttributeError:
+            found = None
+        if not (found := found or look_up(launch)):
+            return
+        run, function, packed = found
+        if function is launch[_FUNCTION] and packed is launch[_PACKED]:
+            run(*launch)
+        else:  # Inductor, for one, keeps the handles of the build that it was shown
+            run(*launch[:_FUNCTION], function, packed, *launch[_LAUNCH_METADATA:])
+
+    return run_chosen
+
+
+def _handles_of(build: Any) -> _Handles:
     return build.run, build.function, build.packed_metadata
-
-
-def _tuple_getter(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))

@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import count
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -156,8 +158,7 @@ def request_made_by(warm_up: Callable[[], object]) -> Request | None:
 
 _only_asking = ContextVar("asking", default=False)
 _current: ContextVar[tuple[Editor | None, str] | None] = ContextVar("compilation", default=None)
-# Triton unloads a kernel that nothing refers to, though a CUDA graph may still launch it.
-_kept: list[object] = []
+_serial_numbers = count()
 
 
 class _Stopped(Exception):
@@ -206,19 +207,20 @@ def _salted_backend(default_salt: str) -> Iterator[None]:
 @contextmanager
 def _set_aside(owner: type, name: str, fresh: Callable[[Any], Any]) -> Iterator[None]:
     """Give every instance a fresh attribute for a while, and its own back afterwards."""
-    temporary: dict[int, tuple[Any, Any]] = {}
-    _kept.append(temporary)
-
-    def get(instance: Any) -> Any:
-        if id(instance) not in temporary:
-            temporary[id(instance)] = instance, fresh(instance)
-        return temporary[id(instance)][1]
+    # Every launch reads it, so no Python runs for that. It stays with the instance after the block,
+    # since Triton unloads a kernel that nothing refers to, though a CUDA graph may still launch it.
+    temporary = f"_ttsolve_{name}_{next(_serial_numbers)}"
+    made_at_first_use = cached_property(fresh)
+    made_at_first_use.__set_name__(owner, temporary)
 
     def set_(instance: Any, value: Any) -> None:
         vars(instance).setdefault(name, fresh(instance))
-        temporary[id(instance)] = instance, value
+        vars(instance)[temporary] = value
 
-    with replaced(owner, name, property(get, set_)):
+    with (
+        replaced(owner, temporary, made_at_first_use),
+        replaced(owner, name, property(attrgetter(temporary), set_)),
+    ):
         yield
 
 

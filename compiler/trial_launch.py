@@ -75,7 +75,7 @@ class _Bench:
         if call.stream != self._gpu.current_stream().cuda_stream:
             raise NoTrial("it is not launched on PyTorch's current stream")
         if self._gpu.is_current_stream_capturing():
-            raise NoTrial("its first launch is captured in a CUDA graph")
+            raise NoTrial("the launch is captured in a CUDA graph")
         if failure := failure_to_load(reference):
             raise NoTrial(f"the build to compare with is short of {failure.name}")
         device = driver.active.get_active_torch_device()
@@ -89,7 +89,7 @@ class _Bench:
         self._launch(reference)
         self._expected = [(output, output.current.clone()) for output in self._copies.outputs()]
         if all(agreement.identical(output.initial, wanted) for output, wanted in self._expected):
-            raise NoTrial("its first launch changes no memory")
+            raise NoTrial("the launch changes no memory")
 
     def run(self, entrants: Sequence[Entrant], timed: bool) -> Findings:
         placings = list(map(self._compare, entrants))

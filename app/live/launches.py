@@ -32,7 +32,9 @@ class LaunchSize:
 
     def __str__(self) -> str:
         blocks = f"{self.blocks:,} block{'s' * (self.blocks != 1)}"
-        return blocks + (f" with {self.trips:,} trips" if self.trips else "")
+        return blocks + (
+            f" with {self.trips:,} trip{'s' * (self.trips != 1)}" if self.trips else ""
+        )
 
     @property
     def work(self) -> int:

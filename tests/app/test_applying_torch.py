@@ -129,7 +129,7 @@ def test_without_a_trial_a_rescue_is_applied_and_that_is_said(program, capsys):
     with ttsolve.session(TIGHT, apply=True, verbosity=0) as results:
         program.launch(num_stages=6)
     assert [each.action for each in results.outcomes] == ["applied"] and program.ran_changed
-    assert "not compared with another build, since its first launch is" in capsys.readouterr().err
+    assert "not compared with another build, since the launch is" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("options", "num_stages"), [(DEEPER, 1), (TIGHT, 6)])

@@ -1,0 +1,103 @@
+"""The host's time that `--apply` adds to each launch, measured with no GPU.
+
+Triton is real down to the driver, whose launcher does nothing. Exits with 1 above the limit.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+from itertools import cycle, islice
+from pathlib import Path
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+import ttsolve
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
+
+import kernels
+
+MOST_MICROSECONDS = 2.0
+BATCHES, LAUNCHES = 40, 100
+
+
+class IdleDriver:
+    def __init__(self):
+        self.utils = self
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_device_properties(self, device):
+        return {"max_shared_mem": 232448}
+
+    def load_binary(self, name, binary, shared, device):
+        return name, name, 0, 0, 1024
+
+    def unload_module(self, module):
+        pass
+
+    def launcher_cls(self, source, metadata):
+        return lambda *arguments: None
+
+    def get_benchmarker(self):
+        return lambda call, quantiles: call() or [1.0]
+
+
+def microseconds(launch, lengths):
+    """The least of many batches, since a busy machine only ever adds time."""
+    lengths, best = cycle(lengths), float("inf")
+    for _ in range(BATCHES):
+        batch = list(islice(lengths, LAUNCHES))
+        start = time.thread_time()
+        for length in batch:
+            launch(length)
+        best = min(best, time.thread_time() - start)
+    return best / LAUNCHES * 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=15)
+    rounds = parser.parse_args().rounds
+    triton.runtime.driver.set_active(IdleDriver())
+    tensors = [triton.MockTensor(triton.language.float16)] * 3
+    tile = {"BM": 64, "BN": 64, "BK": 32}
+    tuned = triton.autotune([triton.Config(tile, warps) for warps in (4, 8)], ["M"])(kernels.gemm)
+
+    def direct(length):
+        kernels.gemm[64, 64](*tensors, 4096, 4096, length, **tile)
+
+    cases = {
+        "the same launch": (direct, [8192]),
+        "a new length each time": (direct, range(8192, 2**20, 16)),
+        "autotuned": (lambda length: tuned[64, 64](*tensors, 4096, 4096, length), [8192]),
+    }
+    arms = {"plain": nullcontext, "applied": lambda: ttsolve.session(apply=True, verbosity=0)}
+    times = {(case, arm): [] for case in cases for arm in arms}
+    for _ in range(rounds):
+        for case, arm in times:
+            with arms[arm]():
+                times[case, arm].append(microseconds(*cases[case]))
+    extras = []
+    for case in cases:
+        plain, applied = (min(times[case, arm]) for arm in arms)
+        extras.append(applied - plain)
+        print(f"{case}: {applied:.2f} us against {plain:.2f} us, {extras[-1]:+.2f} us")
+    sys.exit(max(extras) > MOST_MICROSECONDS)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("TRITON_CACHE_DIR", cache)
+        main()
