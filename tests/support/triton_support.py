@@ -27,7 +27,11 @@ class AbsentGpu:
     """Enough of a driver for a JIT function to compile. Nothing can be launched."""
 
     def __init__(self):
+        from triton.compiler import compiler
+
         self.utils = self
+        if hasattr(compiler, "max_shared_mem"):  # it remembers another test's driver
+            compiler.max_shared_mem.cache_clear()
 
     def get_current_device(self):
         return 0
