@@ -143,6 +143,12 @@ def as_compiled(body: LoopBody, reading: LoopReading, ruled: Built, copies: Copi
     if depth:
         return built
     expected = derived(body, latencies, copies)
+    if latencies.of != ruled.latencies.of and latencies.self_of == ruled.latencies.self_of:
+        # An MMA's latency that moves no op leaves no trace in the IR, so the rules' one stands.
+        mmas = {op: n for op, n in ruled.latencies.of.items() if op.name in ops.MMAV5}
+        with_mmas = replace(latencies, of={**mmas, **latencies.of})
+        if (alike := derived(body, with_mmas, copies)).stage == expected.stage:
+            built, expected = replace(built, latencies=with_mmas), alike
     schedule = _as_read(expected, reading, copies)
     return built if schedule == expected else replace(built, schedule=schedule)
 
