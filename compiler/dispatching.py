@@ -88,7 +88,8 @@ class _Dispatcher:
         if not (key := (x * y * z).bit_length()):
             return None
         for at in self._watched:
-            key = key << 7 | (launch[at].bit_length() if isinstance(launch[at], int) else 0)
+            size = launch[at] if at < len(launch) else None
+            key = key << 7 | (size.bit_length() if isinstance(size, int) else 0)
         with self._lock:
             if key in self._handles:
                 return self._handles[key]
@@ -116,7 +117,7 @@ def _launcher(
             for at in watched:
                 key = key << 7 | launch[at].bit_length()
             found = handles.get(key)
-        except AttributeError:
+        except (AttributeError, IndexError):
             found = None
         if not (found := found or look_up(launch)):
             return

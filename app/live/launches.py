@@ -76,7 +76,8 @@ class LaunchSizer:
             return None
         if self._function is None:
             return LaunchSize(blocks)
-        given = {value: call.arguments[at] for value, at in self.watched.items()}
+        arguments = dict(enumerate(call.arguments))
+        given = {value: arguments.get(at) for value, at in self.watched.items()}
         numbers = {value: each for value, each in given.items() if isinstance(each, int)}
         trips, fixed = trip_counts(self._function, numbers, call.grid), self._fixed_trips
         inner = (op for op in self._loops if fixed[op] is None and _is_innermost(op))

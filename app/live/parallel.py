@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import copy_context
@@ -20,7 +21,8 @@ def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     threads = min(cores, len(items), _MOST_THREADS)
     if threads <= 1:
         return list(map(function, items))
-    with ExitStack() as stack:
+    # Triton's front end swaps the filters of warnings, which threads would leave mixed up.
+    with warnings.catch_warnings(), ExitStack() as stack:
         try:
             from concurrent.futures import ThreadPoolExecutor
 

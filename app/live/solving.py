@@ -93,6 +93,7 @@ class Solver:
             kernel = from_compiled(plain.kernel, options, found.text if found else None)
             faults = plan_check.ring_faults(rings_of(kernel.function))
             notes = (*kernel.notes, *(f"as Triton schedules it, {fault}" for fault in faults))
+            notes += (f"solved for a launch of {size}",) if size else ()
             report = analyze_kernel(replace(kernel, notes=notes), options, journal.only)
             if plain.kernel.hash not in self._reported:
                 self._reported.add(plain.kernel.hash)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import warnings
 import weakref
 from dataclasses import replace
 from pathlib import Path
@@ -202,6 +203,17 @@ def test_a_launch_that_differs_enough_gets_its_own_trial_and_build(program, tmp_
     assert program.out.tolist() == [6.0] * 1024
 
 
+def test_a_grid_may_be_a_function_of_numpy_integers_or_empty(program):
+    numpy = pytest.importorskip("numpy")
+    arguments = program.operand, program.operand, program.out, 32
+    with ttsolve.session(DEEPER, apply=True, verbosity=0) as results:
+        program.jit[0,](*arguments, num_stages=1)
+        for _ in range(2):
+            program.jit[lambda meta: [numpy.int64(2), 3]](*arguments, num_stages=1)
+    assert [each.action for each in results.outcomes] == ["applied"] and program.ran_changed
+    assert program.out.tolist() == [2.0] * 1024
+
+
 def spins(flag):
     while tl.atomic_add(flag, 0) == 0:
         pass
@@ -232,6 +244,7 @@ def test_the_next_session_neither_solves_nor_times(program, monkeypatch, kept_re
     assert len(program.gpu.launches) == 1
     assert second.outcomes[0].message == f"{first.outcomes[0].message} (from an earlier run)"
     assert second.report.kernels[0].schedule.best == first.report.kernels[0].schedule.best
+    assert not ttsolve.analyze(os.environ["TRITON_CACHE_DIR"], only=["memory"]).errors
     for file in kept_results()[0].glob("launch-*"):
         file.write_text(file.read_text()[:40])
     assert run().outcomes == first.outcomes and len(program.gpu.launches) > 1
@@ -265,7 +278,9 @@ def test_an_autotuner_has_only_finalists_and_overflows_solved_and_only_once(prog
         return results
 
     program.gpu.execute = execute
+    filters = warnings.filters
     results = run(apply=True, save_plan=tmp_path / "plan.json")
+    assert warnings.filters is filters
     assert sorted(each.num_stages for each in results.report.kernels) == [1, 1, 6]
     assert sum("finalists" in each.message for each in results.outcomes) == 2
     run(apply=True)
