@@ -8,6 +8,7 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
+from ttsolve.analyses.widening import Widenings
 from ttsolve.compiler import installed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
 from ttsolve.heuristics.axis.info import FIELDS
@@ -21,10 +22,11 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
 from ttsolve.ir.types import MemDescType, is_integer, pointee
 from ttsolve.options import Options
-from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of, widening
+from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of
 from ttsolve.solver.axis.remedies import python_name
 from ttsolve.solver.axis.results import AxisResult
-from ttsolve.solver.axis.verify import Verifier, label, unknown
+from ttsolve.solver.axis.verify import Verifier, unknown
+from ttsolve.solver.axis.widening import together
 from ttsolve.solver.budget import Budget
 
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
@@ -63,13 +65,28 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
             results[value] = replace(
                 results[value], strongest=found[0], strongest_is_exact=found[1]
             )
-    names = {value: label(value) for value in targets}
-    wider = (widening(access, claims, truth, names) for access in accesses)
+    wider = Widenings(kernel, claims)
+
+    def is_true(value: Value, info: AxisInfo) -> bool:
+        other = Verifier(kernel.function, claims, [], {value: info})
+        return other.check(value, budget.part(share)).verdict == "proved"
+
+    by_hints = [*wider.by_hints(truth, is_true)]
+    by_facts, doubts = ([], []) if options.value else wider.by_facts(options)
+    reached = {(each.op, each.source): each.possible for each in by_hints}
+    by_facts = [each for each in by_facts if each.possible > reached.get((each.op, each.source), 0)]
+    needs = together(need for each in by_facts for need in each.needs)
     if options.smtlib:
         _export(verifier, chosen, Path(options.smtlib), kernel)
     in_order = sorted([*results.values(), *extra], key=lambda result: result.line)
-    widenings = tuple(dict.fromkeys(each for each in wider if each))
-    return AxisResult(tuple(in_order), claimed_by, tuple(premises), widenings, notes)
+    return AxisResult(
+        tuple(in_order),
+        claimed_by,
+        tuple(premises),
+        tuple(dict.fromkeys([*by_facts, *by_hints])),
+        (*notes, *doubts),
+        wider.source.for_needs(needs) if needs else (),
+    )
 
 
 def parse_claim(text: str) -> dict[str, tuple[int, ...]]:

@@ -8,7 +8,7 @@ out, with a block's ops all queued when control first reaches it.
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from math import gcd
 from typing import Any
 
@@ -20,9 +20,17 @@ from ttsolve.heuristics.axis.widths import AxisClaims
 from ttsolve.ir.core import Block, Function, Module, Op, Value
 
 
-def infer_axis_info(module: Module, rules: str) -> AxisClaims:
-    """What a rule set claims about every value of a module."""
-    analysis = _Analysis(rules)
+def infer_axis_info(
+    module: Module,
+    rules: str,
+    assumed: Mapping[Value, AxisInfo] | None = None,
+    only: Container[Value] | None = None,
+) -> AxisClaims:
+    """What a rule set claims about every value of a module, with `assumed` for some arguments.
+
+    `only` saves time. It holds the values of interest, and all that they come from.
+    """
+    analysis = _Analysis(rules, assumed or {}, only)
     for function in _callers_first(module):
         analysis.run(function)
     return AxisClaims(analysis.known, rules)
@@ -43,8 +51,10 @@ def _callers_first(module: Module) -> list[Function]:
 
 
 class _Analysis:
-    def __init__(self, rules: str) -> None:
-        self.rules = rules
+    def __init__(
+        self, rules: str, assumed: Mapping[Value, AxisInfo], only: Container[Value] | None
+    ) -> None:
+        self.rules, self._assumed, self._only = rules, assumed, only
         self.switches = SWITCHES[rules]
         self.known: dict[Value, AxisInfo] = {}
         self._passed: dict[Value, dict[str, int]] = {}
@@ -62,7 +72,8 @@ class _Analysis:
             hints = argument.attrs | self._passed.get(argument, {})
             if not self.switches.mature:
                 hints = {"tt.divisibility": hints.get("tt.divisibility")}
-            self._join(argument, AxisInfo.nothing(argument.type).with_hints(hints))
+            hinted = AxisInfo.nothing(argument.type).with_hints(hints)
+            self._join(argument, self._assumed.get(argument, hinted))
             self._reach(argument)
         self._enter(function.blocks[0])
         while self._queue:
@@ -130,6 +141,11 @@ class _Analysis:
 
     def _visit(self, op: Op) -> None:
         if not op.results or op.name in STRUCTURED:
+            return
+        if self._only is not None and not any(result in self._only for result in op.results):
+            for result in (result for result in op.results if result not in self._reached):
+                self._join(result, AxisInfo.nothing(result.type), tell_users=False)
+                self._reach(result)
             return
         if not self._reached.issuperset(op.operands):
             self._early.add(op)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ttsolve.ir.core import Block, Op, Value
+from ttsolve.ir.core import Block, Function, Op, Value
 from ttsolve.ir.ops import constant_int
 
 STRUCTURED = frozenset(
@@ -46,6 +46,22 @@ def edges_from(op: Op) -> list[FlowEdge]:
             return [FlowEdge(parent.body, parent.body.args, op.operands)]
         return [FlowEdge(parent, parent.results, op.operands)]
     return _branches(op) or [FlowEdge(block) for block in entries]
+
+
+def sources_of(function: Function, ops: Iterable[Op]) -> dict[Value, list[Value]]:
+    """What each value comes from that these ops pass on, or count, instead of computing it."""
+    sources: dict[Value, list[Value]] = {}
+    for op in ops:
+        pairs = [
+            p for edge in edges_from(op) for p in zip(edge.targets, edge.sources, strict=False)
+        ]
+        if op.name == "scf.for":
+            pairs += ((op.body.args[0], op.operands[position]) for position in (0, 2))
+        if op.name == "tt.call" and (callee := function.callee(op)):
+            pairs += zip(callee.args, op.operands, strict=False)
+        for target, source in pairs:
+            sources.setdefault(target, []).append(source)
+    return sources
 
 
 def _branches(op: Op) -> list[FlowEdge]:

@@ -70,6 +70,13 @@ class Remedies:
                         return self._earlier[-1]
         return None
 
+    def least(self, value: Value, statements: Sequence[Property], budget: Budget) -> Remedy | None:
+        """As `find`, for a claim that may need no more than that nothing overflows."""
+        attempt = _Attempt(self._prover, value, statements, True, budget, thorough=True)
+        if attempt.works([]) and attempt.is_possible([]):
+            return attempt.remedy([], on_inputs=True)
+        return self.find(value, statements, False, budget)
+
     def _candidates(self, target: Value) -> tuple[list[Value], list[Value]]:
         """Integers that a kernel's author could name, in program order."""
         program, facts = self._prover.program, self._prover.facts(no_overflow=True)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from ttsolve.heuristics.axis import AxisInfo
 from ttsolve.ir.locations import Source
-from ttsolve.solver.axis.accesses import Widening
+from ttsolve.solver.axis.widening import Fix, Widening
 from ttsolve.solver.axis.witness import Cause, Witness
 
 EFFECTS = ("access", "values", "none")
@@ -121,6 +121,8 @@ class AxisResult:
     premises: tuple[PremiseNote, ...] = ()
     widenings: tuple[Widening, ...] = ()
     notes: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    """For the needs of all the widenings at once."""
 
     @property
     def faults(self) -> list[ClaimResult]:
@@ -140,9 +142,7 @@ class AxisResult:
             "axis": [claim.to_json() for claim in self.claims],
             "axis_claimed_by": self.claimed_by,
             "axis_hints": [note.to_json() for note in self.premises],
-            "axis_widenings": [
-                asdict(each) | {"source": str(each.source), "hints": list(each.hints)}
-                for each in self.widenings
-            ],
+            "axis_widenings": [each.to_json() for each in self.widenings],
+            "axis_fixes": [fix.to_json() for fix in self.fixes],
             "axis_notes": list(self.notes),
         }

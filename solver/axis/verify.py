@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from ttsolve.encodings.axis.smtlib import to_smtlib
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
@@ -42,6 +43,11 @@ def unknown(value: Value, claim: AxisInfo, accesses: Sequence[Access], reason: s
     return ClaimResult(value.name, op.line, op.source, claim, uses, "unknown", reason)
 
 
+class Provisos(NamedTuple):
+    assumptions: tuple[str, ...] = ()
+    barring_overflow: bool = False
+
+
 class Verifier:
     def __init__(
         self,
@@ -72,7 +78,7 @@ class Verifier:
         self._wary: Prover | None = None
         """Without the barred premises, which would tell any claim that no run goes their way."""
 
-    def check_premises(self, budget: Budget) -> list[PremiseNote]:
+    def check_premises(self, budget: Budget, doubt_hints: bool = True) -> list[PremiseNote]:
         """Call this first: no proof then rests on premises that no input is known to keep."""
         self._barred = [*premises.barred_regions(self._prover, self._trials, budget)]
         notes = [*map(_note_on, self._barred)]
@@ -80,7 +86,8 @@ class Verifier:
             ignored = [op for region in self._barred for op in region.inside]
             self._wary = Prover(self._program, self._watched, ignored=ignored)
         blamed = [op for region in self._barred for op in region.core or ()]
-        for op, refuted in premises.unfounded_hints(self._prover, blamed, budget):
+        unfounded = premises.unfounded_hints(self._prover, blamed, budget) if doubt_hints else ()
+        for op, refuted in unfounded:
             message = f"{_premise_text(op)} does not follow from the code"
             witness = witness_of(refuted, self._program)
             notes.append(PremiseNote("unfounded", (op.source,), message, witness))
@@ -159,6 +166,25 @@ class Verifier:
         # Anything is true of a value that no run gives, and no advice should come of that.
         given = [self._trials.confirm(copy, statements, budget.part(0.2)) for copy in copies]
         return (info, exact) if any(given) else None
+
+    def provisos(self, value: Value, claim: AxisInfo, budget: Budget) -> Provisos | None:
+        """What a proof of a target's claim takes, for advice. It seeks no witness, which is slow.
+
+        `None` without a proof, or without a run that keeps all that the proof assumed.
+        """
+        statements, remedies = claim.properties(value.type), []
+        copies = () if self._barred else self._program.copies.get(value, ())
+        for copy in copies:
+            if self._prover.proves(copy, statements, budget.part(0.2), no_overflow=False):
+                if not self._trials.confirm(copy, statements, budget.part(0.3)):
+                    return None
+            elif remedy := self._remedies.least(copy, statements, budget):
+                remedies.append(remedy)
+            else:
+                return None
+        texts = (_assumption_text(*each) for remedy in remedies for each in remedy.assumptions)
+        overflow = any(remedy.barring_overflow for remedy in remedies)
+        return Provisos(tuple(dict.fromkeys(texts)), overflow) if copies else None
 
     def queries(self, value: Value) -> Iterator[str]:
         """SMT-LIB scripts, one for each call that reaches the value."""

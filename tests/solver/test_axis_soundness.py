@@ -97,10 +97,11 @@ def test_an_impure_call_writes_memory(call, pure, verdict):
 
 @pytest.mark.parametrize(("kind", "verdict"), [("unsigned", "refuted"), ("", "proved")])
 def test_an_unsigned_loop_passes_the_largest_signed_number(kind, verdict):
-    body = f"""%stop = arith.constant -8 : i32
-        %c31 = arith.constant 31 : i32
-        scf.for {kind} %i = %c0 to %stop step %c4 : i32 {{
-          %v = arith.shrui %i, %c31 : i32
+    body = f"""%start = arith.constant 0 : i8
+        %stop = arith.constant -8 : i8
+        %seven = arith.constant 7 : i8
+        scf.for {kind} %i = %start to %stop step %seven : i8 {{
+          %v = arith.shrui %i, %seven : i8
         }}"""
     assert on_v(body, divisibility=[2]).verdict == verdict
 

@@ -57,6 +57,7 @@ def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableTy
     if kernel.unknown_ops:
         unknown = ", ".join(kernel.unknown_ops)
         lines.append(Text(f"note: assumed to touch all memory, being unknown: {unknown}", "yellow"))
+    lines += axis.render_widenings(kernel.axis) if kernel.axis else ()
     lines += schedule.render(kernel.schedule, verbose) if kernel.schedule else ()
     lines += memory.render(kernel.memory, verbose) if kernel.memory else ()
     lines += axis.render(kernel.axis, verbose) if kernel.axis else ()

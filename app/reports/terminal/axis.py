@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
 from rich.padding import Padding
+from rich.table import Table
 from rich.text import Text
 
 from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
 
 if TYPE_CHECKING:
-    from ttsolve.solver.axis.accesses import Widening
     from ttsolve.solver.axis.audit import RuleAudit
     from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult
+    from ttsolve.solver.axis.widening import Fix, Widening
     from ttsolve.solver.axis.witness import Witness
 
 _INDENT = 9
@@ -49,6 +50,7 @@ def summary(result: AxisResult) -> Text:
         ("false", "bold red"): len(result.faults),
         ("false only after a signed overflow", ""): sum(c.overflow_only for c in result.claims),
         ("undecided", "yellow"): len(result.undecided),
+        ("could be wider", "cyan"): len(result.widenings),
     }
     parts = [Text(f"{count} {what}", style) for (what, style), count in counts.items() if count]
     return Text(", ").join(parts)
@@ -74,8 +76,6 @@ def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
         example = f": {_inputs(note.witness)} breaks it" if note.witness else ""
         style = {"contradiction": "bold red", "undecided": "yellow"}.get(note.kind, "dim")
         yield 0, Text(f"{note.sources[0]}: {note.message}{example}", style)
-    for each in result.widenings:
-        yield from widening_lines(each)
     asked = [claim for claim in result.claims if claim.strongest]
     if asked and not (alone or result.widenings):
         yield 0, Text("no access could be wider", "dim")
@@ -114,16 +114,40 @@ def _elements(witness: Witness) -> str:
     return f"[{', '.join(window)}] = [{listed}]" if len(witness.values) > 1 else f" = {listed}"
 
 
-def widening_lines(each: Widening) -> Iterator[tuple[int, Text]]:
+def render_widenings(result: AxisResult) -> Iterator[RenderableType]:
+    """Shown before all else, since no schedule makes up for a narrow load."""
+    lines = [line for each in result.widenings for line in widening_lines(each, not each.needs)]
+    lines += (line for fix in result.fixes for line in _fix_lines(fix, 0))
+    table = Table.grid()
+    table.add_column(width=_INDENT, style="bold")
+    table.add_column(overflow="fold")
+    for position, (depth, line) in enumerate(lines):
+        table.add_row("" if position else "wider", Padding(line, (0, 0, 0, 2 * depth)))
+    yield from [table] if lines else ()
+
+
+def widening_lines(each: Widening, with_fixes: bool = True) -> Iterator[tuple[int, Text]]:
     now, then = (width * each.element_bytes for width in (each.width, each.possible))
     gain = ", enough to be pipelined" if each.unblocks_pipelining else ""
-    yield (
-        0,
-        Text(
-            f"{each.source}: {each.op} moves {now} B at a time and could move {then}{gain}", "cyan"
-        ),
-    )
-    yield from ((1, Text(hint, "bold")) for hint in each.hints)
+    headline = f"{each.source}: {each.op} moves {now} B at a time and could move {then}{gain}"
+    yield 0, Text(headline, "cyan")
+    if each.needs:
+        facts = " and ".join(
+            f"{need.argument} is {need.equals or f'a multiple of {need.multiple_of}'}"
+            for need in each.needs
+        )
+        provisos = [", if nothing overflows"] * each.barring_overflow
+        provisos += [f", given {'; '.join(each.provided)}"] * bool(each.provided)
+        asked = f"{each.confirmed_by} confirms" if each.confirmed_by else "by Triton's copied rules"
+        yield 1, Text.assemble(f"if {facts}", (f" (proved{''.join(provisos)}; {asked})", "dim"))
+    for fix in each.fixes if with_fixes else ():
+        yield from _fix_lines(fix, 1)
+
+
+def _fix_lines(fix: Fix, depth: int) -> Iterator[tuple[int, Text]]:
+    old = f"; for `{' '.join(fix.replaces.split())}` write" if fix.replaces else ""
+    yield depth, Text(f"{fix.source}: {fix.advice}{old}{':' * bool(fix.code)}")
+    yield from ((depth + 1, Text(line, "bold")) for line in fix.code)
 
 
 def claim_line(claim: ClaimResult) -> Text:
