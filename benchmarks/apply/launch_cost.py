@@ -13,31 +13,21 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import triton
-from triton.backends.compiler import GPUTarget
 
 import ttsolve
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "examples"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 
+from triton_support import AbsentGpu  # it puts the examples on the path
+
+# isort: split
 import kernels
 
 MOST_MICROSECONDS = 2.0
 BATCHES, LAUNCHES = 40, 100
 
 
-class IdleDriver:
-    def __init__(self):
-        self.utils = self
-
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
-
+class IdleDriver(AbsentGpu):
     def get_device_properties(self, device):
         return {"max_shared_mem": 232448}
 
