@@ -19,7 +19,7 @@ from triton.runtime.autotuner import Autotuner
 # Name, multiprocessors, and the bytes of shared memory that a block may have.
 GPUS = {
     80: ("NVIDIA A100-SXM4-80GB", 108, 166912),
-    90: ("NVIDIA H100 80GB HBM3", 132, 232448),
+    90: ("NVIDIA H200", 132, 232448),
     100: ("NVIDIA B200", 148, 232448),
 }
 LARGE = 2**18  # elements
@@ -123,17 +123,22 @@ class _AnyDevice(nullcontext):
         super().__init__()
 
 
-def tune_without_timing(count: int) -> None:
-    """Autotuners compile only `count` configurations: those of the largest tiles that fit."""
+def tune_without_timing(count: int) -> dict[Callable, list[triton.Config]]:
+    """Autotuners compile only `count` configurations: those of the largest tiles that fit.
+
+    The result fills up: for each kernel's function, the configurations of its latest tile.
+    """
     prune, bench = Autotuner.prune_configs, Autotuner._bench
+    offered: dict[Callable, list[triton.Config]] = {}
 
     def largest_first(tuner, kwargs):
-        tuner.tiles_built = []
-        return sorted(prune(tuner, kwargs), key=_rank)
+        tuner.tiles_built, tuner.pruned = [], sorted(prune(tuner, kwargs), key=_rank)
+        return tuner.pruned
 
     def bench_the_first(tuner, *arguments, config, **meta):
         if len(tuner.tiles_built) >= count or _tile(config) in tuner.tiles_built:
             return [math.inf] * 3
+        offered[tuner.base_fn] = [each for each in tuner.pruned if each.kwargs == config.kwargs]
         tuner._do_bench = tuner.do_bench = _launch_once
         times = bench(tuner, *arguments, config=config, **meta)
         if math.isfinite(times[0]):
@@ -141,6 +146,7 @@ def tune_without_timing(count: int) -> None:
         return times
 
     Autotuner.prune_configs, Autotuner._bench = largest_first, bench_the_first
+    return offered
 
 
 def _tile(config: triton.Config) -> list[int]:

@@ -7,7 +7,6 @@ the GPU only as it reaches Inductor, which then builds what it would build there
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -25,9 +24,11 @@ from torch._subclasses import fake_tensor
 from torch.nn.attention import flex_attention
 from torch.utils import _triton
 from torch.utils._pytree import tree_map
+from triton.compiler.compiler import max_shared_mem
 
 DEVICE = "meta"
 _GPU = torch.device("cuda", 0)
+_ELEMENT_BYTES = 2
 _SETTINGS = {
     "compile_threads": 1,
     "use_static_cuda_launcher": False,  # Triton's own launcher is the one that listens
@@ -38,16 +39,30 @@ _SETTINGS = {
 
 
 @contextmanager
+def choosing_without_timing() -> Iterator[list[dict[str, Any]]]:
+    """Of a template's configurations, the largest tile that fits is built. Works on a GPU too.
+
+    The result fills up with all the configurations of that tile.
+    """
+    offered: list[dict[str, Any]] = []
+    select = _with_one_choice(AlgorithmSelectorCache.__call__, offered)
+    with (
+        patch.object(AlgorithmSelectorCache, "__call__", select),
+        patch.object(CachingAutotuner, "bench", lambda *_, **__: 1.0),
+        config.patch(_SETTINGS),
+        torch._functorch.config.patch(enable_autograd_cache=False),
+    ):
+        yield offered
+
+
+@contextmanager
 def compiling_for_the_gpu() -> Iterator[None]:
-    """Follows `absent_gpu.install`. Of a template's configurations, the largest tile is built."""
+    """Follows `absent_gpu.install`."""
     cuda, guards = torch.cuda, torch._C._dynamo.guards
-    selector = AlgorithmSelectorCache
     replacements = [
         (compile_fx, "_compile_fx_inner", partial(_on_the_gpu, compile_fx._compile_fx_inner)),
-        (selector, "__call__", _with_one_choice(selector.__call__)),
         (joint_graph, "lazy_init", lambda *_: None),
         (triton_helpers, "set_driver_to_gpu", lambda: None),
-        (CachingAutotuner, "bench", lambda *_, **__: 1.0),
         (flex_attention, "_validate_device", lambda *_: None),
         (fake_tensor, "init_gpu_context", lambda device: None),
         (output_code, "align_inputs_from_check_idxs", lambda call, *_: call),
@@ -73,8 +88,6 @@ def compiling_for_the_gpu() -> Iterator[None]:
             stack.enter_context(patch.object(owner, name, value, create=True))
         _triton.has_triton.cache_clear()
         torch._C._ensureCUDADeviceGuardSet()
-        stack.enter_context(config.patch(_SETTINGS))
-        stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
         yield
 
 
@@ -105,12 +118,18 @@ def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor
     return torch.empty_strided(shape, strides, dtype=dtype, device=DEVICE)
 
 
-def _with_one_choice(select: Any) -> Any:
-    def elements(choice: Any) -> int:
-        tile = ast.literal_eval(choice.info_dict().get("tile_shape", "(1,)"))
-        return math.prod(size or 1 for size in tile)
+def _with_one_choice(select: Any, offered: list[dict[str, Any]]) -> Any:
+    def tile(choice: Any) -> tuple[int, ...]:
+        return ast.literal_eval(choice.info_dict().get("tile_shape", "(1, 1, 1)"))
+
+    def rank(choice: Any) -> tuple[Any, ...]:
+        (rows, depth, columns), stages = tile(choice), choice.info_dict().get("num_stages", 1)
+        fits = (rows + columns) * depth * _ELEMENT_BYTES * stages <= max_shared_mem(0)
+        return fits, rows * columns, depth
 
     def select_the_largest(selector, name, choices, *arguments, **keywords):
-        return select(selector, name, [max(choices, key=elements)], *arguments, **keywords)
+        chosen = max(choices, key=rank)
+        offered[:] = [each.info_dict() for each in choices if tile(each) == tile(chosen)]
+        return select(selector, name, [chosen], *arguments, **keywords)
 
     return select_the_largest

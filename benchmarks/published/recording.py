@@ -9,6 +9,7 @@ import runpy
 import shutil
 import sys
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,6 +46,7 @@ def start(sm: int, configs: int, scratch: Path) -> None:
     """Once in a process, before any package is imported."""
     # Nothing is timed here, so no choice may be remembered where a real run would find it.
     os.environ.update(private_caches(scratch), TRITON_CACHE_DIR=str(scratch / "triton"))
+    warnings.simplefilter("ignore")  # the packages' own, by the hundred
     import absent_gpu
 
     absent_gpu.install(sm, _listen)
@@ -62,7 +64,7 @@ def record_workload(name: str, folder: Path) -> Recording:
         if workload.package == "torch":
             import absent_inductor
 
-            with absent_inductor.compiling_for_the_gpu():
+            with absent_inductor.compiling_for_the_gpu(), absent_inductor.choosing_without_timing():
                 workload.prepare(absent_inductor.DEVICE)()
         else:
             import absent_gpu
@@ -91,12 +93,39 @@ def record_script(command: Sequence[str], folder: Path) -> Recording:
 
 
 def _listen(source: Any, metadata: Any, grid: tuple[int, int, int], arguments: Sequence) -> None:
-    scalars = {
+    scalars = scalars_of(source, arguments)
+    _launches.setdefault(metadata.hash, _Launch(source, metadata, grid, scalars))
+
+
+def scalars_of(source: Any, arguments: Sequence) -> dict[str, Any]:
+    return {
         name: _plain(value)
         for name, value in zip(source.fn.arg_names, arguments, strict=False)
         if isinstance(value, int | float) and source.signature.get(name) != "constexpr"
     }
-    _launches.setdefault(metadata.hash, _Launch(source, metadata, grid, scalars))
+
+
+def constexprs_of(source: Any) -> dict[str, Any]:
+    return {
+        ".".join([source.fn.arg_names[first], *map(str, rest)]): _plain(value)
+        for (first, *rest), value in source.constants.items()
+    }
+
+
+def cached_files(metadata: Any) -> dict[str, Path]:
+    """By their endings."""
+    from triton.runtime.cache import get_cache_manager
+
+    cached = Path(get_cache_manager(metadata.hash).cache_dir)
+    return {file.suffix: file for file in cached.iterdir() if not file.name.startswith("__grp__")}
+
+
+def has_loop(metadata: Any) -> bool:
+    return bool(re.search(r"\bscf\.(for|while)\b", cached_files(metadata)[".ttgir"].read_text()))
+
+
+def case_name(package: str, workload: str, metadata: Any, ordinal: int) -> str:
+    return f"{package}.{metadata.name[:100]}.{workload}-{ordinal}.sm{metadata.target.arch}"
 
 
 def _record(launch: Callable[[], None], origin: Case, folder: Path) -> Recording:
@@ -106,7 +135,7 @@ def _record(launch: Callable[[], None], origin: Case, folder: Path) -> Recording
     try:
         launch()
     except Exception as error:
-        recording.failure = _cause(error)
+        recording.failure = cause_of(error)
     seen: Counter[str] = Counter()
     for each in _launches.values():
         seen[each.metadata.name] += 1
@@ -115,7 +144,7 @@ def _record(launch: Callable[[], None], origin: Case, folder: Path) -> Recording
     return recording
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
     words = " ".join(str(getattr(error, "error_message", None) or error).split())[:300]
@@ -127,21 +156,17 @@ def _cause(error: BaseException) -> str:
 
 
 def _store(launch: _Launch, origin: Case, ordinal: int, folder: Path) -> Case | None:
-    from triton.runtime.cache import get_cache_manager
-
     metadata, source = launch.metadata, launch.source
-    cached = Path(get_cache_manager(metadata.hash).cache_dir)
-    files = {file.suffix: file for file in cached.iterdir() if not file.name.startswith("__grp__")}
-    if not re.search(r"\bscf\.(for|while)\b", files[".ttgir"].read_text()):
+    if not has_loop(metadata):
         return None
-    triton, sm = metadata.triton_version, metadata.target.arch
-    name = f"{origin['package']}.{metadata.name[:100]}.{origin['workload']}-{ordinal}.sm{sm}"
+    triton, sm, files = metadata.triton_version, metadata.target.arch, cached_files(metadata)
+    name = case_name(origin["package"], origin["workload"], metadata, ordinal)
     place = folder / triton / name
     shutil.rmtree(place, ignore_errors=True)
     place.mkdir(parents=True)
     for suffix in files.keys() & _KEPT:
         shutil.copyfile(files[suffix], place / files[suffix].name)
-    names, function = source.fn.arg_names, source.fn.fn
+    function = source.fn.fn
     # Inductor's modules are named by a hash of their text.
     module = origin["workload"] if origin["package"] == "torch" else function.__module__
     return origin | {
@@ -156,10 +181,7 @@ def _store(launch: _Launch, origin: Case, ordinal: int, folder: Path) -> Case | 
         "shared": metadata.shared,
         "grid": list(launch.grid),
         "scalars": launch.scalars,
-        "constexprs": {
-            ".".join([names[first], *map(str, rest)]): _plain(value)
-            for (first, *rest), value in source.constants.items()
-        },
+        "constexprs": constexprs_of(source),
     }
 
 

@@ -57,6 +57,45 @@ def softmax(device: str) -> Step:
     return forward(lambda logits: softmax(logits, -1), _logits(device))
 
 
+def gems_log_softmax(device: str) -> Step:
+    from flag_gems import log_softmax
+
+    return forward(lambda logits: log_softmax(logits, -1), _logits(device))
+
+
+def gems_cross_entropy(device: str) -> Step:
+    import torch
+    from flag_gems import cross_entropy_loss
+
+    labels = torch.randint(VOCABULARY, (TOKENS,), device=device)
+    return training(lambda logits: cross_entropy_loss(logits, labels), _logits(device))
+
+
+def gems_layer_norm(device: str) -> Step:
+    from flag_gems import layer_norm, layer_norm_backward
+
+    rows, upstream = (normal(device, 4 * TOKENS, HIDDEN) for _ in range(2))
+    weight, bias = normal(device, HIDDEN), normal(device, HIDDEN)
+
+    def step() -> list[Tensor]:
+        result, mean, scale = layer_norm(rows, [HIDDEN], weight, bias)
+        given = upstream, rows, [HIDDEN], mean, scale, weight, bias
+        return [result, *layer_norm_backward(*given, [True] * 3)]
+
+    return step
+
+
+def inductor_cross_entropy(device: str) -> Step:
+    import torch
+
+    labels = torch.randint(VOCABULARY, (TOKENS,), device=device)
+
+    def loss(logits: Tensor) -> Tensor:
+        return -logits.log_softmax(-1).gather(1, labels[:, None])
+
+    return forward(torch.compile(loss, dynamic=False), _logits(device))
+
+
 WORKLOADS = [
     Workload("loss-kl", "liger-kernel", kl_divergence),
     Workload("loss-total-variation", "liger-kernel", total_variation),
@@ -64,4 +103,8 @@ WORKLOADS = [
     Workload("norm-rms", "liger-kernel", rms_norm),
     Workload("norm-layer", "liger-kernel", layer_norm),
     Workload("norm-softmax", "flag-gems", softmax),
+    Workload("norm-gems-log-softmax", "flag-gems", gems_log_softmax),
+    Workload("norm-gems-layer", "flag-gems", gems_layer_norm),
+    Workload("loss-gems-cross-entropy", "flag-gems", gems_cross_entropy),
+    Workload("loss-inductor-cross-entropy", "torch", inductor_cross_entropy),
 ]

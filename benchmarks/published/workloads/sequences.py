@@ -80,12 +80,13 @@ def _shuffled_pages(device: str, requests: int, each: int) -> Tensor:
 
 def paged(device: str, requests: int, new_tokens: int) -> Step:
     """Llama 3 8B over a cache of 4096 tokens for each request, in pages of 16."""
+    import flag_gems
     import torch
-    from flag_gems import flash_attn_varlen_func
 
+    flag_gems.device = device  # it refuses tensors that are anywhere else
     page, pages = 16, TOKENS // 16
     attend = partial(
-        flash_attn_varlen_func,
+        flag_gems.flash_attn_varlen_func,
         max_seqlen_q=new_tokens,
         cu_seqlens_q=torch.arange(requests + 1, device=device).int() * new_tokens,
         max_seqlen_k=TOKENS,
