@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ttsolve.compiler.binary import Binary
+from ttsolve.compiler.machine_code import Counts
 
 FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
@@ -119,7 +120,9 @@ def _frozen(value: Any) -> Any:
 
 
 def _variant(record: dict[str, Any]) -> Variant:
-    binary = record.get("binary") and Binary(**record["binary"])
+    if binary := record.get("binary"):
+        *loops, rest = (Counts(*each) for each in (*binary["loops"], binary["rest"]))
+        binary = Binary(**binary | {"loops": tuple(loops), "rest": rest})
     latencies = _frozen(record.get("latencies", ()))
     return Variant(**record | {"binary": binary, "latencies": latencies})
 
