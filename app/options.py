@@ -10,7 +10,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
 ANALYSES = ("schedule", "memory", "axis")
-SEARCHES = ("latencies", "ops", "roles", "all")
+SEARCHES = ("latencies", "ops", "roles", "options", "all")
 _INCLUDED = {"ops": ("latencies",), "roles": ("latencies", "ops"), "all": SEARCHES}
 MAX_STAGES = 32
 RANGES = {

@@ -51,9 +51,9 @@ def analyze_kernel(
 def _analysis(name: str) -> Callable[[Kernel, Options], object]:
     """Imported here, so that a command loads only the solvers that it needs."""
     if name == "schedule":
-        from ttsolve.analyses.schedule import analyze_schedule
+        from ttsolve.analyses.schedule import analyze_schedule_and_options
 
-        return analyze_schedule
+        return analyze_schedule_and_options
     if name == "memory":
         from ttsolve.analyses.memory import analyze_memory
 

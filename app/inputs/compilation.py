@@ -87,6 +87,7 @@ def _join(compilation: Compilation, options: Options) -> list[Kernel]:
             file=compilation.file,
             before=earlier.get(kernel.name),
             has_ttir=compilation.ttir is not None,
+            ttir=compilation.ttir,
             stops_early=compilation.final is None,
         )
         for kernel in kernels

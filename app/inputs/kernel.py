@@ -63,6 +63,7 @@ class Kernel:
     """"option", "metadata", "inferred" or "default"."""
     has_ttir: bool = False
     """Whether the compilation's TTIR is at hand. Gluon has none."""
+    ttir: Module | None = None
     stops_early: bool = False
     """Whether the compilation is known not to have come as far as final IR."""
 

@@ -87,8 +87,9 @@ class Launch:
     @property
     def shipped(self) -> Variant:
         """What the package's autotuner would end up with."""
-        found = (self.find(*each, self.maxnreg) for each in self.offered)
-        return min(filter(None, found), key=lambda each: each.time)
+        found = ((self.find(*each, self.maxnreg), each[1]) for each in self.offered)
+        variants = (replace(variant, num_stages=stages) for variant, stages in found if variant)
+        return min(variants, key=lambda each: each.time)
 
     def best(self, latencies: bool = False) -> Variant:
         allowed = (each for each in self.variants if latencies or not each.latencies)

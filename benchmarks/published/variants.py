@@ -11,6 +11,7 @@ from typing import Any
 from table import MAX_STAGES, Variant
 
 from ttsolve.analyses.schedule import model_of, ranked_plans
+from ttsolve.compiler.binary import read_binary
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
 from ttsolve.inputs.kernel import kernels_of
 from ttsolve.ir.analysis.dependences import LoopBody
@@ -19,13 +20,10 @@ from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import gpu_for_capability
-from ttsolve.solver.machine.occupancy import occupancy
-from ttsolve.solver.machine.sharing import registers_for_blocks
+from ttsolve.solver.schedule.option_search import caps_worth_trying
 
 _SOLVERS_PLANS = 4
 _UNIFORM_LATENCIES = (2, 3)
-_USUAL_CAPS = (168, 128)
-_LEAST_CAP = 0.6  # of the registers that ptxas takes unasked
 _LOOP_BODY = re.compile(r"^.*\bscf\.for\b.*\{$|^ *\} do \{$(?:\n *\^bb.*$)?", re.MULTILINE)
 
 
@@ -113,24 +111,15 @@ def over_latencies(source: Source, blocks: int, trips: int | None) -> list[Built
 
 
 def over_caps(source: Source, uncapped: Built) -> list[Built]:
-    """The next cap that gives an SM one more block, and the usual ones where they do."""
     variant, gpu = uncapped.variant, gpu_for_capability(source.capability)
     if variant.binary is None or variant.latencies:
         return []
-    most, used = (
-        occupancy(gpu, variant.shared, 0, variant.num_warps).blocks,
-        variant.binary.registers,
-    )
-    levels = {registers_for_blocks(gpu, variant.num_warps, n) for n in range(2, most + 1)}
-    lower = sorted((cap for cap in levels if _LEAST_CAP * used <= cap < used), reverse=True)
+    caps = caps_worth_trying(gpu, variant.num_warps, variant.shared, variant.binary.registers)
     plain = replace(variant, status="wanted", binary=None)
-    caps = (cap for cap in lower if cap == lower[0] or cap in _USUAL_CAPS)
     return [Built(replace(plain, maxnreg=cap)) for cap in caps]
 
 
 def assemble(source: Source, wanted: Built) -> Built:
-    from ttsolve.compiler.binary import read_binary
-
     variant = wanted.variant
     kernel = _compile(
         source,

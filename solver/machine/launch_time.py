@@ -17,7 +17,9 @@ from ttsolve.solver.machine.occupancy import occupancy
 from ttsolve.solver.machine.sharing import registers_for_blocks
 
 _MACS_PER_WGMMA_COLUMN = 64 * 16
-# What a pairing of loops is charged, beside the octaves by which two paired loops differ.
+_UNROLLED_TRIPS = 16
+_LOOP_UPKEEP = 64  # instructions for counters and barriers, which the IR does not show
+# Assumed: what a pairing of loops is charged, beside the octaves by which two paired loops differ.
 _LOOP_UNROLLED_AWAY, _LOOP_MISSING, _CODE_LEFT_OVER, _PER_OCTAVE_OF_INSTRUCTIONS = 0.4, 2, 0.3, 0.3
 
 
@@ -55,10 +57,38 @@ class BlockWork:
 
 
 @dataclass(frozen=True)
-class LaunchTime:
-    cycles: float
-    blocks: int
-    """On one SM at a time."""
+class LaunchCosts:
+    """All fitted on an H200, by benchmarks/published/fit.py. Other GPUs borrow them."""
+
+    launch_cycles: float = 6270
+    """From a launch to its first block, and from its last block to its end."""
+    block_cycles: float = 254
+    """To start a block."""
+    interval_weight: float = 0.759
+    """Of the timing model's interval, which holds some of the waits below already."""
+    stream_weight: float = 0.729
+    """How much shows of instructions and stalls beyond, or short of, those modelled."""
+    shared_weight: float = 1
+    """The same for the traffic in shared memory."""
+    round_trip_cycles: float = 222
+    """For each wait for global memory beyond those modelled."""
+    short_wait_cycles: float = 6.23
+    """For each barrier, and each wait for shared memory or a shuffle."""
+    spill_wait_cycles: float = 14.9
+    """What an instruction that spills or reloads a register adds to its warp's time."""
+    spill_busy_cycles: float = 1
+    """For how long it occupies the L1 cache."""
+    access_busy_cycles: float = 1.84
+    """The same for a global access, however narrow."""
+    serialised_wgmma_cycles: float = 18.1
+    """The wait after each wgmma that ptxas has serialised."""
+    l2_gain: float = 1.2
+    """How much faster L2 is than the timing model has it."""
+    overlap_sharpness: float = 1.87
+    saturation: float = 0.136
+    """These two are as in `Gpu`, for whole blocks."""
+    last_wave_share: float = 0.542
+    """How far the last wave takes as long as a full one: the first SMs to finish take it all."""
 
 
 def resident_blocks(gpu: Gpu, work: BlockWork, registers: int) -> int:
@@ -67,62 +97,69 @@ def resident_blocks(gpu: Gpu, work: BlockWork, registers: int) -> int:
     return next((n for n in counts if registers <= registers_for_blocks(gpu, work.warps, n)), 1)
 
 
-def launch_time(gpu: Gpu, work: BlockWork, binary: Binary, grid: int) -> LaunchTime:
-    """Of the busiest SM."""
-    resident = min(resident_blocks(gpu, work, binary.registers), math.ceil(grid / gpu.sms))
-    alone, busy, memory = _block(gpu, work, binary)
+@dataclass(frozen=True)
+class LaunchTimer:
+    gpu: Gpu
+    grid: int
+    costs: LaunchCosts = LaunchCosts()
 
-    def wave(blocks: float, launched: int) -> float:
-        """SMs that have fewer blocks, or none, leave their share of the bandwidth to the others."""
-        busiest = max(blocks * busy, memory * launched / gpu.sms)
-        power = gpu.launch_sharpness
-        # A single block's time already holds its work, so there only saturation adds to it.
-        share = 1 - blocks**-power + gpu.launch_saturation
-        return max(float((alone**power + share * busiest**power) ** (1 / power)), busiest)
+    def cycles(self, work: BlockWork, binary: Binary) -> float:
+        """Of the busiest SM."""
+        coded = _with_code(work.loops, work.rest, binary.loops, binary.rest, work.warps)
+        parts = [self._corrected(work.warps, *each, binary.serialised) for each in coded]
+        return self._in_waves(parts, resident_blocks(self.gpu, work, binary.registers))
 
-    full, left = divmod(grid, resident * gpu.sms)
-    cycles = gpu.launch_cycles + full * wave(resident, resident * gpu.sms)
-    if left:
-        even = math.ceil(left / gpu.sms)
-        cycles += wave(even + bool(full) * gpu.last_wave_share * (resident - even), left)
-    return LaunchTime(cycles, resident)
+    def rough_cycles(self, work: BlockWork, registers: int) -> float:
+        """Before there is machine code."""
+        parts = (*work.loops, work.rest)
+        weighed = [each._replace(alone=each.alone * self.costs.interval_weight) for each in parts]
+        return self._in_waves(weighed, resident_blocks(self.gpu, work, registers))
 
+    def _in_waves(self, parts: Sequence[Stretch], resident: int) -> float:
+        costs, sms = self.costs, self.gpu.sms
+        totals = ([part.executions * each for each in part[1:8]] for part in parts)
+        alone, issue, sfu, shared, tensor, l2, dram = map(sum, zip(*totals, strict=True))
+        alone += costs.block_cycles
+        busy, memory = max(issue, sfu, shared, tensor), max(l2 / costs.l2_gain, dram)
 
-def _block(gpu: Gpu, work: BlockWork, binary: Binary) -> tuple[float, float, float]:
-    """Its time alone, that of the SM's busiest unit, and that of its share of L2 or DRAM."""
-    parts = [
-        _corrected(gpu, work.warps, *each, binary.serialised)
-        for each in _with_code(work.loops, work.rest, binary.loops, binary.rest, work.warps)
-    ]
-    alone, issue, sfu, shared, tensor, l2, dram = map(sum, zip(*parts, strict=True))
-    memory = max(l2 / gpu.launch_l2_gain, dram)
-    return gpu.block_start_cycles + alone, max(issue, sfu, shared, tensor), memory
+        def wave(blocks: float, launched: int) -> float:
+            """SMs with fewer blocks, or none, leave their share of the bandwidth to the others."""
+            busiest, power = max(blocks * busy, memory * launched / sms), costs.overlap_sharpness
+            # A single block's time already holds its work, so there only saturation adds to it.
+            share = 1 - blocks**-power + costs.saturation
+            return max(float((alone**power + share * busiest**power) ** (1 / power)), busiest)
 
+        full, left = divmod(self.grid, resident * sms)
+        cycles = costs.launch_cycles + full * wave(resident, resident * sms)
+        if left:
+            even = math.ceil(left / sms)
+            cycles += wave(even + bool(full) * costs.last_wave_share * (resident - even), left)
+        return cycles
 
-def _corrected(
-    gpu: Gpu, warps: int, model: Stretch, code: Counts, unrolled: int, serialised: bool
-) -> list[float]:
-    """`alone` and the six units, over all its executions."""
-    groups = warps / SCHEDULERS
-    issue = code.instructions * groups / unrolled
-    stream = max(issue, code.stalls / unrolled)
-    tensor = model.tensor
-    waits = code.spills * gpu.spill_wait_cycles + code.short_waits * gpu.short_wait_cycles
-    if code.wgmma_columns:  # warp groups that outnumber a tile's parts repeat each other's work
-        by_size = code.wgmma_columns * _MACS_PER_WGMMA_COLUMN / gpu.tensor_macs
-        tensor = max(tensor, groups * by_size / unrolled)
-        waits += serialised * code.mmas * gpu.serialised_wgmma_cycles
-    if code.round_trips:
-        waits += (code.round_trips - unrolled * model.round_trips) * gpu.round_trip_cycles
-    by_threads = code.shared_bytes * WARP_SIZE / gpu.shared_bandwidth
-    by_threads += code.spills * gpu.spill_busy_cycles + code.accesses * gpu.access_busy_cycles
-    shared = model.shared_by_engines + by_threads * warps / unrolled
-    alone = gpu.interval_weight * (model.alone + tensor - model.tensor) + waits / unrolled
-    alone += gpu.stream_weight * (stream - model.issue / min(groups, 1))
-    alone += gpu.shared_weight * (shared - model.shared)
-    alone = max(alone, stream, tensor, shared)
-    cycles = alone, issue, model.sfu, shared, tensor, model.l2, model.dram
-    return [model.executions * each for each in cycles]
+    def _corrected(
+        self, warps: int, model: Stretch, code: Counts, unrolled: int, serialised: bool
+    ) -> Stretch:
+        gpu, costs, groups = self.gpu, self.costs, warps / SCHEDULERS
+        issue = code.instructions * groups / unrolled
+        stream, modelled_stream = max(issue, code.stalls / unrolled), model.issue / min(groups, 1)
+        waits = code.spills * costs.spill_wait_cycles + code.short_waits * costs.short_wait_cycles
+        tensor, interval = model.tensor, model.alone
+        if code.wgmma_columns:  # warp groups that outnumber a tile's parts repeat each other's work
+            by_size = code.wgmma_columns * _MACS_PER_WGMMA_COLUMN / gpu.tensor_macs
+            tensor = max(tensor, groups * by_size / unrolled)
+            waits += serialised * code.mmas * costs.serialised_wgmma_cycles
+        waits += max(code.round_trips - unrolled * model.round_trips, 0) * costs.round_trip_cycles
+        if 0 < code.round_trips < unrolled and not code.copies:  # iterations share one wait
+            idle = max(interval - modelled_stream - model.tensor, 0)
+            interval -= idle * (1 - code.round_trips / unrolled)
+        in_cache = code.shared_bytes * WARP_SIZE / gpu.shared_bandwidth
+        in_cache += code.spills * costs.spill_busy_cycles + code.accesses * costs.access_busy_cycles
+        shared = model.shared_by_engines + in_cache * warps / unrolled
+        alone = costs.interval_weight * (interval + tensor - model.tensor) + waits / unrolled
+        alone += costs.stream_weight * (stream - modelled_stream)
+        alone += costs.shared_weight * (shared - model.shared)
+        alone = max(alone, stream, tensor, shared)
+        return model._replace(alone=alone, issue=issue, shared=shared, tensor=tensor)
 
 
 @lru_cache(maxsize=1024)
@@ -158,7 +195,8 @@ def paired(loops: Sequence[Stretch], code: Sequence[Counts], warps: int) -> tupl
         if at == len(loops):
             return _CODE_LEFT_OVER * (len(code) - code_at), ()
         cost, later = cheapest(at + 1, code_at)
-        missing = _LOOP_UNROLLED_AWAY if loops[at].fixed_trips else _LOOP_MISSING
+        is_short = 0 < loops[at].fixed_trips <= _UNROLLED_TRIPS or loops[at].executions <= 1
+        missing = _LOOP_UNROLLED_AWAY if is_short else _LOOP_MISSING
         ways: list[tuple[float, tuple[_Pair, ...]]] = [(cost + missing, (None, *later))]
         if code_at < len(code):
             cost, later = cheapest(at, code_at + 1)
@@ -179,5 +217,7 @@ def _compared(loop: Stretch, code: Counts, warps: int) -> tuple[int, float]:
         octaves = math.log2(code.loaded_bytes / loop.loaded_bytes)
     doublings = max(round(octaves), 0)
     issue = code.instructions * warps / SCHEDULERS / 2**doublings
-    instructions = abs(math.log2(issue / max(loop.issue, 1)))
-    return 2**doublings, min(abs(octaves - doublings), 1) + _PER_OCTAVE_OF_INSTRUCTIONS * instructions
+    instructions = abs(math.log2((issue + _LOOP_UPKEEP) / (loop.issue + _LOOP_UPKEEP)))
+    differences = abs(octaves - doublings), _PER_OCTAVE_OF_INSTRUCTIONS * instructions
+    # Each is at most 1, so that a loop that must have code gets it, however much that spills.
+    return 2**doublings, sum(min(each, 1) for each in differences)

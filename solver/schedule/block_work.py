@@ -13,6 +13,7 @@ from ttsolve.ir.analysis.dependences import trip_count
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.problems.schedule import Assignment
+from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.solver.machine.costs import DRAM, L2, Work, moved_bytes
 from ttsolve.solver.machine.launch_time import BlockWork, Stretch
 from ttsolve.solver.schedule.check import LoopScore, score
@@ -31,17 +32,17 @@ class LaunchModel(KernelModel):
         function: Function,
         copies: Copies,
         setting: ModelInputs,
-        iterations: Sequence[float | None] = (),
+        trips: Sequence[float | None] = (),
     ) -> None:
-        """`iterations` are a block's, over all runs of each `for` and `while` in the text."""
+        """`trips` are those of one run of each of `loops_of(function)`, in a typical block."""
         super().__init__(function, copies, setting)
-        loops = [op for op in function.walk() if op.name in LOOPS]
-        given = dict(zip(loops, iterations, strict=True)) if len(iterations) == len(loops) else {}
+        loops = loops_of(function)
+        given = dict(zip(loops, trips, strict=True)) if len(trips) == len(loops) else {}
         self._iterations: dict[Op, float] = {}
-        for loop in loops:
+        for loop in (op for op in function.walk() if op.name in LOOPS):
             known = given.get(loop)
-            assumed = super().trips(loop) * self.executions(loop)
-            self._iterations[loop] = assumed if known is None else known
+            each_run = super().trips(loop) if known is None else known
+            self._iterations[loop] = each_run * self.executions(loop)
 
     def executions(self, op: Op) -> float:
         return next((self._iterations[x] for x in op.ancestors() if x.name in LOOPS), 1)
@@ -114,5 +115,5 @@ class LaunchModel(KernelModel):
             for name, amount in once.items():
                 total[name] += times * amount
         executions = total["issue"] / issued_once if total["issue"] else 1
-        each = {name: amount / executions for name, amount in total.items()}
+        each = {name: total[name] / executions for name in Stretch._fields[1:]}
         return Stretch(executions=executions, **each)

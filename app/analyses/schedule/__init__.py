@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ttsolve.analyses.schedule.describing import loop_reports
 from ttsolve.analyses.schedule.faults import faults_in, with_faults
+from ttsolve.analyses.schedule.launch_options import best_options
 from ttsolve.analyses.schedule.reading import (
     Loops,
     has_unscheduled_form,
@@ -37,6 +38,8 @@ from ttsolve.solver.status import Status
 __all__ = [
     "ScheduleResult",
     "analyze_schedule",
+    "analyze_schedule_and_options",
+    "best_options",
     "cycles_of_final",
     "model_of",
     "ranked_plans",
@@ -115,6 +118,13 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         may_be_gluon=kernel.may_be_gluon,
         counted_shared=comparison.own.counted_shared,
     )
+
+
+def analyze_schedule_and_options(kernel: Kernel, options: Options) -> ScheduleResult:
+    result = analyze_schedule(kernel, options)
+    if not options.searches("options"):
+        return result
+    return replace(result, options=best_options(kernel, options))
 
 
 def _why_no_loop(kernel: Kernel) -> str | None:

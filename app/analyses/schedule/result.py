@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ttsolve.analyses.schedule.options_result import OptionsResult
 from ttsolve.ir.analysis.schedule import ScheduleFault as ScheduleFault
 from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
@@ -154,6 +155,8 @@ class ScheduleResult:
     """`run --apply` never changes a Gluon kernel."""
     counted_shared: int | None = None
     """The bytes that the final IR's buffers take, whatever the metadata says."""
+    options: OptionsResult | None = None
+    """With `--search options`."""
 
     @property
     def gap(self) -> float | None:
@@ -192,6 +195,7 @@ class ScheduleResult:
             "conflict": list(self.conflict),
             "curve": [asdict(point) for point in self.curve],
             "notes": list(self.notes),
+            **({"options": self.options.to_json()} if self.options else {}),
         }
         return {"loops": [loop.to_json() for loop in self.loops], "schedule": whole}
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ttsolve.ir.ops import LOADS
+from ttsolve.reports.terminal.launch_options import render_options
 from ttsolve.reports.words import place
 from ttsolve.solver.status import Status
 
@@ -55,6 +56,8 @@ def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
     elif result.gap and result.doubt:
         details.append(Text(f"keep Triton's: {result.doubt}", "green"))
     yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
+    if result.options:
+        yield from render_options(result.options, verbose)
 
 
 def verdict(result: ScheduleResult) -> Text:

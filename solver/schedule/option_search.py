@@ -1,0 +1,246 @@
+"""Choose `num_warps`, `num_stages` and `maxnreg`, and latencies with them if those may change.
+
+The timing model ranks all candidates. The best few are compiled, and their machine code corrects
+the model, for them and for the others with as many warps, until the first is one that was compiled.
+This is a search with no bound, so its result is never called optimal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
+
+from ttsolve.compiler.binary import Binary
+from ttsolve.heuristics.schedule.copies import Copies
+from ttsolve.ir.core import Function
+from ttsolve.ir.rewrite.loop_plan import LoopPlan
+from ttsolve.solver.budget import Budget
+from ttsolve.solver.machine.gpu import Gpu
+from ttsolve.solver.machine.launch_time import BlockWork, LaunchTimer, resident_blocks
+from ttsolve.solver.machine.occupancy import occupancy
+from ttsolve.solver.machine.sharing import registers_for_blocks
+from ttsolve.solver.schedule.block_work import LaunchModel
+from ttsolve.solver.schedule.kernel_model import ModelInputs
+from ttsolve.solver.schedule.search import solve_schedule
+
+MOST_STAGES = 6
+MOST_WARPS = 32
+MOST_BUILDS = 8
+# The rest are assumptions.
+_AT_ONCE = 2
+_USUAL_WARPS = (4, 8)
+_USUAL_CAPS = (168, 128)
+_LEAST_CAP = 0.6  # of the registers that ptxas takes unasked
+# The slow-down guessed for twice the registers that there is room for, by whether that is a cap.
+_SPILLING = {True: 0.4, False: 3}
+_HOPE = {True: 0.98, False: 0.8}  # by whether a build with as many warps has been seen
+_ESTIMATED_SHARED = 1.1  # over the limit, but still worth compiling
+_TIE = 1.01
+# Other warps or a cap must gain this many times the model's error, by whether there are dots.
+_ERRORS_FOR_OTHER_THREADS = {True: 2, False: 4}
+_SOLVING_SHARE = 0.1
+_MANY_WAVES = 96  # blocks for each SM, in a grid that is not known
+
+
+class LaunchOptions(NamedTuple):
+    num_warps: int
+    num_stages: int
+    maxnreg: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    options: LaunchOptions
+    work: BlockWork = field(repr=False)
+    plans: tuple[LoopPlan, ...] = ()
+    """Empty if Triton chooses the latencies."""
+
+
+@dataclass(frozen=True)
+class Assembled:
+    shared: int
+    tmem: int
+    binary: Binary
+
+
+@dataclass(frozen=True)
+class Rated:
+    """A candidate that was compiled, and fits."""
+
+    candidate: Candidate
+    binary: Binary
+    cycles: float
+    """Modelled, for the whole launch."""
+    blocks: int
+    """On one SM at a time."""
+
+
+class Builder(Protocol):
+    def unscheduled(self, num_warps: int) -> tuple[Function, Copies] | None: ...
+
+    def assemble(self, candidates: Sequence[Candidate]) -> Sequence[Assembled | None]: ...
+
+    def is_sound(self, candidate: Candidate) -> bool:
+        """Asked only of one that was assembled."""
+
+
+@dataclass(frozen=True)
+class OptionsRanking:
+    own: Rated | None
+    """`None` if it does not compile or does not fit."""
+    ranked: tuple[Rated, ...]
+    """The fastest first, but any whose gain is doubted after all others. The first, and the first that has no plans, are sound."""
+    considered: int
+
+
+def warps_worth_trying(own: int) -> list[int]:
+    return sorted({own, max(own // 2, 1), min(2 * own, MOST_WARPS), *_USUAL_WARPS})
+
+
+def caps_worth_trying(gpu: Gpu, warps: int, shared: int, registers: int) -> list[int]:
+    """The next cap that gives an SM one more block, and the usual ones where they do."""
+    most = occupancy(gpu, shared, 0, warps).blocks
+    levels = {registers_for_blocks(gpu, warps, blocks) for blocks in range(2, most + 1)}
+    lower = sorted(cap for cap in levels if _LEAST_CAP * registers <= cap < registers)
+    return [cap for cap in lower if cap == lower[-1] or cap in _USUAL_CAPS]
+
+
+class OptionSearch:
+    def __init__(
+        self,
+        builder: Builder,
+        own: LaunchOptions,
+        setting: ModelInputs,
+        trips: Sequence[float | None] = (),
+    ) -> None:
+        """`trips` are as `LaunchModel` takes them."""
+        self.builder, self.own, self.setting, self.trips = builder, own, setting, trips
+        self.gpu = setting.gpu
+        self.timer = LaunchTimer(self.gpu, setting.grid or _MANY_WAVES * self.gpu.sms)
+        self.tried: dict[Candidate, Rated | None] = {}
+        self._capped: dict[tuple[Candidate, int], Candidate] = {}
+
+    def run(self, warps: Sequence[int], budget: Budget, latencies: bool = False) -> OptionsRanking:
+        """Once the budget is spent, no more builds are begun."""
+        plain = [each for count in warps for each in self._over_stages(count)]
+        plain += [each for count in warps if latencies for each in self._solved(count, budget)]
+        mine = next(each for each in plain if each.options[:2] == self.own[:2] and not each.plans)
+        if self.own.maxnreg:
+            mine = self._with_cap(mine, self.own.maxnreg)
+        self._build([mine, *self._promising(plain, mine)[: _AT_ONCE - 1]])
+        while len(self.tried) < MOST_BUILDS and (budget.left or not any(self.tried.values())):
+            if not (more := self._promising(plain, mine)[:_AT_ONCE]):
+                break
+            self._build(more)
+        return OptionsRanking(self.tried[mine], self._ranked(mine), len(plain) + len(self._capped))
+
+    def doubt_about(self, own: Rated, best: Rated) -> str | None:
+        """Why to keep the kernel's own options."""
+        errors = 1
+        if best.candidate.options[::2] != self.own[::2]:
+            has_dots = any(
+                each.tensor for each in (*own.candidate.work.loops, own.candidate.work.rest)
+            )
+            errors = _ERRORS_FOR_OTHER_THREADS[has_dots]
+        if own.cycles <= best.cycles * (1 + errors * self.gpu.model_error):
+            return "that is within the model's error"
+        if self.setting.grid is None:
+            few = replace(self.timer, grid=self.gpu.sms)
+            before, after = (few.cycles(x.candidate.work, x.binary) for x in (own, best))
+            if after > before:
+                return "the gain needs several blocks on each SM; --grid says if there are enough"
+        return None
+
+    def _model(self, num_warps: int, num_stages: int, most: int | None) -> LaunchModel | None:
+        found = self.builder.unscheduled(num_warps)
+        setting = replace(self.setting, num_stages=num_stages, max_stages=most)
+        return found and LaunchModel(*found, setting, self.trips)
+
+    def _over_stages(self, num_warps: int) -> Iterator[Candidate]:
+        """Of those that give the same schedule, the nearest to the kernel's own."""
+        own, seen = self.own.num_stages, []
+        counts = {own, *range(1, (self.setting.max_stages or MOST_STAGES) + 1)}
+        for num_stages in sorted(counts, key=lambda count: (abs(count - own), count)):
+            if (model := self._model(num_warps, num_stages, 1)) is None:
+                return
+            schedules = [(x.latencies, x.producer_slots) for x in model.schedules(model.heuristic)]
+            options = LaunchOptions(num_warps, num_stages)
+            is_mine = options[:2] == self.own[:2]
+            is_faulty = any(fault.decided for space in model.spaces for fault in space.faults)
+            if schedules not in seen and (is_mine or not is_faulty):
+                seen.append(schedules)
+                work = model.work(model.heuristic)
+                if is_mine or work.shared <= _ESTIMATED_SHARED * self.setting.shared_limit:
+                    yield Candidate(options, work)
+
+    def _solved(self, num_warps: int, budget: Budget) -> Iterator[Candidate]:
+        model = self._model(num_warps, self.own.num_stages, self.setting.max_stages or MOST_STAGES)
+        if model and model.spaces:
+            best = solve_schedule(model.problem, budget.part(_SOLVING_SHARE)).schedule
+            if best and not model.objection(best) and (plans := tuple(model.plans(best))):
+                options = LaunchOptions(num_warps, self.own.num_stages)
+                yield Candidate(options, model.work(best), plans)
+
+    def _with_cap(self, plain: Candidate, cap: int) -> Candidate:
+        capped = replace(plain, options=plain.options._replace(maxnreg=cap))
+        return self._capped.setdefault((plain, cap), capped)
+
+    def _promising(self, plain: Sequence[Candidate], mine: Candidate) -> list[Candidate]:
+        """Those not yet tried that might beat all that were, the likeliest first."""
+        hopes: dict[Candidate, float] = {}
+        for each in plain:
+            kin = self._nearest_build(each)
+            registers = kin.binary.registers if kin else each.work.registers
+            scale = _HOPE[kin is not None]
+            if kin:
+                scale *= kin.cycles / self.timer.rough_cycles(kin.candidate.work, registers)
+            hopes[each] = scale * self._guess(each, registers)
+            warps, shared = each.work.warps, each.work.shared
+            for cap in caps_worth_trying(self.gpu, warps, shared, registers) if kin else ():
+                capped = self._with_cap(each, cap)
+                hopes[capped] = scale * self._guess(capped, registers)
+        to_beat = min((each.cycles for each in self.tried.values() if each), default=float("inf"))
+        fresh = (x for x in hopes if x not in self.tried and x is not mine and hopes[x] < to_beat)
+        # One build of a kind tells much about the rest, so each kind comes before any second.
+        ordered = sorted(fresh, key=hopes.__getitem__)
+        firsts = {(x.work.warps, x.options.maxnreg): x for x in reversed(ordered)}.values()
+        return sorted(ordered, key=lambda each: each not in firsts)
+
+    def _nearest_build(self, candidate: Candidate) -> Rated | None:
+        warps, stages, _ = candidate.options
+        built = (x for x in self.tried.values() if x and x.candidate.options[::2] == (warps, None))
+        return min(built, key=lambda x: abs(x.candidate.options.num_stages - stages), default=None)
+
+    def _guess(self, candidate: Candidate, registers: int) -> float:
+        room = candidate.options.maxnreg or registers_for_blocks(self.gpu, candidate.work.warps, 1)
+        excess = max(registers / room - 1, 0)
+        cycles = self.timer.rough_cycles(candidate.work, min(registers, room))
+        return cycles * (1 + _SPILLING[bool(candidate.options.maxnreg)] * excess**2)
+
+    def _build(self, candidates: Sequence[Candidate]) -> None:
+        for candidate, built in zip(candidates, self.builder.assemble(candidates), strict=True):
+            self.tried[candidate] = None
+            if built and built.shared <= self.setting.shared_limit:
+                work = replace(candidate.work, shared=built.shared, tmem=built.tmem)
+                if occupancy(self.gpu, 0, built.tmem, work.warps).blocks:
+                    cycles = self.timer.cycles(work, built.binary)
+                    blocks = resident_blocks(self.gpu, work, built.binary.registers)
+                    rated = Rated(replace(candidate, work=work), built.binary, cycles, blocks)
+                    self.tried[candidate] = rated
+
+    def _ranked(self, mine: Candidate) -> tuple[Rated, ...]:
+        """Where the model cannot tell two apart, the smaller change comes first."""
+        built, own = {each: it for each, it in self.tried.items() if it}, self.tried[mine]
+
+        def rank(candidate: Candidate) -> tuple[bool, float]:
+            pairs, rated = zip(candidate.options, self.own, strict=True), built[candidate]
+            changes = sum(new != old for new, old in pairs) + bool(candidate.plans)
+            return bool(own and self.doubt_about(own, rated)), rated.cycles * _TIE**changes
+
+        kept: list[Rated] = []
+        for each in sorted(built, key=rank):
+            leads = not kept or (not each.plans and all(x.candidate.plans for x in kept))
+            if each is mine or not leads or self.builder.is_sound(each):
+                kept.append(built[each])
+        return tuple(kept)
