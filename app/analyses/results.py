@@ -74,6 +74,7 @@ class KernelResult:
                 "version": self.gpu.version,
                 "calibrated": self.gpu.calibrated,
                 "borrowed_from": self.gpu.timing_lender,
+                **({"fitted_to": self.gpu.fitted_to} if self.gpu.fitted_to else {}),
             },
             "smem_limit": self.smem_limit,
             "notes": list(self.notes),

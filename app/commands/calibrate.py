@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from typing import Any
@@ -15,9 +15,10 @@ from ttsolve.inputs.gpus import choose_gpu
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
 from ttsolve.options import Options
-from ttsolve.solver.machine.gpu import Gpu, dump_gpu
+from ttsolve.solver.machine.gpu import ASSUMED, Gpu, dump_gpu
 
 OLDEST_CAPABILITY = 80
+FITTED_ON = "H200"
 
 
 @click.command()
@@ -45,10 +46,11 @@ def command(output: str | None, base: str | None) -> None:
         raise InputError(f"the microbenchmarks failed: {failure}") from None
     gpu = calibrated(start, device.name, figures)
     click.echo(_comparison(start, gpu, figures), err=True)
+    text = annotated(gpu, start, figures)
     if output in (None, "-"):
-        click.echo(dump_gpu(gpu), nl=False)
+        click.echo(text, nl=False)
     else:
-        write_whole(output, dump_gpu(gpu))
+        write_whole(output, text)
         click.echo(f"Wrote {output}; pass it to --gpu.", err=True)
 
 
@@ -61,9 +63,26 @@ def calibrated(base: Gpu, name: str, figures: Mapping[str, Any]) -> Gpu:
         key: value if isinstance(value, int) else float(f"{value:.4g}")
         for key, value in figures.items()
     }
-    return replace(
-        base, name=name, version=base.version + 1, calibrated=True, borrowed_from="", **rounded
-    )
+    gpu = replace(base, name=name, version=base.version + 1, calibrated=True, **rounded)
+    return replace(gpu, borrowed_from="", fitted_to=_fitted_to(base, name))
+
+
+def _fitted_to(base: Gpu, name: str) -> str:
+    """Microbenchmarks give none of the fitted figures, which every built-in model shares."""
+    is_users = base.calibrated and base.name != FITTED_ON
+    origin = base.fitted_to or (base.name if is_users else FITTED_ON)
+    return "" if origin in (name, name.removeprefix("NVIDIA ")) else origin
+
+
+def annotated(gpu: Gpu, base: Gpu, measured: Collection[str]) -> str:
+    """The model's file, with a word on each figure that this run did not measure."""
+    described = {"format", "name", "version", "calibrated", "fitted_to", *measured}
+    lines = []
+    for line in dump_gpu(gpu).splitlines():
+        key = line.partition(" = ")[0]
+        origin = "assumed" if key in ASSUMED else f"not measured: as in {base.name!r}"
+        lines.append(line if key in described else f"{line}  # {origin}")
+    return "\n".join([*lines, ""])
 
 
 def _usable_device() -> installed.Device:

@@ -20,7 +20,7 @@ from ttsolve.ir.target import Target
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.solver.schedule.block_work import LOOPS
-from ttsolve.solver.schedule.option_search import Assembled, Candidate
+from ttsolve.solver.schedule.option_search import Assembled, Proposal
 
 IR_HELP = "what `measure.py --ir` wrote, or the folder of `build.py` named after Triton's version"
 
@@ -30,7 +30,7 @@ class Replay(TritonBuilder):
 
     def __init__(self, launch: Launch, folder: Path, start: Variant | None = None) -> None:
         self.launch, self.folder, start = launch, folder / launch.name, start or launch.shipped
-        files = [each for each in self.folder.glob("*.ttir")]
+        files = list(self.folder.glob("*.ttir"))
         if not files:
             sys.exit(f"{self.folder} has no TTIR; README.md says how to build it")
         self.ttir = read_modules(files[0])[0]
@@ -75,9 +75,9 @@ class Replay(TritonBuilder):
         module = self._module(num_warps)
         return module, self._function_in(module), Copies(module, self.kernel.rules)
 
-    def assemble(self, candidates: Sequence[Candidate]) -> list[Assembled | None]:
+    def assemble(self, candidates: Sequence[Proposal]) -> list[Assembled | None]:
         found = (self.launch.find(*each.options) for each in candidates)
         return [Assembled(x.shared, 0, x.binary) if x and x.binary else None for x in found]
 
-    def is_sound(self, candidate: Candidate) -> bool:
+    def is_sound(self, candidate: Proposal) -> bool:
         return True  # a wrong build has no time, which the judge counts as infinite

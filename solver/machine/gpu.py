@@ -44,7 +44,13 @@ _AMD_CARDS = {
 _AMD_COMPARED = ("MI250X", "MI300X", "MI355X", "RX7900XTX", "RX9070XT")
 # What a driver puts around a card's name: its brand, its memory, and the usual form of its board.
 _TRIMMINGS = re.compile(r"\b(NVIDIA|TESLA|GEFORCE|AMD|INSTINCT|RADEON|SXM\d?|HBM\w+|\d+GB)\b|\W|_")
-_LATER_FIELDS = {"arch": "", "borrowed_from": ""}
+_LATER_FIELDS = {"arch": "", "borrowed_from": "", "fitted_to": ""}
+ASSUMED = frozenset(
+    "tmem_bandwidth dram_burst ring_index_cycles elements_per_address lone_warp_cycles "
+    "registers_base registers_per_temporary registers_per_access registers_per_loaded "
+    "registers_error spill_cycles model_error".split()
+)
+"""The figures that no command measures or fits."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +67,8 @@ class Gpu:
     calibrated: bool = False
     borrowed_from: str = ""
     """The model whose rates and latencies stand in for this GPU's."""
+    fitted_to: str = ""
+    """Of a calibrated GPU: the other one whose fitted figures it has."""
     sms: int
     clock_mhz: float
     shared_per_block: int
@@ -88,7 +96,7 @@ class Gpu:
     barrier_cycles: float = 28
     shuffle_latency: float = 24
 
-    # The rest is fitted to whole kernels. The defaults are those of the H200.
+    # The rest is fitted to whole kernels on an H200 by benchmarks/schedules/fit.py, or `ASSUMED`.
     copy_bandwidth: float = 110
     """What one SM receives by asynchronous copies in a burst, while the others are at work too."""
     load_bandwidth: float = 52.1
@@ -154,6 +162,8 @@ class Gpu:
     @property
     def label(self) -> str:
         """The name, and how far the cycles can be trusted where any are modelled."""
+        if self.calibrated and self.fitted_to:
+            return f"{self.name} (rates and latencies measured; the rest is from {self.fitted_to})"
         if self.calibrated or not self.target.assigns_latencies:
             return self.name
         if self.borrowed_from:

@@ -118,7 +118,7 @@ class LaunchTimer:
     def _in_waves(self, parts: Sequence[Stretch], resident: int) -> float:
         costs, sms = self.costs, self.gpu.sms
         totals = ([part.executions * each for each in part[1:8]] for part in parts)
-        alone, issue, sfu, shared, tensor, l2, dram = map(sum, zip(*totals, strict=True))
+        alone, issue, sfu, shared, tensor, l2, dram = map(math.fsum, zip(*totals, strict=True))
         alone += costs.block_cycles
         busy, memory = max(issue, sfu, shared, tensor), max(l2 / costs.l2_gain, dram)
 

@@ -50,7 +50,7 @@ class LaunchOptions(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class Proposal:
     options: LaunchOptions
     work: BlockWork = field(repr=False)
     plans: tuple[LoopPlan, ...] = ()
@@ -68,7 +68,7 @@ class Assembled:
 class Rated:
     """A candidate that was compiled, and fits."""
 
-    candidate: Candidate
+    candidate: Proposal
     binary: Binary
     cycles: float
     """Modelled, for the whole launch."""
@@ -76,12 +76,12 @@ class Rated:
     """On one SM at a time."""
 
 
-class Builder(Protocol):
+class ProposalBuilder(Protocol):
     def unscheduled(self, num_warps: int) -> tuple[Function, Copies] | None: ...
 
-    def assemble(self, candidates: Sequence[Candidate]) -> Sequence[Assembled | None]: ...
+    def assemble(self, candidates: Sequence[Proposal]) -> Sequence[Assembled | None]: ...
 
-    def is_sound(self, candidate: Candidate) -> bool:
+    def is_sound(self, candidate: Proposal) -> bool:
         """Asked only of one that was assembled."""
 
 
@@ -90,7 +90,8 @@ class OptionsRanking:
     own: Rated | None
     """`None` if it does not compile or does not fit."""
     ranked: tuple[Rated, ...]
-    """The fastest first, but any whose gain is doubted after all others. The first, and the first that has no plans, are sound."""
+    """The fastest first, but those whose gain is doubted last. The first is sound, and so is the
+    first that has no plans."""
     considered: int
 
 
@@ -109,7 +110,7 @@ def caps_worth_trying(gpu: Gpu, warps: int, shared: int, registers: int) -> list
 class OptionSearch:
     def __init__(
         self,
-        builder: Builder,
+        builder: ProposalBuilder,
         own: LaunchOptions,
         setting: ModelInputs,
         trips: Sequence[float | None] = (),
@@ -118,8 +119,8 @@ class OptionSearch:
         self.builder, self.own, self.setting, self.trips = builder, own, setting, trips
         self.gpu = setting.gpu
         self.timer = LaunchTimer(self.gpu, setting.grid or _MANY_WAVES * self.gpu.sms)
-        self.tried: dict[Candidate, Rated | None] = {}
-        self._capped: dict[tuple[Candidate, int], Candidate] = {}
+        self.tried: dict[Proposal, Rated | None] = {}
+        self._capped: dict[tuple[Proposal, int], Proposal] = {}
 
     def run(self, warps: Sequence[int], budget: Budget, latencies: bool = False) -> OptionsRanking:
         """Once the budget is spent, no more builds are begun."""
@@ -157,7 +158,7 @@ class OptionSearch:
         setting = replace(self.setting, num_stages=num_stages, max_stages=most)
         return found and LaunchModel(*found, setting, self.trips)
 
-    def _over_stages(self, num_warps: int) -> Iterator[Candidate]:
+    def _over_stages(self, num_warps: int) -> Iterator[Proposal]:
         """Of those that give the same schedule, the nearest to the kernel's own."""
         own, seen = self.own.num_stages, []
         counts = {own, *range(1, (self.setting.max_stages or MOST_STAGES) + 1)}
@@ -172,23 +173,23 @@ class OptionSearch:
                 seen.append(schedules)
                 work = model.work(model.heuristic)
                 if is_mine or work.shared <= _ESTIMATED_SHARED * self.setting.shared_limit:
-                    yield Candidate(options, work)
+                    yield Proposal(options, work)
 
-    def _solved(self, num_warps: int, budget: Budget) -> Iterator[Candidate]:
+    def _solved(self, num_warps: int, budget: Budget) -> Iterator[Proposal]:
         model = self._model(num_warps, self.own.num_stages, self.setting.max_stages or MOST_STAGES)
         if model and model.spaces:
             best = solve_schedule(model.problem, budget.part(_SOLVING_SHARE)).schedule
             if best and not model.objection(best) and (plans := tuple(model.plans(best))):
                 options = LaunchOptions(num_warps, self.own.num_stages)
-                yield Candidate(options, model.work(best), plans)
+                yield Proposal(options, model.work(best), plans)
 
-    def _with_cap(self, plain: Candidate, cap: int) -> Candidate:
+    def _with_cap(self, plain: Proposal, cap: int) -> Proposal:
         capped = replace(plain, options=plain.options._replace(maxnreg=cap))
         return self._capped.setdefault((plain, cap), capped)
 
-    def _promising(self, plain: Sequence[Candidate], mine: Candidate) -> list[Candidate]:
+    def _promising(self, plain: Sequence[Proposal], mine: Proposal) -> list[Proposal]:
         """Those not yet tried that might beat all that were, the likeliest first."""
-        hopes: dict[Candidate, float] = {}
+        hopes: dict[Proposal, float] = {}
         for each in plain:
             kin = self._nearest_build(each)
             registers = kin.binary.registers if kin else each.work.registers
@@ -207,18 +208,18 @@ class OptionSearch:
         firsts = {(x.work.warps, x.options.maxnreg): x for x in reversed(ordered)}.values()
         return sorted(ordered, key=lambda each: each not in firsts)
 
-    def _nearest_build(self, candidate: Candidate) -> Rated | None:
+    def _nearest_build(self, candidate: Proposal) -> Rated | None:
         warps, stages, _ = candidate.options
         built = (x for x in self.tried.values() if x and x.candidate.options[::2] == (warps, None))
         return min(built, key=lambda x: abs(x.candidate.options.num_stages - stages), default=None)
 
-    def _guess(self, candidate: Candidate, registers: int) -> float:
+    def _guess(self, candidate: Proposal, registers: int) -> float:
         room = candidate.options.maxnreg or registers_for_blocks(self.gpu, candidate.work.warps, 1)
         excess = max(registers / room - 1, 0)
         cycles = self.timer.rough_cycles(candidate.work, min(registers, room))
         return cycles * (1 + _SPILLING[bool(candidate.options.maxnreg)] * excess**2)
 
-    def _build(self, candidates: Sequence[Candidate]) -> None:
+    def _build(self, candidates: Sequence[Proposal]) -> None:
         for candidate, built in zip(candidates, self.builder.assemble(candidates), strict=True):
             self.tried[candidate] = None
             if built and built.shared <= self.setting.shared_limit:
@@ -229,11 +230,11 @@ class OptionSearch:
                     rated = Rated(replace(candidate, work=work), built.binary, cycles, blocks)
                     self.tried[candidate] = rated
 
-    def _ranked(self, mine: Candidate) -> tuple[Rated, ...]:
+    def _ranked(self, mine: Proposal) -> tuple[Rated, ...]:
         """Where the model cannot tell two apart, the smaller change comes first."""
         built, own = {each: it for each, it in self.tried.items() if it}, self.tried[mine]
 
-        def rank(candidate: Candidate) -> tuple[bool, float]:
+        def rank(candidate: Proposal) -> tuple[bool, float]:
             pairs, rated = zip(candidate.options, self.own, strict=True), built[candidate]
             changes = sum(new != old for new, old in pairs) + bool(candidate.plans)
             return bool(own and self.doubt_about(own, rated)), rated.cycles * _TIE**changes

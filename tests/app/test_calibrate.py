@@ -1,14 +1,16 @@
 import re
+from dataclasses import fields
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from ttsolve.cli import main
-from ttsolve.commands.calibrate import calibrated
+from ttsolve.commands.calibrate import annotated, calibrated
 from ttsolve.compiler import installed
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.target import Target
-from ttsolve.solver.machine.gpu import dump_gpu, find_gpu
+from ttsolve.solver.machine.gpu import ASSUMED, Gpu, dump_gpu, find_gpu
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,29 @@ def test_measured_figures_replace_the_bases_and_read_back(tmp_path):
     assert find_gpu(str(file)) == gpu
     assert (gpu.shared_per_sm, gpu.dram_latency, gpu.sms) == (167937, 612.3, base.sms)
     assert gpu.calibrated and gpu.version == base.version + 1
+
+
+def test_only_what_was_measured_is_called_so(tmp_path):
+    base, figures = find_gpu("a100"), {"dram_latency": 612.3}
+    gpu = calibrated(base, "NVIDIA A100", figures)
+    assert gpu.label == "NVIDIA A100 (rates and latencies measured; the rest is from H200)"
+    assert calibrated(gpu, "NVIDIA A100", figures).fitted_to == "H200"
+    assert calibrated(find_gpu("h200"), "NVIDIA H200", figures).label == "NVIDIA H200"
+    (file := tmp_path / "mine.toml").write_text(annotated(gpu, base, figures))
+    assert find_gpu(str(file)) == gpu
+    lines = {line.split()[0]: line for line in file.read_text().splitlines()}
+    assert "#" not in lines["dram_latency"]
+    assert lines["fence_cycles"].endswith("# not measured: as in 'A100'")
+    assert lines["spill_cycles"].endswith("# assumed")
+
+
+def test_every_figure_is_measured_or_fitted_or_assumed():
+    root = Path(__file__).parents[2]
+    measured = re.findall(r"^\| `(\w+)`", (root / "docs/calibrate.md").read_text("utf-8"), re.M)
+    fit = (root / "benchmarks/schedules/fit.py").read_text("utf-8")
+    fitted = re.findall(r'^    "(\w+)": \(', fit, re.M)
+    figures = [field.name for field in fields(Gpu) if field.type == "float"]
+    assert sorted(figures) == sorted([*measured, *fitted, *ASSUMED])
 
 
 @pytest.mark.parametrize("value", [-3.0, 0.0, float("nan"), float("inf")])

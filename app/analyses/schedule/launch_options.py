@@ -28,10 +28,10 @@ from ttsolve.solver.schedule import plan_check
 from ttsolve.solver.schedule.kernel_model import ModelInputs
 from ttsolve.solver.schedule.option_search import (
     Assembled,
-    Candidate,
     LaunchOptions,
     OptionSearch,
     Rated,
+    Proposal,
     warps_worth_trying,
 )
 
@@ -44,7 +44,7 @@ class TritonBuilder:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.before = kernel, kernel.before or kernel
         self._modules: dict[int, tuple[Module, Function, Copies] | None] = {}
-        self._finals: dict[Candidate, str] = {}
+        self._finals: dict[Proposal, str] = {}
 
     def unscheduled(self, num_warps: int) -> tuple[Function, Copies] | None:
         if num_warps not in self._modules:
@@ -52,13 +52,13 @@ class TritonBuilder:
         found = self._modules[num_warps]
         return found and found[1:]
 
-    def assemble(self, candidates: Sequence[Candidate]) -> Sequence[Assembled | None]:
+    def assemble(self, candidates: Sequence[Proposal]) -> Sequence[Assembled | None]:
         jobs = [(self._text(each), self._build(each.options)) for each in candidates]
         built = assemble_all(jobs, self.kernel.smem_limit)
         self._finals |= {x: it[0].final for x, it in zip(candidates, built, strict=True) if it}
         return [it and Assembled(it[0].shared, it[0].tmem, it[1]) for it in built]
 
-    def is_sound(self, candidate: Candidate) -> bool:
+    def is_sound(self, candidate: Proposal) -> bool:
         final = self._function_in(parse_module(self._finals[candidate]))
         before = self._parts(candidate)[1]
         if candidate.plans and list(plan_check.problems(before, list(candidate.plans), final)):
@@ -78,12 +78,12 @@ class TritonBuilder:
                 return None
         return module, self._function_in(module), Copies(module, self.kernel.rules)
 
-    def _parts(self, candidate: Candidate) -> tuple[Module, Function, Copies]:
+    def _parts(self, candidate: Proposal) -> tuple[Module, Function, Copies]:
         parts = self._modules[candidate.options.num_warps]
         assert parts
         return parts
 
-    def _text(self, candidate: Candidate) -> str:
+    def _text(self, candidate: Proposal) -> str:
         module, function, _ = self._parts(candidate)
         return _CAP.sub("", annotated_text(module, function, candidate.plans))
 
@@ -141,7 +141,7 @@ def best_options(
     ]
     return OptionsResult(
         own=own,
-        heuristic=found.own and described(found.own),
+        heuristic=described(found.own) if found.own else None,
         builds=tuple(map(described, found.ranked)),
         considered=found.considered,
         grid=search.timer.grid,
