@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import table
-from replay import IR_HELP, Replay
+from replay import IR_HELP, Replay, replays
 from scipy.optimize import least_squares
 
 from ttsolve.solver.machine.launch_time import LaunchCosts, LaunchTimer
@@ -92,7 +92,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=12)
     arguments = parser.parse_args()
     launches = [each for each in table.load(arguments.table) if each.package not in table.HELD_OUT]
-    fitted = fit([Sample(Replay(each, arguments.ir)) for each in launches], arguments.steps)
+    fitted = fit(list(map(Sample, replays(launches, arguments.ir))), arguments.steps)
     for name, value in asdict(fitted).items():
         print(f"{name} = {float(f'{value:.3g}'):g}")
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import table
-from replay import IR_HELP, Replay
+from replay import IR_HELP, Replay, replays
 
 from ttsolve.analyses.schedule.launch_options import best_options
 
@@ -35,6 +35,10 @@ class Row:
     predicted: float
     """Over the measured time of what is recommended."""
     builds: int
+
+
+def group_of(launch: table.Launch) -> str:
+    return "held-out" if launch.package in table.HELD_OUT else "fitted"
 
 
 def judge(replay: Replay, knows_launch: bool) -> Row:
@@ -94,14 +98,13 @@ def main() -> int:
         "are timed | predicted / measured | builds |\n" + "|---" * 8 + "|"
     )
     groups: dict[str, list[Row]] = {}
-    for launch in table.load(arguments.table):
-        group = "held-out" if launch.package in table.HELD_OUT else "fitted"
-        if arguments.packages in (None, group):
-            row = judge(Replay(launch, arguments.ir), not arguments.blind)
-            groups.setdefault(group, []).append(row)
-            ratios = row.speed_up, row.over_best, row.timed_over_best, row.predicted
-            figures = (f"{each:.2f}" for each in (row.speed_up * row.over_best, *ratios))
-            print("|", " | ".join([launch.name, row.pick, *figures, str(row.builds)]), "|")
+    launches = (x for x in table.load(arguments.table) if arguments.packages in (None, group_of(x)))
+    for replay in replays(launches, arguments.ir):
+        row = judge(replay, not arguments.blind)
+        groups.setdefault(group_of(row.launch), []).append(row)
+        ratios = row.speed_up, row.over_best, row.timed_over_best, row.predicted
+        figures = (f"{each:.2f}" for each in (row.speed_up * row.over_best, *ratios))
+        print("|", " | ".join([row.launch.name, row.pick, *figures, str(row.builds)]), "|")
     failures = []
     for group, rows in groups.items():
         print(summary(group, rows))

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from table import MAX_STAGES, Launch, Variant
+from table import MAX_STAGES, Launch
 
 from ttsolve.analyses.schedule.launch_options import TritonBuilder
+from ttsolve.compiler import installed
 from ttsolve.compiler.trial import Build, unscheduled
 from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.heuristics.schedule.copies import Copies
@@ -17,6 +18,7 @@ from ttsolve.inputs.kernel import Kernel, Metadata
 from ttsolve.ir.core import Module, Op
 from ttsolve.ir.files import read_modules, write_whole
 from ttsolve.ir.target import Target
+from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.solver.schedule.block_work import LOOPS
@@ -28,12 +30,9 @@ IR_HELP = "what `measure.py --ir` wrote, or the folder of `build.py` named after
 class Replay(TritonBuilder):
     """Only what was measured can be built."""
 
-    def __init__(self, launch: Launch, folder: Path, start: Variant | None = None) -> None:
-        self.launch, self.folder, start = launch, folder / launch.name, start or launch.shipped
-        files = list(self.folder.glob("*.ttir"))
-        if not files:
-            sys.exit(f"{self.folder} has no TTIR; README.md says how to build it")
-        self.ttir = read_modules(files[0])[0]
+    def __init__(self, launch: Launch, folder: Path) -> None:
+        self.launch, self.folder, start = launch, folder / launch.name, launch.shipped
+        self.ttir = read_modules(next(self.folder.glob("*.ttir")))[0]
         self.options = Options(
             rules=rules_for_version(launch.triton),
             gpu=launch.gpu,
@@ -63,11 +62,11 @@ class Replay(TritonBuilder):
         return [each_run(op) for op in loops if op.name == "scf.for"]
 
     def _module(self, num_warps: int) -> Module:
-        file = self.folder / f"w{num_warps}.ttgir"
+        file = self.folder / f"w{num_warps}.unscheduled"  # not an ending that ttsolve looks for
         if not file.exists():
             build = Build(Target.cuda(90), options=(("num_warps", num_warps),))
             write_whole(file, unscheduled(print_module(self.ttir), build))
-        return read_modules(file)[0]
+        return parse_module(file.read_text(), str(file))
 
     def _unscheduled(self, num_warps: int) -> tuple | None:
         if not any(each.num_warps == num_warps for each in self.launch.variants):
@@ -81,3 +80,19 @@ class Replay(TritonBuilder):
 
     def is_sound(self, candidate: Proposal) -> bool:
         return True  # a wrong build has no time, which the judge counts as infinite
+
+
+def replays(launches: Iterable[Launch], folder: Path) -> Iterator[Replay]:
+    missing, found = [], 0
+    for launch in launches:
+        if not any((folder / launch.name).glob("*.ttir")):
+            missing.append(launch.name)
+            continue
+        if installed.triton_version() != launch.triton:
+            sys.exit(f"The table is of Triton {launch.triton}, which must be installed")
+        found += 1
+        yield Replay(launch, folder)
+    if not found:
+        sys.exit(f"{folder} has the IR of no launch; README.md says how to build it")
+    for name in missing:
+        print(f"left out, since {folder} lacks it: {name}", file=sys.stderr)

@@ -30,8 +30,8 @@ from ttsolve.solver.schedule.option_search import (
     Assembled,
     LaunchOptions,
     OptionSearch,
-    Rated,
     Proposal,
+    Rated,
     warps_worth_trying,
 )
 
