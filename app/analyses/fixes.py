@@ -37,7 +37,7 @@ class KernelSource:
         if file not in self._files:
             self._files[file] = None
             near = Path(self._function.op.origin.file).absolute().parents
-            for folder in (Path(), *list(near)[:_FOLDERS_ABOVE]) if file.endswith(".py") else ():
+            for folder in (*list(near)[:_FOLDERS_ABOVE], Path()) if file.endswith(".py") else ():
                 try:
                     text = read_text(folder / file) if (folder / file).is_file() else ""
                     tree = ast.parse(text)
@@ -134,7 +134,7 @@ class KernelSource:
         """Hints on the address and the mask of a load or store, as far as they are `lacking`."""
         op, pointer, mask = access
         name = "store" if op.name == "tt.store" else "load"
-        call = self._call(op.source, name)
+        call = self._call(op.source, name) if self._definition() else None
         slots = ["pointer", *["value"] * (name == "store"), "mask"]
         given = dict(zip(slots, call.args, strict=False)) if call else {}
         given |= {k.arg: k.value for k in call.keywords if k.arg in slots} if call else {}

@@ -169,3 +169,10 @@ def test_analyze_shows_them_first_and_run_gets_those_of_its_launch(launch):
     for stage in ("ttir", "ttgir"):
         (need,) = needed_facts(built.asm[stage], {5: 1, 6: 2})
         assert (need.argument, need.position, need.equals) == ("a_step", 5, 1)
+
+
+def test_without_the_source_the_fix_is_given_in_general(launch):
+    path, _ = launch(HEAD + odd_pitch(ASSUMED), "fp16", 72, 72)
+    path.with_suffix(".py").write_text("x = tl.load(elsewhere)\n" * 20)
+    assert "lda = lda // 8 * 8" in ttsolve("axis", path)
+    assert "tl.multiple_of(POINTER, [1, 16])" in ttsolve("axis", path, "--strongest")
