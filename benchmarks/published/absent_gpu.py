@@ -195,7 +195,8 @@ class _LargeResultsLeftBlank(TorchDispatchMode):
 
     def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
         keywords = keywords or {}
-        shapes = None if op.is_view else _on_meta(op, arguments, keywords)
+        # A package's custom op must run, since that is where it launches its kernels.
+        shapes = None if op.is_view or op.namespace != "aten" else _on_meta(op, arguments, keywords)
         if isinstance(shapes, torch.Tensor) and shapes.numel() >= LARGE:
             if op._schema.is_mutable and torch.Tag.inplace_view not in op.tags:
                 return keywords.get("out", arguments[0])

@@ -6,6 +6,7 @@ import argparse
 import json
 import re
 import statistics
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -183,17 +184,66 @@ def cost(run: Record) -> str:
     )
 
 
+def search_rows(run: Record) -> Iterator[Row]:
+    for search in ("latencies", *run["searches"]):
+        stage = "before" if search == "latencies" else search
+        found = [each for case in run["cases"].values() if (each := case[stage].get("schedule"))]
+        if search == "options":
+            found = [each["options"] for each in found if each["options"]["best"]]
+            found = [each for each in found if "microseconds" in each["heuristic"]]
+            times = ([each[key]["microseconds"] for key in ("heuristic", "best")] for each in found)
+            gaps = [max(own / best - 1, 0) for own, best in times]
+        else:
+            found = [x for x in found if x["heuristic_allowed"] and x["gap"] is not None]
+            gaps = [each["gap"] for each in found]
+        yield {
+            "`--search`": f"`{search}`",
+            "compared": len(found),
+            "proved": share(each.get("status") == "optimal" for each in found),
+            "worth changing": share(each["recommended"] == "best" for each in found),
+            "median gap": percent(statistics.median, gaps),
+            "mean gap": percent(mean_gap, gaps),
+            "largest gap": percent(max, gaps),
+        }
+
+
+def corpus(run: Record) -> str:
+    cases = list(run["cases"].values())
+
+    def listed(key: str, prefix: str = "") -> str:
+        return ", ".join(f"{prefix}{each}" for each in sorted({case[key] for case in cases}))
+
+    sample = f"**A sample of {run['corpus']} cases.** " * (len(cases) < run["corpus"])
+    kernels = {(case["package"], case["kernel"]) for case in cases}
+    return (
+        f"{sample}The corpus is {len(cases)} compilations of {len(kernels)} kernels from "
+        f"{listed('package')}, by Triton {listed('triton')} for {listed('sm', 'sm_')}."
+    )
+
+
 def sections(run: Record) -> dict[str, str]:
     cases = list(run["cases"].values())
-    sample = f"**A sample: {len(cases)} of the {run['corpus']} cases.**\n\n"
     return {
-        "summary": sample * (len(cases) < run["corpus"]) + table([*summary_rows(run["cases"])]),
+        "corpus": corpus(run),
+        "summary": table([*summary_rows(run["cases"])]),
         "schedule": table([*schedule_rows(cases)]),
+        "searches": table([*search_rows(run)]),
         "shared": table([*memory_rows(cases, "shared", "bytes")]),
         "tmem": table([*memory_rows(cases, "tmem", "columns")]),
         "axis": table([*axis_rows(cases)]),
         "cost": cost(run),
     }
+
+
+def write(run: Record, page: Path) -> None:
+    text = page.read_text(encoding="utf-8")
+    for name, body in sections(run).items():
+        place = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
+        if place is None:
+            sys.exit(f"{page} has no <!-- {name} --> ... <!-- end -->")
+        text = f"{text[: place.start(1)]}{body}\n\n{text[place.end(1) :]}"
+        print(f"{name}\n{body}\n")
+    write_whole(page, text)
 
 
 def main() -> None:
@@ -202,16 +252,9 @@ def main() -> None:
     parser.add_argument("--page", type=Path, default=PAGE)
     arguments = parser.parse_args()
     run = json.loads(arguments.run.read_text())
-    if run.get("format") != 1:
+    if run.get("format") != 2:
         parser.error(f"{arguments.run} is not a run that this script knows")
-    text = arguments.page.read_text(encoding="utf-8")
-    for name, body in sections(run).items():
-        place = re.search(rf"<!-- {name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
-        if place is None:
-            parser.error(f"{arguments.page} has no <!-- {name} --> ... <!-- end -->")
-        text = f"{text[: place.start(1)]}{body}\n\n{text[place.end(1) :]}"
-        print(f"{name}\n{body}\n")
-    write_whole(arguments.page, text)
+    write(run, arguments.page)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Analyse the corpus and save the run: everything on `before`, then memory on `final`."""
+"""Analyse a corpus and write docs/results.md: everything on `before`, then memory on `final`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import page
 import psutil
 
 from ttsolve.batch.pool import in_processes
@@ -23,10 +25,11 @@ from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.inputs.paths import load_kernels
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import write_whole
-from ttsolve.options import ANALYSES, Options
+from ttsolve.options import ANALYSES, SEARCHES, Options
 
-FORMAT = 1
+FORMAT = 2
 ANALYSES_OF = {"before": ANALYSES, "final": ("memory",)}
+OTHER_SEARCHES = [name for name in SEARCHES if name not in ("latencies", "facts", "all")]
 
 
 class Task(NamedTuple):
@@ -78,50 +81,78 @@ def watched() -> Iterator[dict[str, float]]:
         figures["seconds"] = time.perf_counter() - started
 
 
-def main() -> None:
+def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds corpus/")
-    parser.add_argument("output", type=Path, help="the JSON file to save the run in")
-    parser.add_argument(
-        "--every", type=int, default=1, help="only every n-th case, in all versions"
-    )
-    parser.add_argument("--jobs", type=int, default=2)
+    add = parser.add_argument
+    add("corpus", type=Path, help="what benchmarks/published/build.py made, or its parent")
+    add("output", type=Path, nargs="?", help="save the run in this JSON file, and write no page")
+    add("--page", type=Path, default=page.PAGE, help="the page whose tables are rewritten")
+    add("--search", nargs="*", choices=OTHER_SEARCHES, default=None, help="besides latencies")
+    add("--every", type=int, default=1, help="only every n-th case, in all versions")
+    add("--jobs", type=int, default=2)
     arguments = parser.parse_args()
-    corpus = arguments.data / "corpus"
+    folders = (arguments.corpus, arguments.corpus / "corpus")
+    if not (found := [each for each in folders if (each / "index.jsonl").is_file()]):
+        parser.error(
+            f"{arguments.corpus} has no index.jsonl. To make a corpus: "
+            f"python benchmarks/published/build.py {arguments.corpus}"
+        )
+    if min(arguments.every, arguments.jobs) < 1:
+        parser.error("--every and --jobs must be 1 or more")
+    if not arguments.output and not arguments.page.is_file():
+        parser.error(f"{arguments.page} is missing: --page takes a copy of {page.PAGE.name}")
+    if arguments.search is None:
+        arguments.search = [] if arguments.output else OTHER_SEARCHES
+    arguments.corpus = found[0]
+    return arguments
+
+
+def task_of(corpus: Path, case: dict[str, Any], stage: str) -> Task:
+    """A stage is `before`, `final`, or a search, which starts from `before`."""
+    options = Options(rules=rules_for_version(case["triton"]), num_stages=case["num_stages"])
+    file = f"{'final' if stage == 'final' else 'before'}.ttgir.gz"
+    if "file" in case:  # as in Triton's cache, where the other stages are found beside it
+        file = case["file"]
+        file = file.replace(".ttgir", ".before.ttgir") if stage == "before" else file
+    if stage not in ANALYSES_OF:
+        options = replace(options, search=(stage,))
+    only = ANALYSES_OF.get(stage, ("schedule",))
+    return Task(case["case"], str(corpus / case["case"] / file), options, only)
+
+
+def main() -> None:
+    arguments = read_arguments()
+    corpus = arguments.corpus
     index = [json.loads(line) for line in (corpus / "index.jsonl").read_text().splitlines()]
     names = sorted({case["case"].partition("/")[2] for case in index})[:: arguments.every]
     chosen = [case for case in index if case["case"].partition("/")[2] in names]
+    described = ("triton", "sm", "package", "kernel")
     run: dict[str, Any] = {
         "format": FORMAT,
         "corpus": len(index),
+        "searches": arguments.search,
         "jobs": arguments.jobs,
         "machine": f"{os.cpu_count()} cores ({platform.machine()})",
         "load": os.getloadavg()[0],
         "triton": installed.triton_version(),
         "time_limit": Options().time_limit,
-        "cases": {case["case"]: {"triton": case["triton"], "sm": case["sm"]} for case in chosen},
+        "cases": {case["case"]: {key: case[key] for key in described} for case in chosen},
     }
-    for stage, only in ANALYSES_OF.items():
-        tasks = [
-            Task(
-                case["case"],
-                str(corpus / case["case"] / f"{stage}.ttgir.gz"),
-                Options(rules=rules_for_version(case["triton"]), num_stages=case["num_stages"]),
-                only,
-            )
-            for case in chosen
-        ]
+    stages = [*ANALYSES_OF, *arguments.search]
+    for stage in stages:
+        tasks = [task_of(corpus, case, stage) for case in chosen]
         with watched() as run[stage]:
             for task, record in in_processes(analysed, tasks, arguments.jobs):
                 record = run["cases"][task.case][stage] = record or {"errors": ["its process died"]}
                 for error in record["errors"]:
                     print(f"{task.case} ({stage}): {error}", file=sys.stderr)
         seconds, megabytes = run[stage]["seconds"], run[stage]["peak_bytes"] / 1e6
-        print(
-            f"{len(tasks)} {stage} files: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True
-        )
-    write_whole(arguments.output, json.dumps(run))
-    sys.exit(any(case[stage]["errors"] for case in run["cases"].values() for stage in ANALYSES_OF))
+        print(f"{len(tasks)} cases, {stage}: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True)
+    if arguments.output:
+        write_whole(arguments.output, json.dumps(run))
+    else:
+        page.write(run, arguments.page)
+    sys.exit(any(case[stage]["errors"] for case in run["cases"].values() for stage in stages))
 
 
 if __name__ == "__main__":

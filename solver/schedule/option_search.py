@@ -193,9 +193,7 @@ class OptionSearch:
         for each in plain:
             kin = self._nearest_build(each)
             registers = kin.binary.registers if kin else each.work.registers
-            scale = _HOPE[kin is not None]
-            if kin:
-                scale *= kin.cycles / self.timer.rough_cycles(kin.candidate.work, registers)
+            scale = self._hope(each, kin)
             hopes[each] = scale * self._guess(each, registers)
             warps, shared = each.work.warps, each.work.shared
             for cap in caps_worth_trying(self.gpu, warps, shared, registers) if kin else ():
@@ -207,6 +205,19 @@ class OptionSearch:
         ordered = sorted(fresh, key=hopes.__getitem__)
         firsts = {(x.work.warps, x.options.maxnreg): x for x in reversed(ordered)}.values()
         return sorted(ordered, key=lambda each: each not in firsts)
+
+    def _hope(self, candidate: Proposal, kin: Rated | None) -> float:
+        """The least that its machine code may make of the rough time."""
+        if kin is None:
+            return _HOPE[False]
+        binary, built = kin.binary, kin.candidate
+        ratio = kin.cycles / self.timer.rough_cycles(built.work, binary.registers)
+        warps, stages, _ = candidate.options
+        # Fewer stages hold fewer values, which may be all that ptxas needs.
+        may_cure = warps == self.own.num_warps and stages < built.options.num_stages
+        if may_cure and (binary.serialised or binary.spills_in_loops):
+            return _HOPE[False] * min(ratio, 1)
+        return _HOPE[True] * ratio
 
     def _nearest_build(self, candidate: Proposal) -> Rated | None:
         warps, stages, _ = candidate.options
