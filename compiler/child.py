@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import re
 import select
 import signal
 import subprocess
@@ -154,7 +155,9 @@ def _diagnostic(output: str) -> str | None:
     for line in output.splitlines():
         for marker in ("error: ", "LLVM ERROR: ", "Assertion "):
             if marker in line:
-                return line[line.index(marker) :].removeprefix("error: ")[:300]
+                source = re.search(r'([^/\\"(]+\.py)"?:(\d+)', line[: line.index(marker)])
+                cause = line[line.index(marker) :].removeprefix("error: ")[:300]
+                return f"{cause} (from {source[1]}:{source[2]})" if source else cause
     return None
 
 

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -21,7 +21,9 @@ from triton.backends.nvidia import compiler as nvidia_backend
 from triton.compiler import make_backend
 
 from ttsolve.compiler.patching import replaced
+from ttsolve.ir.errors import InputError
 from ttsolve.ir.target import Target
+from ttsolve.ir.text.foreign import for_stock_triton
 from ttsolve.ir.text.parser import parse_modules
 
 TritonModule = Any
@@ -87,6 +89,16 @@ def tidy(module: TritonModule) -> str:
 
 
 def parse(text: str, context: Any) -> TritonModule:
+    try:
+        return _parse_exactly(text, context)
+    except RuntimeError:
+        with suppress(InputError):
+            if (plainer := for_stock_triton(text)) != text:
+                return _parse_exactly(plainer, context)
+        raise
+
+
+def _parse_exactly(text: str, context: Any) -> TritonModule:
     with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
         file.write(text)
         file.flush()

@@ -181,6 +181,8 @@ class Op(_Attributed):
             yield from (arg for one in op.regions for block in one.blocks for arg in block.args)
 
     def error(self, cause: str) -> InputError:
+        source = self.origin.locations.source(self.loc)
+        cause += f" (from {source})" if source else ""
         return InputError(cause, self.origin.file, self.line)
 
     def __repr__(self) -> str:
@@ -248,6 +250,8 @@ class Module:
 
     op: Op
     aliases: dict[str, str]
+    notes: tuple[str, ...] = ()
+    """What the reader had to leave out or make up."""
 
     @property
     def file(self) -> str:

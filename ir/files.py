@@ -18,6 +18,7 @@ from typing import Any
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.text.pasted import Excerpt, excerpts
 
 MAX_CHARACTERS = 64 * 2**20
 SUFFIXES = (".ttir", ".ttgir", ".mlir")
@@ -105,8 +106,20 @@ def parse_splits(text: str, file: str) -> Iterator[Module | InputError]:
         try:
             yield from parse_modules(part, file, line)
         except InputError as error:
-            yield error
+            found = [] if _CONFLICT.search(part) else excerpts(part, line)
+            yield from (item for one in found for item in _parse_excerpt(one, file))
+            yield from [error] * (not found)
         line += part.count("\n")
+
+
+def _parse_excerpt(excerpt: Excerpt, file: str) -> Iterator[Module | InputError]:
+    try:
+        for module in parse_modules(excerpt.text, file, excerpt.first_line):
+            lines = f"lines {excerpt.first_line} to {excerpt.last_line}"
+            module.notes += (f"the IR was picked out of other text: {lines}",)
+            yield module
+    except InputError as error:
+        yield error
 
 
 def read_modules(path: str | Path) -> list[Module]:

@@ -31,6 +31,11 @@ class LoggedCompilation:
     """Newer releases print each pass's options."""
 
 
+def has_compilation(text: str) -> bool:
+    """A file of IR may begin with the header of the one dump that it was cut from."""
+    return text.count(HEADER) > 1 and (_UNSCHEDULED in text or bool(_FINAL.search(text)))
+
+
 def compilations(lines: Iterable[str]) -> Iterator[LoggedCompilation]:
     """Reads line by line: the log of an autotuned kernel can be gigabytes."""
     before, num_stages = None, None

@@ -39,7 +39,11 @@ def read_metadata(path: Path) -> Metadata | None:
     if not isinstance(record, dict) or not record.keys() & {"target", "num_stages", "num_warps"}:
         return None
     with errors_in(path):
-        Decoder().table(_TYPES, {key: record[key] for key in _TYPES if record.get(key) is not None})
+        return checked_metadata(record)
+
+
+def checked_metadata(record: Mapping[str, Any]) -> Metadata:
+    Decoder().table(_TYPES, {key: record[key] for key in _TYPES if record.get(key) is not None})
     return metadata_from(record)
 
 

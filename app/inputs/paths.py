@@ -7,6 +7,7 @@ Files of one name in one folder are one compilation, as in Triton's cache and du
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import re
 import zlib
@@ -16,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from ttsolve.inputs import dump_log
+from ttsolve.inputs import dump_log, piped, traces
 from ttsolve.inputs.compilation import Compilation, kernels_from
 from ttsolve.inputs.kernel import Kernel, Metadata, kernels_of
 from ttsolve.inputs.metadata import read_metadata
@@ -44,8 +45,11 @@ def find_inputs(paths: Iterable[str]) -> Iterator[str | InputError]:
     """The units of work under these paths. Nothing is parsed yet, so this is quick."""
     named = dict.fromkeys(paths)
     for path in named:
-        if os.path.isdir(path):
+        if path == piped.PATH:
+            yield piped.standard_input()
+        elif os.path.isdir(path):
             found = [str(file) for file in ir_files_under(Path(path)) if _leads(file)]
+            found = found or sorted(filter(_is_named_trace, map(str, Path(path).rglob("*"))))
             yield from found
             if not found:
                 yield InputError(f"no {', '.join(SUFFIXES)} file in this folder", path)
@@ -82,10 +86,26 @@ def load_kernels(path: str, options: Options, replay: bool = True) -> Iterator[K
 
 
 def _load(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
-    if _is_log(path):
-        yield from _load_log(path, options, replay)
+    # A pipe can be read only once, and a log or a trace may be too large to hold.
+    is_streamed = not (isinstance(path, piped.Piped) or _role(Path(path))) and os.path.isfile(path)
+    text = (
+        path.text
+        if isinstance(path, piped.Piped)
+        else _start(path)
+        if is_streamed
+        else read_text(path)
+    )
+    lines = _lines(path) if is_streamed else io.StringIO(text)
+    if traces.is_trace(text) or _is_named_trace(path):
+        for found in traces.compilations(lines, path):
+            yield from (
+                [found] if isinstance(found, InputError) else kernels_from(found, options, replay)
+            )
         return
-    parts = list(parse_splits(read_text(path), path))
+    if dump_log.HEADER in text and (not _role(Path(path)) or dump_log.has_compilation(text)):
+        yield from _load_log(path, lines, options, replay)
+        return
+    parts = list(parse_splits(read_text(path) if is_streamed else text, path))
     for part in parts:
         if isinstance(part, InputError):
             yield part
@@ -166,11 +186,13 @@ def _public_names(module: Module) -> list[str]:
     return [function.name for function in module.functions if function.is_public]
 
 
-def _is_log(path: str) -> bool:
-    if _role(Path(path)) or not os.path.isfile(path):
-        return False
+def _is_named_trace(path: str) -> bool:
+    return path.lower().endswith(traces.SUFFIXES)
+
+
+def _start(path: str) -> str:
     with _open_log(path) as stream:
-        return dump_log.HEADER in stream.read(MAX_CHARACTERS)
+        return stream.read(MAX_CHARACTERS)
 
 
 def _lines(path: str) -> Iterator[str]:
@@ -181,17 +203,22 @@ def _lines(path: str) -> Iterator[str]:
 @contextmanager
 def _open_log(path: str) -> Iterator[IO[str]]:
     # A log also holds whatever else the program printed, which need not be UTF-8.
-    opener = gzip.open if path.lower().endswith(".gz") else open
+    opener = gzip.open if path.lower().endswith((".gz", ".bin.ndjson")) else open
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
             yield stream
+    except gzip.BadGzipFile as error:
+        cure = "; if it is zstd, pipe it in: `zstd -dc FILE | ttsolve analyze -`"
+        raise InputError(f"{error}{cure * _is_named_trace(path)}", path) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(getattr(error, "strerror", None) or str(error), path) from None
 
 
-def _load_log(path: str, options: Options, replay: bool) -> Iterator[Kernel | InputError]:
+def _load_log(
+    path: str, lines: Iterable[str], options: Options, replay: bool
+) -> Iterator[Kernel | InputError]:
     found = None
-    for found in dump_log.compilations(_lines(path)):
+    for found in dump_log.compilations(lines):
         try:
             before, final = (
                 parse_modules(dump.text, path, dump.line)[0] if dump else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from ttsolve.ir.core import Module
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.binding_syntax import SYNTAXES, read_generic
@@ -10,6 +12,8 @@ from ttsolve.ir.text.lexer import Tokens
 from ttsolve.ir.text.reader import Reader, Syntax
 from ttsolve.ir.text.verify import verify
 
+_OLD_DIALECT = re.compile(r"triton_(nvidia_)?gpu\.")
+
 
 def parse_modules(text: str, file: str = "<string>", first_line: int = 1) -> list[Module]:
     """The modules of a text that has no `// -----` in it."""
@@ -17,6 +21,7 @@ def parse_modules(text: str, file: str = "<string>", first_line: int = 1) -> lis
         tokens = Tokens(text, first_line)
     except InputError as error:
         raise error.at(file) from None
+    _refuse_old_dialect(tokens, file)
     try:
         modules = Reader(tokens, file, _syntax_of).modules()
     except InputError as error:
@@ -32,6 +37,18 @@ def parse_module(text: str, file: str = "<string>") -> Module:
     if len(modules) != 1:
         raise InputError(f"expected one module, found {len(modules)}", file)
     return modules[0]
+
+
+def _refuse_old_dialect(tokens: Tokens, file: str) -> None:
+    """Its buffers would pass for values of unknown types, and take no memory."""
+    for at, token in enumerate(tokens.texts if _OLD_DIALECT.search(tokens.text) else ()):
+        is_attribute_name = tokens.peek(at + 1) == "="
+        if _OLD_DIALECT.search(token) and not (is_attribute_name or token.startswith("loc(")):
+            tokens.index = at
+            raise tokens.error(
+                "this is the `triton_gpu` dialect of Triton 3.2 and older, which ttsolve does not "
+                "read; compile the kernel with Triton 3.4 or later"
+            ).at(file)
 
 
 def _syntax_of(name: str, is_generic: bool) -> Syntax:

@@ -26,6 +26,7 @@ CANONICAL_NAMES = {
     "func.return": "tt.return",
     "func.call": "tt.call",
 }
+_LOCATION = re.compile(r"(?<=[(\[ ])#loc\d*\b")
 OP_NAME = re.compile(r"[A-Za-z_][\w$]*\.[\w$.]+")
 
 
@@ -59,11 +60,23 @@ class Reader:
         self.scopes.leave()
         for draft in self._drafts:  # only now has every operand its type
             draft.op.template = draft.template()
+        notes = self._supply_locations()
         if any(op.name != "builtin.module" for op in block.ops):
-            return [Module(outer, self.aliases)]
+            return [Module(outer, self.aliases, notes)]
         for op in block.ops:
             op.block = None
-        return [Module(op, self.aliases) for op in block.ops]
+        return [Module(op, self.aliases, notes) for op in block.ops]
+
+    def _supply_locations(self) -> tuple[str, ...]:
+        """A paste often ends at the module's last brace, and Triton refuses what is undefined."""
+        spelt = {token for token in self.tokens.texts if token.startswith("loc(")}
+        missing = {name for token in spelt for name in _LOCATION.findall(token)} - {*self.aliases}
+        if not missing:
+            return ()
+        defined = dict(self.aliases)
+        self.aliases.clear()
+        self.aliases |= dict.fromkeys(sorted(missing), "loc(unknown)") | defined
+        return ("some `#loc` lines are missing, so lines of the IR stand for those of the Python",)
 
     def _alias(self) -> None:
         tokens = self.tokens

@@ -58,7 +58,10 @@ class TypeParser:
         length = len(text)
         for alias in filter(None, _ALIAS.findall(text)):
             if alias not in self.aliases:
-                raise InputError(f"the alias {alias} is not defined")
+                raise InputError(
+                    f"the alias {alias} is not defined; the IR must come whole, with the lines "
+                    "that begin with `#` above its module"
+                )
             length += len(self.aliases[alias])
         if length > MAX_EXPANDED_LENGTH:
             raise InputError(f"a type or layout is longer than {MAX_EXPANDED_LENGTH} characters")
