@@ -23,6 +23,7 @@ class Launch:
     grid: tuple[int, ...]
     arguments: dict[str, Any]
     """Those that are not compiled into the kernel, in order."""
+    source: Any = None
 
 
 class RuledOut(Exception):
@@ -66,7 +67,7 @@ def launch_of(
     def stop(request: Request) -> Any:
         if threading.get_ident() != thread:
             return request.plain()
-        raise _Seen(None if request.obstacle else request.unscheduled(), request.source.signature)
+        raise _Seen(None if request.obstacle else request.unscheduled(), request.source)
 
     if config.pre_hook:
         config.pre_hook({**positional, **keywords, **config.all_kwargs()})
@@ -78,9 +79,10 @@ def launch_of(
     except CompileTimeAssertionFailure as failure:
         raise RuledOut from failure
     except _Seen as seen:
-        kernel, signature = seen.args
+        kernel, source = seen.args
+        signature = source.signature
         grid = keywords.get("grid") or ()
         arguments = {name: bound[name] for name, kind in signature.items() if kind != "constexpr"}
         if kernel:
-            return Launch(kernel, tuple(grid(bound) if callable(grid) else grid), arguments)
+            return Launch(kernel, tuple(grid(bound) if callable(grid) else grid), arguments, source)
     return None

@@ -54,7 +54,12 @@ def ttir_of(
     options: Mapping[str, Any],
 ) -> tuple[str, dict[str, Any]]:
     """The TTIR that Triton's cache would hold, and the options with their defaults."""
-    source = source_of(function, signature, constexprs)
+    return ttir_from(source_of(function, signature, constexprs), target, options)
+
+
+def ttir_from(
+    source: Any, target: Target, options: Mapping[str, Any]
+) -> tuple[str, dict[str, Any]]:
     backend = make_backend(gpu_target(target))
     settled = backend.parse_options(dict(options))
     for name in options.keys() - vars(settled).keys():

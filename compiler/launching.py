@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -25,9 +26,16 @@ from ttsolve.compiler.patching import replaced
 class DoesNotFit(OutOfResources):  # type: ignore[misc]
     """Still an `OutOfResources`, so that autotuners skip the configuration."""
 
-    def __init__(self, required: int, limit: int, name: str, explanation: str) -> None:
+    def __init__(
+        self, required: int, limit: int, name: str, reason: str, advise: Callable[[], str] = str
+    ) -> None:
         super().__init__(required, limit, name)
-        self.explanation = explanation
+        self._reason, self._advise = reason, advise
+
+    @cached_property
+    def explanation(self) -> str:
+        """Advice takes trial compiles, which an error that an autotuner skips is not worth."""
+        return "\n".join(filter(None, (self._reason, self._advise())))
 
     def __str__(self) -> str:
         return (
@@ -40,18 +48,20 @@ class DoesNotFit(OutOfResources):  # type: ignore[misc]
 
 
 @contextmanager
-def explained_overflows(explain: Callable[[Any], str | None]) -> Iterator[None]:
-    """Add `explain(kernel)` to the error of a kernel that has too little memory."""
+def explained_overflows(
+    explain: Callable[[Any], str | None], advise: Callable[[Any, Any], str]
+) -> Iterator[None]:
+    """Add `explain(kernel)` and `advise(kernel, error)` to the error of a kernel out of memory."""
     original = CompiledKernel._init_handles
 
     def load(kernel: Any) -> None:
         try:
             original(kernel)
         except OutOfResources as error:
-            explanation = explain(kernel) if "memory" in error.name else None
-            if explanation is None:
+            if "memory" not in error.name:
                 raise
-            raise DoesNotFit(error.required, error.limit, error.name, explanation) from None
+            words = explain(kernel) or "", partial(advise, kernel, error)
+            raise DoesNotFit(error.required, error.limit, error.name, *words) from None
 
     with replaced(CompiledKernel, "_init_handles", load):
         yield

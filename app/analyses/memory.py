@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ttsolve.analyses.fitting import advise
 from ttsolve.heuristics.memory.buffers import (
     TMEM_ADDRESS_BYTES,
     FunctionBuffers,
@@ -63,6 +64,9 @@ def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
             (gpu.name, shared.heuristic <= gpu.shared_per_block and columns <= gpu.tmem_columns)
             for gpu in peers_of(kernel.gpu.target)
         ),
+        advice=()
+        if all(it.fits for it in (shared, tmem) if it)
+        else advise(kernel, function, options),
         notes=(*[_NOT_PIPELINED] * _may_lack_rings(kernel), *survey.notes),
     )
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ttsolve.compiler import installed
+from ttsolve.compiler.recipe import Recipe, recipe_of
 from ttsolve.inputs.compilation import Compilation, kernels_from
 from ttsolve.inputs.gpus import choose_gpu
 from ttsolve.inputs.kernel import Kernel
@@ -29,7 +30,8 @@ def from_compiled(compiled: Any, options: Options, before: str | None = None) ->
     if not any(texts.values()):
         raise InputError("Triton kept no IR of this kernel (TRITON_STORE_BINARY_ONLY)", name)
     metadata = compiled.metadata._asdict()
-    return from_texts(name, {**metadata, "target": vars(metadata["target"])}, options, **texts)
+    kernel = from_texts(name, {**metadata, "target": vars(metadata["target"])}, options, **texts)
+    return replace(kernel, recipe=recipe_of(compiled))
 
 
 def from_jit(
@@ -41,15 +43,17 @@ def from_jit(
     options: Options,
 ) -> Kernel:
     """From a `@triton.jit` function. A type such as `*fp16:16` promises a multiple of 16."""
-    from ttsolve.compiler.frontend import ttir_of
+    from ttsolve.compiler.frontend import source_of, ttir_from
 
     chosen = Target.named(target) if target else choose_gpu(options, None).target
     if chosen is None:
         raise InputError(f"'{target}' is not a target such as 'cuda:90', 'sm_90' or 'gfx942'")
     if options.num_stages is not None:
         compile_options = {**compile_options, "num_stages": options.num_stages}
-    ttir, settled = ttir_of(function, signature, constexprs or {}, chosen, compile_options)
-    return from_texts(settled["name"], record_of(chosen, settled), options, ttir=ttir)
+    source = source_of(function, signature, constexprs or {})
+    ttir, settled = ttir_from(source, chosen, compile_options)
+    kernel = from_texts(settled["name"], record_of(chosen, settled), options, ttir=ttir)
+    return replace(kernel, recipe=Recipe(source, chosen, compile_options))
 
 
 def record_of(target: Target, compile_options: Mapping[str, Any]) -> dict[str, Any]:

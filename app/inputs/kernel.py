@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from ttsolve.compiler import installed
+from ttsolve.compiler.recipe import Recipe
 from ttsolve.compiler.trial import Build
 from ttsolve.heuristics import rules as rule_sets
 from ttsolve.inputs.gpus import choose_gpu, implied_target, notes_on
@@ -64,6 +65,8 @@ class Kernel:
     has_ttir: bool = False
     """Whether the compilation's TTIR is at hand. Gluon has none."""
     ttir: Module | None = None
+    recipe: Recipe | None = None
+    """Where the kernel's source is at hand, so that it can be compiled with other sizes."""
     stops_early: bool = False
     """Whether the compilation is known not to have come as far as final IR."""
 
@@ -174,7 +177,7 @@ def kernels_of(module: Module, options: Options, metadata: Metadata | None = Non
                 gpu=gpu,
                 smem_limit=_first(options.smem_limit, gpu.shared_per_block),
                 metadata=metadata,
-                notes=tuple(notes_on(gpu, target, function, options)),
+                notes=(*module.notes, *notes_on(gpu, target, function, options)),
                 build=build if may_ask else None,
             )
         )

@@ -26,6 +26,10 @@ class Answerer:
         journal = self._journal
         # A request is kept as long as its kernel, and the launch's tensors must not be.
         launch, request = request.launch, replace(request, launch=None)
+        if request.target.is_amd:
+            plain = PlainBuild(request, request.plain())
+            self.solver().describe(plain, None)
+            return plain.kernel
         if not request.target.is_nvidia:
             return request.plain()
         found = unscheduled(request) if journal.loaded and journal.chooses else None

@@ -14,6 +14,7 @@ from ttsolve.inputs.in_memory import from_texts, record_of
 from ttsolve.ir.analysis.scalars import trip_counts
 from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
+from ttsolve.live.advising import say_what_fits
 from ttsolve.live.journal import ACTIVE
 from ttsolve.live.launches import by_argument
 from ttsolve.live.replay import build_of, key_of
@@ -37,7 +38,8 @@ def prune(keep: int | None = None, options: Options | None = None) -> Callable[[
     """Put above `@triton.autotune`: drop what cannot fit, rank the rest, and keep the best `keep`.
 
     The tuner's own `early_config_prune` runs first. A configuration that the model cannot rank is
-    always kept. If none fits, all are passed on, so that Triton raises its usual error.
+    always kept. If none fits, all are passed on, so that Triton raises its usual error,
+    after the sizes that would fit have been printed.
     """
     if keep is not None and not (isinstance(keep, int) and keep >= 1):
         raise ValueError("write @ttsolve.prune(), or @ttsolve.prune(keep=N) with N at least 1")
@@ -54,6 +56,8 @@ def prune(keep: int | None = None, options: Options | None = None) -> Callable[[
                 return configs
             estimates = [_estimate(tuner, each, positional, keywords, options) for each in configs]
             fitting = [pair for pair in zip(estimates, configs, strict=True) if pair[0].fits]
+            if configs and not (fitting or ACTIVE):  # in a session, the error itself says it
+                say_what_fits(tuner, configs, positional, keywords, options or Options())
             ranked = sorted((pair for pair in fitting if pair[0].cycles), key=_cycles)
             unranked = [pair for pair in fitting if not pair[0].cycles]
             return [config for _, config in (*ranked[:keep], *unranked)] or configs

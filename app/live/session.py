@@ -143,13 +143,17 @@ def _check(
 def _hooked(journal: Journal) -> Iterator[None]:
     from ttsolve.compiler import hooks, launching, tuning
     from ttsolve.live import finalists
+    from ttsolve.live.advising import sizes_that_fit
     from ttsolve.live.answering import Answerer
 
     answer = Answerer(journal).answer
     tune = partial(finalists.tune, journal, answer)
     with (
         hooks.intercepted(answer, journal.salt),
-        launching.explained_overflows(lambda kernel: journal.explanations.get(kernel.hash)),
+        launching.explained_overflows(
+            lambda kernel: journal.explanations.get(kernel.hash),
+            partial(sizes_that_fit, journal.options),
+        ),
         tuning.tunings_intercepted(tune) if journal.apply else nullcontext(),
     ):
         yield

@@ -29,6 +29,7 @@ class Solver:
         self._journal = journal
         self._described: set[str] = set()
         self._reported: set[str] = set()
+        self._advised: set[str] = set()
         self._contests: dict[tuple[Key, int | None, int | None], Contest] = {}
 
     def contest(self, plain: PlainBuild, size: LaunchSize | None) -> Contest | None:
@@ -94,7 +95,11 @@ class Solver:
             faults = plan_check.ring_faults(rings_of(kernel.function))
             notes = (*kernel.notes, *(f"as Triton schedules it, {fault}" for fault in faults))
             notes += (f"solved for a launch of {size}",) if size else ()
+            if journal.apply or kernel.name in self._advised:
+                kernel = replace(kernel, recipe=None)  # an autotuner has many that do not fit
             report = analyze_kernel(replace(kernel, notes=notes), options, journal.only)
+            self._advised.update([kernel.name] * bool(report.memory and report.memory.advice))
+            kernel = replace(kernel, recipe=None)
             if plain.kernel.hash not in self._reported:
                 self._reported.add(plain.kernel.hash)
                 self._add(Report((report,), report.errors))

@@ -16,7 +16,7 @@ _ALIAS = re.compile(r"\s*([#!][\w$.]+)\s*=\s*(loc\()?")
 _OPENER = re.compile(
     r'\s*(module\s*(@\S+\s*)?(\{|attributes\s*\{)|"builtin\.module"\(|(tt|func)\.func\s.*@)'
 )
-_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*"|//.*')
+_NOT_CODE = re.compile(r'"(?:[^"\\]|\\.)*"?|//.*')
 
 
 @dataclass

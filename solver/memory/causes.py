@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ttsolve.heuristics.memory.buffers import FunctionBuffers, OpBuffer
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts.tmem import SCALES
-from ttsolve.ir.ops import ATOMICS, BUFFER_ATOMICS, BUFFER_COPIES, DOTS
+from ttsolve.ir.ops import ATOMICS, BUFFER_ATOMICS, BUFFER_COPIES, DOTS, is_pure
 from ttsolve.ir.types import MemDescType, TensorType, Type
 
 _OF_SCRATCH = {
@@ -34,6 +34,8 @@ _OF_USER = {
     "ttng.async_tma_reduce": "TMA reduction",
 }
 _DOT_ROLES = ("left operand", "right operand", "accumulator", "scales", "scales")
+_STORES = ("ttg.local_store", "ttng.tmem_store")
+_REARRANGING = "ttg.convert_layout tt.trans tt.reshape amdg.in_thread_transpose".split()
 _INDEXING = ("ttg.memdesc_index", "ttg.memdesc_subview")
 
 
@@ -61,6 +63,27 @@ def describe(buffer: OpBuffer, function: FunctionBuffers, *, tmem: bool) -> Desc
     slots = whole.shape[0] if is_ring else 1
     shape = (whole.shape[1:] or (1,)) if is_ring else whole.shape
     return Description(_purpose(values), slots, _tile(shape, whole))
+
+
+def computing(buffer: OpBuffer, function: FunctionBuffers) -> Op | None:
+    """The op that computes a dot's operand, which must then be stored to a buffer of its own."""
+    values = function.aliases.of(buffer.op.result) if buffer.values else []
+    if not (values and _purpose(values).endswith("operand of a dot")):
+        return None
+    stores = [
+        buffer.op,
+        *(user for value in values for user in value.users if user.name in _STORES),
+    ]
+    for value in (
+        it for store in stores for it in store.operands if isinstance(it.type, TensorType)
+    ):
+        while value.op and value.op.name in _REARRANGING and value.op.operands:
+            value = value.op.operands[0]
+        if value.op and is_pure(value.op) and not value.op.regions and value.op.operands:
+            # What Triton itself adds for a dot has the dot's location.
+            dots = (op for op in function.function.walk() if op.name in DOTS)
+            return None if value.op.loc and any(op.loc == value.op.loc for op in dots) else value.op
+    return None
 
 
 def _is_slot(view: Type, whole: Type) -> bool:

@@ -76,5 +76,6 @@ def _report(
         tile=tile,
         cause=cause,
         owner=faults.point_of(buffer.op),
+        filled_by=faults.point_of(op) if (op := causes.computing(buffer, survey.buffers)) else None,
         size_from=survey.origin_of_size(buffer),
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ttsolve.ir.locations import Source
 from ttsolve.ir.problems.packing import PackingProblem
 from ttsolve.solver.machine.occupancy import Occupancy
+from ttsolve.solver.memory.advice import Advice
 from ttsolve.solver.memory.moves import Reordered
 from ttsolve.solver.status import Status, gap
 
@@ -49,6 +50,8 @@ class BufferReport:
     owner: ProgramPoint
     size_from: str
     """"type", "read" (from the file), "asked" (of Triton), "estimated" or "user"."""
+    filled_by: ProgramPoint | None = None
+    """For an operand that passes through registers: the op that computes it, if that is no load."""
 
     @property
     def source(self) -> Source:
@@ -70,6 +73,7 @@ class BufferReport:
             **{key: getattr(self, key) for key in keys},
             "live": [self.live.start, self.live.stop],
             "value": next(iter(self.owner.results), None) if self.kind == "explicit" else None,
+            "filled_by": self.filled_by and self.filled_by.to_json(),
             **self.owner.to_json(),
         }
 
@@ -159,6 +163,8 @@ class MemoryResult:
     occupancy: Occupancy | None = None
     fits: tuple[tuple[str, bool], ...] = ()
     """For each known GPU, whether it has room for these totals."""
+    advice: tuple[Advice, ...] = ()
+    """Where the kernel does not fit, the least changes of its sizes that do; the best first."""
     notes: tuple[str, ...] = ()
 
     @property
@@ -177,4 +183,5 @@ class MemoryResult:
             "tmem": self.tmem and self.tmem.to_json(),
             "occupancy": self.occupancy and asdict(self.occupancy),
             "fits": dict(self.fits),
+            "advice": [one.to_json() for one in self.advice],
         }

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ttsolve.ir.locations import Source
+from ttsolve.reports.fitting import advice_in_words, causes_at_peak
 from ttsolve.reports.words import UNITS, Unit, in_bytes, place
 from ttsolve.solver.status import Status
 
@@ -33,7 +34,13 @@ def render(result: MemoryResult, verbose: bool = False) -> Iterator[RenderableTy
         details = list(_details(space, unit, verbose))
         if space is result.shared:
             details += [*_room(result), *(Text(f"note: {note}", "yellow") for note in result.notes)]
+        if not space.fits or verbose:
+            details += (Text(line) for line in causes_at_peak(space, label))
         yield from (Padding(line, (0, 0, 0, _LABEL), expand=False) for line in details)
+    for at, line in enumerate(advice_in_words(result.advice)):
+        yield _labelled(
+            "" if at else "to fit", Text(line, "green" if at < len(result.advice) else "dim")
+        )
 
 
 def summary(result: MemoryResult) -> Text:
@@ -133,7 +140,7 @@ def render_moves(
     elif result.hazard:
         yield Text(f"  not applied: {result.hazard}", "yellow")
     else:
-        yield Text("  `ttsolve run --apply` performs this", "dim")
+        yield Text("  `ttsolve run --apply` performs this, unless it makes registers spill", "dim")
 
 
 def _describe(move: MovedOp, unit: Unit) -> str:
