@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ttsolve.ir import ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.schedule import Role, Schedule
 from ttsolve.ir.analysis.tasks import TaskKind, Tasks
 from ttsolve.ir.core import Op, Value
@@ -51,9 +51,9 @@ def expand(
     """Gives the number of iterations. `first_turn` counts those of the rings' earlier loops."""
     loop = tasks.body.loop
     builder = KernelBuilder.before(loop)
-    # Operands that were stored before the loop, so that no later pass puts a barrier inside it.
-    fence(builder)
-    builder.spell(block_barrier)
+    if _reads_fresh_stores(loop):
+        fence(builder)
+        builder.spell(block_barrier)  # or a later pass puts one inside the loop
     count = fetching.trips(builder, loop, _same)
     items = _items(tasks, schedule)
     fetcher = fetching.Fetcher(builder, loop.function, loop.num_warps, None)
@@ -79,6 +79,28 @@ def expand(
         edits.replace_uses(old, new)
     edits.erase(loop)
     return count
+
+
+def _reads_fresh_stores(loop: Op) -> bool:
+    """Whether the loop reads a buffer that threads may have filled since the last fence."""
+    assert loop.block
+    for op in reversed(loop.block.ops[: loop.block.ops.index(loop)]):
+        if op.name == effects.FENCE:
+            return False
+        if any(map(_stores_to_shared, op.walk())):
+            break
+    return any(map(_is_filled_by_threads, ops.nested_operands(loop)))
+
+
+def _is_filled_by_threads(value: Value) -> bool:
+    while value.op and value.op.name in ops.MEMDESC_VIEWS:
+        value = value.op.operands[0]
+    is_copied = any(user.name in ops.TMA_LOADS for user in value.users)
+    return isinstance(value.type, MemDescType) and not is_copied
+
+
+def _stores_to_shared(op: Op) -> bool:
+    return op.name == "ttg.local_store" or (op.name == "ttg.local_alloc" and bool(op.operands))
 
 
 def _items(tasks: Tasks, schedule: Schedule) -> list[_Item]:
@@ -261,7 +283,7 @@ class _Passes:
 
     def _run(self, op: Op, iteration: int) -> None:
         copy = self._copy(op, iteration)
-        if op.name == "ttg.local_store" or (op.name == "ttg.local_alloc" and op.operands):
+        if _stores_to_shared(op):
             fence(self.builder)
         if self.tasks.of[op].kind is TaskKind.DOT:
             copy.set_attr("isAsync", True)

@@ -30,6 +30,10 @@ class Declined(Exception):
 
 
 def normalise(loop: Op) -> None:
+    assert loop.block
+    for op in loop.block.ops[: loop.block.ops.index(loop)][-1:]:
+        if op.name == effects.FENCE:
+            edits.erase(op)
     for op in list(loop.body.ops):
         if op.name == _TMA_LOAD:
             _raise_tma_load(op)

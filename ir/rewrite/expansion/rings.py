@@ -61,12 +61,14 @@ class RingMemory:
         return self.tiles.type.shape[0]
 
     def deallocate(self, builder: KernelBuilder) -> None:
-        arrays = list(filter(None, (self.full, self.free)))
-        for array in arrays:
-            for slot in range(self.slots):
+        """An mbarrier that keeps its bytes to the kernel's end need not be invalidated."""
+        builder.spell(f"ttg.local_dealloc %0 : {self.tiles.type}", self.tiles)
+        is_outermost = builder.block.region.op.name == "tt.func"
+        last = KernelBuilder.at_end(builder.block) if is_outermost else builder
+        for array in filter(None, (self.full, self.free)):
+            for slot in () if is_outermost else range(self.slots):
                 builder.inval_barrier(builder.memdesc_index(array, slot))
-        for buffer in (self.tiles, *arrays):
-            builder.spell(f"ttg.local_dealloc %0 : {buffer.type}", buffer)
+            last.spell(f"ttg.local_dealloc %0 : {array.type}", array)
 
     def tile(self, builder: KernelBuilder, turn: Value) -> Value:
         return self._at(builder, self.tiles, turn)

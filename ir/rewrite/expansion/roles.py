@@ -22,6 +22,7 @@ from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.types import MemDescType
 
 WARP_GROUP = 4
+_STARTING_A_LOAD = ops.TMA_LOADS | {"tt.load", "ttng.init_barrier", "ttng.barrier_expect"}
 Scheduled = tuple[Tasks, Schedule]
 
 
@@ -53,7 +54,8 @@ def specialise(run: Sequence[Scheduled], registers: int, block_barrier: str) -> 
         for load in _by_ring(run[0])
     ]
     rings = [dict(zip(_by_ring(each), memories, strict=True)) for each in run]
-    fence(builder)  # the copy engine may be given bytes that threads have just used
+    if any(load.name in ops.DESCRIPTOR_LOADS for load in loads) and not _comes_first(inside[0]):
+        fence(builder)  # the copy engine may be given bytes that threads have just used
     with builder.warp_specialize([value.type for value in leaving]) as op:
         for each in inside:
             builder.move(each)
@@ -125,7 +127,10 @@ def _stops_fetches(op: Op) -> bool:
 
 
 def _overlapped_ops(loops: Sequence[Op]) -> list[Op]:
-    """The loops, and the loads of tiles before them, during which the producer already fetches."""
+    """The loops, and what waits for tiles before them, during which the producer already fetches.
+
+    Those tiles are asked for before it starts, or they would arrive behind whole rings.
+    """
     assert loops[0].block
     block = loops[0].block
     start, stop = block.ops.index(loops[0]), block.ops.index(loops[-1]) + 1
@@ -135,12 +140,42 @@ def _overlapped_ops(loops: Sequence[Op]) -> list[Op]:
         buffers = (value for value in op.results if isinstance(value.type, MemDescType))
         return any(later.intersection(value.users) for value in buffers)
 
+    first = start
     while start and not (_stops_fetches(block.ops[start - 1]) or outlives(block.ops[start - 1])):
         start -= 1
     inside: dict[Op, None] = {}
-    for op in block.ops[start:stop]:
-        is_cheap = ops.is_pure(op) or op.name == "llvm.intr.assume"
-        is_cheap |= op.name == "tt.load" and not op.result.type.shape
-        if op in loops or not is_cheap or any(v.op in inside for v in ops.nested_operands(op)):
+    for at, op in enumerate(block.ops[start:stop], start):
+        operands = ops.nested_operands(op)
+        buffers = [value for value in operands if isinstance(value.type, MemDescType)]
+        follows = any(value.op in inside for value in operands) or any(
+            user in inside for value in buffers for user in value.users
+        )
+        is_early = _only_asks(op) and (at < first or not any(v.type.shape for v in op.results))
+        if op in loops or follows or not (is_early or _is_cheap(op)) or _needs_a_tile(op):
             inside[op] = None
     return list(inside)
+
+
+def _is_cheap(op: Op) -> bool:
+    return ops.is_pure(op) or op.name == "llvm.intr.assume"
+
+
+def _only_asks(op: Op) -> bool:
+    """Whether an op starts a load, and need not wait for it."""
+    return op.name in _STARTING_A_LOAD or (op.name == "ttg.local_alloc" and not op.operands)
+
+
+def _needs_a_tile(op: Op) -> bool:
+    """Rows of indices do not count, since the producer may need them too."""
+    loaded = (v for v in op.operands if v.op and v.op.name == "tt.load")
+    return any(len(value.type.shape) > 1 for value in loaded)
+
+
+def _comes_first(op: Op) -> bool:
+    """Whether no thread can have used shared memory before this op."""
+    assert op.block
+    held = op.block.ops
+    return op.block.region.op.name == "tt.func" and all(
+        _only_asks(each) or (_is_cheap(each) and not any(len(v.type.shape) for v in each.operands))
+        for each in held[: held.index(op)]
+    )

@@ -88,6 +88,9 @@ class _Bounds:
                 pending += [(operands[0], factor), (operands[1], sign * factor)]
             elif name in _SAME and operands[0].type.bits > 1:
                 pending.append((operands[0], factor))
+            elif exact := self._exact_quotient(value):
+                pending += [(term, factor * each) for term, each in exact[0].items()]
+                constant += factor * exact[1]
             elif any(known):
                 pending.append(
                     (operands[0 if known[1] else 1], factor * (known[1] or known[0] or 0))
@@ -95,3 +98,14 @@ class _Bounds:
             else:
                 total[value] = total.get(value, 0) + factor
         return {value: factor for value, factor in total.items() if factor}, constant
+
+    def _exact_quotient(self, value: Value) -> tuple[_Sum, int] | None:
+        """As when the first row of a block is divided by the size of a tile."""
+        op = value.op
+        if not op or not op.name.startswith(("arith.divsi", "arith.divui")):
+            return None
+        divisor = self.constant(op.operands[1])
+        total, constant = self._expanded([(op.operands[0], 1)])
+        if not divisor or any(each % divisor for each in (constant, *total.values())):
+            return None
+        return {term: each // divisor for term, each in total.items()}, constant // divisor
