@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
@@ -52,6 +52,11 @@ class Options:
 
     def searches(self, what: str) -> bool:
         return any(what in (name, *_INCLUDED.get(name, ())) for name in self.search)
+
+    @property
+    def without_ops(self) -> Options:
+        others = (name for name in SEARCHES if name not in _INCLUDED)
+        return replace(self, search=tuple(filter(self.searches, others)))
 
 
 def search_of(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -7,10 +7,11 @@ from functools import lru_cache
 from ttsolve.compiler import child
 from ttsolve.compiler.binary import Binary, read_binary
 from ttsolve.compiler.trial import Build, load
+from ttsolve.ir.target import Target
 
 
 def tidied(final: str, build: Build) -> str:
-    return child.call(_tidied, final, build)
+    return child.call(tidied_here, final, build.target)
 
 
 @lru_cache(maxsize=32)
@@ -19,10 +20,11 @@ def assembled(final: str, build: Build) -> tuple[int, Binary]:
     return child.call(_assembled, final, build)
 
 
-def _tidied(final: str, build: Build) -> str:
-    from ttsolve.compiler.passes import tidy
+def tidied_here(final: str, target: Target) -> str:
+    """For IR that is known not to abort Triton."""
+    from ttsolve.compiler.passes import Backend, tidy
 
-    return tidy(load(final, build)[1])
+    return tidy(Backend(target, {}).parse(final))
 
 
 def _assembled(final: str, build: Build) -> tuple[int, Binary]:

@@ -22,6 +22,14 @@ class Binary:
     loops: tuple[Counts, ...]
     rest: Counts
 
+    @property
+    def spills_beside_dots(self) -> int:
+        return sum(loop.spills for loop in self.loops if loop.mmas)
+
+    @property
+    def spills_in_producer(self) -> int:
+        return self.spills_in_loops - self.spills_beside_dots
+
 
 def read_binary(cubin: bytes, ptx: str) -> Binary:
     import triton

@@ -266,6 +266,9 @@ class Module:
         """Those with a body, in nested modules too."""
         return [Function(op) for op in self.op.walk() if _is_defined_function(op)]
 
+    def function(self, name: str) -> Function:
+        return next(each for each in self.functions if each.name == name)
+
 
 def _is_defined_function(op: Op) -> bool:
     return op.name == "tt.func" and bool(op.regions and op.regions[0].blocks)

@@ -66,7 +66,7 @@ class AdaptiveKernel:
             return build
         solved_for, contest = self._pending or (None, None)
         if not (solved_for and self._alike(size, solved_for)) and self._may_solve():
-            anew = self._solver().contest(self._plain, size)
+            anew = self._solver().contest(self._plain, size, self._is_a_stopgap)
             contest = anew.joined_by(contest) if anew and contest else anew or contest
             if contest is None:
                 self._builds[size] = self._fallback
@@ -80,9 +80,14 @@ class AdaptiveKernel:
     def _fallback(self) -> CompiledKernel:
         return self._plain.kernel if self._sound is None else self._sound
 
+    @property
+    def _is_a_stopgap(self) -> bool:
+        """In the heats, a rescue need only fit. Its ops are scheduled if it becomes a finalist."""
+        return IN_HEATS.get() and self._journal.options.searches("ops")
+
     def _prepare(self, size: LaunchSize | None) -> CompiledKernel:
         """Solve now, so that a program that only compiles gets the better build too."""
-        contest = self._solver().contest(self._plain, size)
+        contest = self._solver().contest(self._plain, size, self._is_a_stopgap)
         if contest is None:
             self._builds[None] = self._plain.kernel
             return self._plain.kernel
@@ -161,6 +166,10 @@ class AdaptiveKernel:
         self, size: LaunchSize | None, decision: Decision, build: CompiledKernel, contest: Contest
     ) -> None:
         journal, plain = self._journal, self._plain.kernel
+        if self._is_a_stopgap:
+            journal.enter(self._label(size), decision, contest.report, provisional=True)
+            self._sound, self._pending = build, None
+            return
         size = size if contest.candidates or contest.chooser.depends_on_launch else None
         shown = decision
         if self._builds:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from ttsolve.analyses.memory import MemoryResult, analyze_memory, analyze_reorder, survey_of
-from ttsolve.analyses.schedule import ranked_plans
+from ttsolve.analyses.schedule import ranked_op_builds, ranked_plans
+from ttsolve.analyses.schedule.result import OpBuild
 from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
 from ttsolve.inputs.compilation import Compilation, kernels_from
@@ -96,6 +97,10 @@ class Chooser:
 
     def recommended(self) -> Candidate:
         """The first schedule that passes, with the moves that help it; else Triton's own."""
+        schedule = self.report.schedule
+        if schedule and schedule.op_build and schedule.recommended == "best":
+            with suppress(Rejected):
+                return self._of_ops(schedule.op_build)
         for loops, why in self._preferences():
             try:
                 return self._with_moves(loops, why)
@@ -122,6 +127,22 @@ class Chooser:
             elif not any(same_code(variant, other) for other in (baseline, *variants)):
                 variants.append(variant)
         return variants
+
+    def op_contenders(self, count: int) -> list[Candidate]:
+        """The best few schedules of every op that the race checker and ptxas have passed."""
+
+        def build(each: OpBuild) -> Candidate | None:
+            try:
+                return self._of_ops(each)
+            except Rejected as rejection:
+                self.refusals.append(str(rejection))
+                return None
+
+        must_change = not self.plain_is_usable
+        builds, dropped = ranked_op_builds(self.kernel, self.options, count, must_change)
+        if not builds:
+            self.remarks += [f"no schedule of every op: {each}" for each in dropped]
+        return list(filter(None, in_parallel(build, builds)))
 
     def rebuilt(self, candidate: Candidate) -> Candidate:
         """A candidate of another compilation with the same key, as a build of this one."""
@@ -159,6 +180,11 @@ class Chooser:
         if not self.plain_is_usable:
             leanest = self._leanest()
             yield leanest.loops, leanest.why
+
+    def _of_ops(self, build: OpBuild) -> Candidate:
+        """LLVM fuses other multiplications and additions once they are in other stages."""
+        plan = KernelPlan(key_of(self.found), why=build.what, ops=build.plan)
+        return replace(self._compile(plan), keeps_order=False)
 
     def _leanest(self) -> KernelPlan:
         return self._plan(overflow.unpipelined(self.before.function), "the least pipelining")

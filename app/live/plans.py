@@ -6,6 +6,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,9 +14,12 @@ from ttsolve.ir.documents import Decoder, FileFormat, within
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_json, write_whole
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
+from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
 
-_FORMAT = FileFormat("plan")
+# Version 2 only adds a kernel's `schedule_of_ops`.
+_FORMAT = FileFormat("plan", migrations=(dict,))
 _COUNT, _DEPTH = within(int, 0, 2**31), within(int, 0, 64)
+_REGISTERS = within(int, 24, 256)
 _ABSENT = -1
 _PER_OP = {"latency": "latencies", "self_latency": "self_latencies", "slots": "slots"}
 
@@ -30,7 +34,7 @@ class Key:
 
 @dataclass(frozen=True)
 class KernelPlan:
-    """Without loops and moves, the kernel is left as Triton makes it."""
+    """Without loops, moves and ops, the kernel is left as Triton makes it."""
 
     key: Key
     loops: tuple[LoopPlan, ...] = ()
@@ -40,14 +44,16 @@ class KernelPlan:
     why: str = field(default="", compare=False)
     edited: bool = field(default=False, compare=False)
     """Whether someone changed the file's entry after ttsolve had tried it."""
+    ops: OpPlan | None = None
 
     @property
     def changes(self) -> bool:
-        return bool(self.loops or self.moves)
+        return bool(self.loops or self.moves or self.ops)
 
     @property
     def digest(self) -> str:
         decisions = [vars(self.key), [_loop_json(loop, {}) for loop in self.loops], self.moves]
+        decisions += [_ops_json(self.ops, named=False)] if self.ops else []
         return hashlib.sha256(json.dumps(decisions).encode()).hexdigest()[:16]
 
 
@@ -71,11 +77,13 @@ def save_plans(path: str | Path, plans: Iterable[KernelPlan]) -> None:
             "why": plan.why,
             "loops": [_loop_json(loop, plan.labels) for loop in plan.loops],
             "moves": [{"op": op, "before": before} for op, before in plan.moves],
+            **({"schedule_of_ops": _ops_json(plan.ops, named=True)} if plan.ops else {}),
             "tried": "" if plan.edited else plan.digest,
         }
         for plan in ordered
     ]
-    write_whole(path, json.dumps(_FORMAT.header | {"kernels": kernels}, indent=2) + "\n")
+    header = _FORMAT.header if any(plan.ops for plan in ordered) else {"format": 1}
+    write_whole(path, json.dumps(header | {"kernels": kernels}, indent=2) + "\n")
 
 
 def _loop_json(loop: LoopPlan, labels: Mapping[tuple[int, int], str]) -> dict[str, Any]:
@@ -91,6 +99,23 @@ def _loop_json(loop: LoopPlan, labels: Mapping[tuple[int, int], str]) -> dict[st
         for position in sorted(set().union(*columns.values()))
     ]
     return {"loop": loop.loop, "stages": loop.stages, "num_stages": loop.num_stages, "ops": ops}
+
+
+def _ops_json(plan: OpPlan, named: bool) -> dict[str, Any]:
+    loops = [
+        {
+            "loop": each.loop,
+            "rings": [{"load": load, "slots": slots} for load, slots in sorted(each.slots.items())],
+            "body": [
+                {"task": task, "stage": stage} | ({"what": what} if named else {})
+                for (task, stage), what in zip(
+                    each.order, chain(each.names, repeat("")), strict=False
+                )
+            ],
+        }
+        for each in plan.loops
+    ]
+    return {**vars(plan), "loops": loops}
 
 
 @dataclass(frozen=True)
@@ -117,8 +142,36 @@ class _MoveEntry:
 
 
 @dataclass(frozen=True)
+class _RingEntry:
+    load: Annotated[int, _COUNT]
+    slots: Annotated[int, _DEPTH]
+
+
+@dataclass(frozen=True)
+class _TaskEntry:
+    task: Annotated[int, _COUNT]
+    stage: Annotated[int, _DEPTH]
+    what: str = ""
+
+
+@dataclass(frozen=True)
+class _BodyEntry:
+    loop: Annotated[int, _COUNT]
+    rings: tuple[_RingEntry, ...]
+    body: tuple[_TaskEntry, ...]
+
+
+@dataclass(frozen=True)
+class _OpsEntry:
+    loops: tuple[_BodyEntry, ...]
+    registers: Annotated[int, _REGISTERS] | None = None
+    producer_registers: Annotated[int, _REGISTERS] | None = None
+
+
+@dataclass(frozen=True)
 class _KernelEntry:
     loops: tuple[_LoopEntry, ...]
+    schedule_of_ops: _OpsEntry | None = None
     moves: tuple[_MoveEntry, ...] = ()
     why: str = ""
     tried: str = ""
@@ -145,6 +198,10 @@ def _kernel(key: Key, record: object) -> KernelPlan:
     labels = {(loop.loop, op.position): op.what for loop in entry.loops for op in loop.ops}
     moves = tuple((move.op, move.before) for move in entry.moves)
     plan = KernelPlan(key, tuple(map(_loop, entry.loops)), moves, labels, entry.why)
+    if entry.schedule_of_ops:
+        if plan.changes:
+            raise InputError(f"{key.name}: schedule_of_ops cannot go with loops or moves")
+        plan = replace(plan, ops=_ops(entry.schedule_of_ops))
     return replace(plan, edited=entry.tried != plan.digest)
 
 
@@ -154,3 +211,16 @@ def _loop(entry: _LoopEntry) -> LoopPlan:
         for key, name in _PER_OP.items()
     }
     return LoopPlan(entry.loop, stages=entry.stages, num_stages=entry.num_stages, **columns)
+
+
+def _ops(entry: _OpsEntry) -> OpPlan:
+    loops = (
+        BodyPlan(
+            each.loop,
+            {ring.load: ring.slots for ring in each.rings},
+            tuple((place.task, place.stage) for place in each.body),
+            tuple(place.what for place in each.body),
+        )
+        for each in entry.loops
+    )
+    return OpPlan(tuple(loops), entry.registers, entry.producer_registers)

@@ -107,7 +107,7 @@ def estimate(launch: Launch, options: Options) -> Estimate:
     if journal and key_of(found) in journal.loaded and journal.loaded[key_of(found)].changes:
         return Estimate()  # someone chose its schedule, and it was shown to fit
     if journal and journal.apply:
-        result = analyze_schedule(kernel, options)
+        result = analyze_schedule(kernel, options.without_ops)
         chosen = [
             loop.best if loop.recommended == "best" else loop.heuristic for loop in result.loops
         ]

@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ttsolve.compiler import installed
+from ttsolve.compiler import assembly, installed
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import Build, Trial, trial_allocate, trial_compile, trial_lower
 from ttsolve.inputs.metadata import metadata_from
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.rewrite.expansion.normal_form import Declined
 from ttsolve.ir.rewrite.loop_plan import annotate
 from ttsolve.ir.rewrite.moves import apply_moves
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.live.plans import KernelPlan, Key
-from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule import emission, plan_check
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
@@ -47,7 +49,7 @@ def build_of(kernel: Unscheduled) -> Build:
 
 def try_plan(before: str, build: Build, plan: KernelPlan) -> Trial:
     """Compile and check a plan in the child process, where an abort does no harm."""
-    steps = _Steps(plan)
+    steps = _Steps(plan, partial(assembly.tidied, build=build))
     try:
         trial = trial_compile(steps.annotated(before), build)
         if moved := steps.checked_and_moved(trial.final):
@@ -94,14 +96,17 @@ def _own_version() -> str:
 class _Steps:
     """The two edits that a plan makes, with the checks on either side of them."""
 
-    def __init__(self, plan: KernelPlan) -> None:
-        self._plan = plan
+    def __init__(self, plan: KernelPlan, tidy: Callable[[str], str]) -> None:
+        self._plan, self._tidy = plan, tidy
         self._before: Function | None = None
 
     def annotated(self, text: str) -> str:
         module, self._before = read(text, self._plan.key.name)
         _reject_first(plan_check.misfits(self._before, self._plan.loops))
         annotate(self._before, self._plan.loops)
+        if self._plan.ops:
+            with _declined_as_rejected():
+                emission.leave_unpipelined(self._before, [x.loop for x in self._plan.ops.loops])
         return print_module(module)
 
     def checked_and_moved(self, text: str) -> str | None:
@@ -110,6 +115,10 @@ class _Steps:
         if installed.triton_is_newer_than_known():
             unknown = (op.name for op in module.op.walk() if not ops.is_known(op.name))
             _reject_first(f"this Triton emits {name}, which cannot be checked" for name in unknown)
+        if self._plan.ops:
+            with _declined_as_rejected():
+                rules = installed.triton_rules() or ""
+                return emission.checked_text(module, final.name, rules, self._plan.ops, self._tidy)
         loops = self._plan.loops
         _reject_first(plan_check.problems(self._before, loops, final) if loops else ())
         if not self._plan.moves:
@@ -127,7 +136,15 @@ def read(text: str, name: str) -> tuple[Module, Function]:
         module = parse_modules(text, f"the IR of {name}")[0]
     except InputError as error:
         raise Rejected(f"ttsolve cannot read {error}") from None
-    return module, next(function for function in module.functions if function.name == name)
+    return module, module.function(name)
+
+
+@contextmanager
+def _declined_as_rejected() -> Iterator[None]:
+    try:
+        yield
+    except Declined as cause:
+        raise Rejected(str(cause)) from None
 
 
 def _reject_first(reasons: Iterable[str]) -> None:
@@ -146,7 +163,7 @@ class _Editor:
         plan = self._plans.get(self._key)
         if plan is None or not plan.changes:
             return None
-        self.steps = _Steps(plan)
+        self.steps = _Steps(plan, partial(assembly.tidied_here, target=kernel.target))
         if plan.edited:
             try_plan(kernel.text, build_of(kernel), plan)
         return self.steps.annotated(kernel.text)

@@ -23,6 +23,8 @@ from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.schedule import plan_check
 from ttsolve.solver.schedule.races import rings_of
 
+_OP_SCHEDULES_RACED = 4
+
 
 class Solver:
     def __init__(self, journal: Journal) -> None:
@@ -30,22 +32,22 @@ class Solver:
         self._described: set[str] = set()
         self._reported: set[str] = set()
         self._advised: set[str] = set()
-        self._contests: dict[tuple[Key, int | None, int | None], Contest] = {}
+        self._contests: dict[tuple[Key, int | None, int | None, bool], Contest] = {}
 
-    def contest(self, plain: PlainBuild, size: LaunchSize | None) -> Contest | None:
+    def contest(self, plain: PlainBuild, size: LaunchSize | None, quick: bool) -> Contest | None:
         """The builds to try at a launch of this size. `None` if Triton's own has to do."""
         if not (found := plain.found):
             self.describe(plain, size)
             return None
         with self._never_failing(plain.kernel):
             options = for_launch(self._journal.options, size)
-            asked = key_of(found), options.grid, options.trip_count
+            asked = key_of(found), options.grid, options.trip_count, quick
             if known := self._contests.get(asked):
                 anew = replace(
                     known.chooser, request=plain.request, found=found, plain=plain.kernel
                 )
                 return known.again(anew)
-            self._contests[asked] = self._field(self._chooser(plain, size))
+            self._contests[asked] = self._field(self._chooser(plain, size), quick)
             return self._contests[asked]
         return None
 
@@ -90,6 +92,8 @@ class Solver:
     ) -> tuple[Kernel, KernelReport]:
         journal = self._journal
         options = for_launch(journal.options, size)
+        if journal.apply:
+            options = options.without_ops  # a trial chooses among those
         with journal.lock:  # Z3 is not for threads
             kernel = from_compiled(plain.kernel, options, found.text if found else None)
             faults = plan_check.ring_faults(rings_of(kernel.function))
@@ -114,8 +118,21 @@ class Solver:
         kernel, report = self._analysis(plain, size, found)
         return Chooser(plain.request, found, plain.kernel, kernel, report, options)
 
-    def _field(self, chooser: Chooser) -> Contest:
+    def _field(self, chooser: Chooser, quick: bool) -> Contest:
         """Each search gives its candidates here. None is used unless it wins a trial."""
+        contest = self._of_latencies(chooser)
+        is_stuck = not (chooser.plain_is_usable or contest.shown.plan.changes)
+        if not chooser.options.searches("ops") or (quick and not is_stuck):
+            return contest
+        more = chooser.op_contenders(self._journal.measure or _OP_SCHEDULES_RACED)
+        return Contest(
+            chooser,
+            chooser.baseline(),
+            [*contest.candidates, *more],
+            more[0] if more and is_stuck else contest.shown,
+        )
+
+    def _of_latencies(self, chooser: Chooser) -> Contest:
         if count := self._journal.measure:
             baseline = chooser.baseline()
             if candidates := chooser.contenders(count, baseline):

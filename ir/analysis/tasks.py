@@ -57,6 +57,11 @@ class Dependence(NamedTuple):
     distance: int = 0
     value: Value | None = None
 
+    @property
+    def is_ignored_by_triton(self) -> bool:
+        """It moves a load across stores that may overlap it."""
+        return self.value is None and TaskKind.FETCH in (self.source.kind, self.target.kind)
+
 
 class Tasks:
     """`slots` gives, for each load that has a ring, the allocation that stands for its slot."""
@@ -290,6 +295,20 @@ class Tasks:
             and all(maker in self.slots.values() for maker in makers)
             and not any(d.source is self.wait_of[dot] for d in self.dependences)
         )
+
+
+def why_not_scheduled(loop: Op) -> str | None:
+    """Why the ops of a loop cannot be put in another order."""
+    inside = [op for op in loop.walk() if op is not loop]
+    if any(op.name in ("scf.for", "scf.while") for op in inside):
+        return "it holds another loop"
+    if any(isinstance(value.type, MemDescType) for value in loop.results):
+        return "it carries a buffer"
+    for op in inside:
+        row = effects.of(op)
+        if row.opaque or row.synchronises in (effects.Sync.BLOCK, effects.Sync.CLUSTER):
+            return f"it holds a {op.name}, which may rely on the order of the ops around it"
+    return None
 
 
 def _is_written_later(buffer: Value) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class BodyPlan:
     """The depth of each ring, by its load's position among the loop's loads."""
     order: tuple[tuple[int, int], ...]
     """The body: each task, by its position in `Tasks.all`, and its stage."""
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """For the reviewer: what stands at each place of the body."""
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def _pipelined_loops(function: Function) -> list[PipelinedLoop]:
 def unpipeline(module: Module, name: str) -> Recovered:
     """Works on a copy. Raises `unlower.Unrecoverable` for code of another shape."""
     module = replace(module, op=clone(module.op))
-    function = next(each for each in module.functions if each.name == name)
+    function = module.function(name)
     loops = _pipelined_loops(function)
     readings = {loop.body.loop: loop.reading() for loop in loops}
     accesses = {loop.body.loop: loop.accumulator_accesses() for loop in loops}

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ttsolve.ir.problems.schedule import ScheduleProblem
+from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.schedule.check import score
 from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.kernel_model import KernelModel
@@ -13,6 +14,7 @@ from ttsolve.solver.status import gap
 
 _FEW_TRIPS = 8
 _ERRORS_FOR_A_BLOCK = 4
+_ERRORS_OF_OPS = 3
 
 
 def doubt_about(model: KernelModel, own: Scored, best: Scored) -> str | None:
@@ -28,6 +30,12 @@ def doubt_about(model: KernelModel, own: Scored, best: Scored) -> str | None:
         if gap(*(each.total for each in scores)) < least_gain:
             return doubt
     return None
+
+
+def doubt_about_ops(gpu: Gpu, gain: float) -> str | None:
+    """ptxas reorders what it is given, so this model errs more than that of latencies."""
+    is_small = gain <= _ERRORS_OF_OPS * gpu.model_error
+    return "that is within the model's error" if is_small else None
 
 
 def _levels_in_reach(model: KernelModel, scored: Scored) -> int:

@@ -41,7 +41,7 @@ def order_of(
     }
     free = {task for task in placed if task.ops[0] not in theirs or task.kind is TaskKind.LOAD}
     for _ in free:
-        for source, target, distance, _value in tasks.dependences:
-            if source in free:
-                stages[source] = min(stages[source], stages[target] + distance)
+        for need in tasks.dependences:
+            if need.source in free and not need.is_ignored_by_triton:
+                stages[need.source] = min(stages[need.source], stages[need.target] + need.distance)
     return sorted(placed, key=lambda task: -stages[task]), {task: stages[task] for task in placed}

@@ -112,6 +112,19 @@ class BodyModel:
             busy[unit] = sum(costs.traffic(op)[unit] for op in self.tasks.body.loop.walk())
         return {unit: math.floor(cycles) for unit, cycles in busy.items()}
 
+    def leader(self, task: Task) -> Op:
+        """The op that a task is named after."""
+        dearest = max(task.ops, key=lambda op: self.costs.alone(self.costs.of(op)))
+        return dearest if task.kind is TaskKind.COMPUTE else task.ops[0]
+
+    def flight_of(self, load: Task) -> float:
+        op, costs = load.ops[0], self.costs
+        return costs.first_byte_cycles(op) + costs.transfer(op, load.kind is TaskKind.FETCH)
+
+    def issue_of(self, task: Task) -> int:
+        """For how long it keeps the warps that run it, a producer's too."""
+        return self.reservations[self.event[task]].issue or self._cycles(self.work[task])
+
     def _needs_block_barrier(self, op: Op) -> bool:
         stores = ("ttg.local_alloc", "ttg.local_store")
         return op not in self.tasks.slots.values() and any(
@@ -119,13 +132,12 @@ class BodyModel:
         )
 
     def _name(self, task: Task) -> str:
-        leader = max(task.ops, key=lambda op: self.costs.alone(self.costs.of(op)))
-        what = describe(leader if task.kind is TaskKind.COMPUTE else task.ops[0])
+        what = describe(self.leader(task))
         return f"the wait for {what}" if task.kind is TaskKind.WAIT else what
 
     def _work_of_tasks(self) -> dict[Task, Work]:
         """For the whole block. What is computed again is charged to its first user."""
-        costs, charged, found = self.costs, set[Op](), {}
+        costs, charged, indexed, found = self.costs, set[Op](), set[Op](), {}
         for task in self.tasks.in_program_order():
             op, again = task.ops[0], self.tasks.recomputed_for(task) - charged
             work = Work(wait=_SIGNAL_CYCLES)
@@ -136,10 +148,11 @@ class BodyModel:
             elif task.kind is TaskKind.FETCH:
                 addresses = LoopSlice(self.tasks.body, address_of(op)).ops
                 work = sum(map(costs.of, addresses), self._access(op))
-                work += Work(
-                    wait=sum(costs.first_byte_cycles(x) for x in addresses if x.name in ops.LOADS)
-                )
+                # Indices are loaded side by side, and once for all the tiles that need them.
+                indices = {x for x in addresses if x.name in ops.LOADS} - indexed
+                work += Work(wait=max(map(costs.first_byte_cycles, indices), default=0))
                 work += Work() if self.inputs.has_producer else costs.barrier
+                indexed |= indices
             charged |= again
             found[task] = sum(map(costs.of, again), work)
         return found
@@ -195,8 +208,11 @@ class BodyModel:
 
     def _results_come_before_their_uses(self) -> None:
         costs = self.costs
-        for source, target, distance, value in self.tasks.dependences:
-            op, start, end = source.ops[0], self.event[source], self.event[target]
+        for need in self.tasks.dependences:
+            if self.inputs.is_given and need.is_ignored_by_triton:
+                continue
+            source, target, distance, value = need
+            start, end = self.event[source], self.event[target]
             issue = self.reservations[start].issue
             if source.kind is TaskKind.DOT:
                 run = self.queued[source]
@@ -207,9 +223,7 @@ class BodyModel:
                 else:
                     self._edge(run, end, cycles + costs.gpu.tensor_latency, distance, TENSOR)
             elif source.kind in (TaskKind.FETCH, TaskKind.LOAD):
-                delay = costs.first_byte_cycles(op) + costs.transfer(
-                    op, source.kind is TaskKind.FETCH
-                )
+                delay = self.flight_of(source)
                 self._edge(self.queued.get(source, start), end, delay, distance, LATENCY)
                 if issue:
                     self._edge(start, end, issue, distance, ISSUE)
@@ -243,7 +257,7 @@ class BodyModel:
 
     def _the_producer_fetches_in_turn(self) -> None:
         for at, fetch in enumerate(self.rings if self.inputs.has_producer else ()):
-            delay = max(self._cycles(self.work[fetch]), self.costs.transfer(fetch.ops[0], True))
+            delay = max(self.issue_of(fetch), self.costs.transfer(fetch.ops[0], True))
             following = self.rings[(at + 1) % len(self.rings)]
             wraps = int(following is self.rings[0])
             self._edge(self.event[fetch], self.event[following], delay, wraps, COPY_ENGINE)

@@ -64,17 +64,18 @@ def best_body(
     model: BodyModel,
     problem: ScheduleProblem,
     budget: Budget,
-    most_registers: int,
+    most_registers: int | None,
     unlike: Sequence[SolvedBody] = (),
 ) -> tuple[Solution, SolvedBody | None]:
     """`unlike` are schedules whose dots the answer must stage or order in another way."""
     encoded = _encoded(problem)
     (loop,) = encoded.loops
-    encoded.model.add(loop.registers <= most_registers)
+    if most_registers is not None:
+        encoded.model.add(loop.registers <= most_registers)
     _use_the_last_stage(encoded, model)
     for other in unlike:
         _exclude(encoded, other)
-    if len(model.tasks.all) > _FEW_TASKS and (plain := _in_program_order(model, problem)):
+    if len(model.tasks.all) > _FEW_TASKS and (plain := in_program_order(model, problem)):
         encoded.hint((plain.values,))
     found = minimise(encoded, [encoded.total], budget, exact=True)
     if found.score is None or found.schedule is None:
@@ -122,8 +123,8 @@ def with_all_consumers(body: SolvedBody) -> SolvedBody:
     return timed(model, replace(body.problem, loops=(loop,)), list(stages), stages) or body
 
 
-def _in_program_order(model: BodyModel, problem: ScheduleProblem) -> SolvedBody | None:
-    """A first answer, which a large loop would otherwise be long in finding."""
+def in_program_order(model: BodyModel, problem: ScheduleProblem) -> SolvedBody | None:
+    """It holds the fewest registers, and is a first answer where others are long in coming."""
     computing = [x for x in model.tasks.in_program_order() if x.kind is not TaskKind.FETCH]
     return timed(model, problem, computing, dict.fromkeys(computing, model.inputs.max_stages - 1))
 

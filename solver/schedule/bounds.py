@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ttsolve.ir.analysis.dependences import LoopBody
+from ttsolve.ir.analysis.tasks import Tasks, why_not_scheduled
 from ttsolve.solver.machine.costs import DRAM, L2
-from ttsolve.solver.schedule.body_model import COPY_ENGINE, FREE_SLOT, BodyModel
-from ttsolve.solver.schedule.check import least_interval, total
+from ttsolve.solver.schedule.body_model import COPY_ENGINE, FREE_SLOT, BodyInputs, BodyModel
+from ttsolve.solver.schedule.check import LoopScore, least_interval, total
+from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.schedule.timing import SHARED
+
+_NEAR = 0.85
 
 
 @dataclass(frozen=True)
@@ -37,3 +42,25 @@ def bounds_of(model: BodyModel) -> IntervalBounds:
         through=tuple(model.names[edge.source] for edge, _ in reversed(cycle)),
         of_one_consumer=max(recurrence, in_order, busy[unit] // model.consumers),
     )
+
+
+def bounds_as_written(kernel: KernelModel, body: LoopBody) -> IntervalBounds | None:
+    """For a loop as it stands, with all warps in step; `None` if its ops cannot be reordered."""
+    if why_not_scheduled(body.loop):
+        return None
+    widths = {load: kernel.copies.vector_bytes(load) for load in body.named(["tt.load"])}
+    inputs = BodyInputs(costs=kernel.costs, vector_bytes=widths, slots={}, max_stages=1)
+    return bounds_of(BodyModel(Tasks(body, {}), inputs))
+
+
+def what_binds(model: BodyModel, loop: LoopScore, cycles: int) -> str:
+    bounds, unit = bounds_of(model), max(loop.busy, key=loop.busy.__getitem__)
+    if loop.busy[unit] >= _NEAR * cycles:
+        return f"{unit} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
+    if bounds.resource >= _NEAR * loop.interval:
+        return f"{bounds.unit} (ResMII)"
+    if bounds.recurrence >= _NEAR * loop.interval:
+        return f"a recurrence through {bounds.through[0]} (RecMII)"
+    if bounds.of_one_consumer >= _NEAR * loop.interval:
+        return "the warps' own instructions, issued in order"
+    return "ops waiting for one another"

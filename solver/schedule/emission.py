@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+from ttsolve.ir.literals import UNIT
 from ttsolve.heuristics.schedule.copies import Copies, fills_with_zeros
 from ttsolve.ir import effects, layouts, ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.hazards import Hazards
 from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
 from ttsolve.ir.analysis.schedule import Schedule
-from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks
+from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks, why_not_scheduled
 from ttsolve.ir.core import Function, Module, Op
+from ttsolve.ir.rewrite import edits
 from ttsolve.ir.rewrite.builder import clone
 from ttsolve.ir.rewrite.expansion import roles
 from ttsolve.ir.rewrite.expansion.expander import expand
@@ -22,15 +24,17 @@ from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
+from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.ir.types import MemDescType
 from ttsolve.solver.machine.costs import VECTOR_BYTES
 from ttsolve.solver.schedule import plan_check
-from ttsolve.solver.schedule.races import findings_of
+from ttsolve.solver.schedule.races import Hazard, RaceFinding, findings_of
 
 BLOCK_BARRIERS = {"3.6": "ttg.local_barrier", "3.9": "ttg.barrier local"}
 """By the releases whose IR can be written."""
+_HOPPER = 90
 _SCHEDULE_ATTRS = (
     "tt.latency tt.self_latency loop.stage loop.cluster tt.scheduled_max_stage".split()
 )
@@ -41,7 +45,7 @@ class Workspace:
 
     def __init__(self, module: Module, name: str, rules: str, loops: Iterable[int]) -> None:
         self.module = replace(module, op=clone(module.op))
-        self.function = next(each for each in self.module.functions if each.name == name)
+        self.function = self.module.function(name)
         self.loops = loops_of(self.function)
         self.copies = Copies(self.module, rules)
         # Axis info is of the IR as Triton gave it.
@@ -96,17 +100,11 @@ class Workspace:
         return lowered if isinstance(lowered, MemDescType) else self.copies.slot_type(load)
 
 
-def why_not_scheduled(loop: Op) -> str | None:
-    """Why the ops of a loop cannot be put in another order."""
-    inside = [op for op in loop.walk() if op is not loop]
-    if any(op.name in ("scf.for", "scf.while") for op in inside):
-        return "it holds another loop"
-    if any(isinstance(value.type, MemDescType) for value in loop.results):
-        return "it carries a buffer"
-    for op in inside:
-        row = effects.of(op)
-        if row.opaque or row.synchronises in (effects.Sync.BLOCK, effects.Sync.CLUSTER):
-            return f"it holds a {op.name}, which may rely on the order of the ops around it"
+def why_no_emitter(target: Target | None, rules: str) -> str | None:
+    if not target or target.capability != _HOPPER:
+        return f"IR is written only for sm_{_HOPPER}"
+    if rules not in BLOCK_BARRIERS:
+        return f"IR is written only for Triton {' and '.join(BLOCK_BARRIERS)}"
     return None
 
 
@@ -122,7 +120,7 @@ def why_not_emitted(loop: Op) -> str | None:
 
 def leave_unpipelined(function: Function, loops: Iterable[int]) -> None:
     """Mark loops of unscheduled IR, so that Triton gives them neither stages nor waits."""
-    for loop in map(loops_of(function).__getitem__, loops):
+    for loop in _numbered(function, list(loops)):
         loop.set_attr("tt.num_stages", 0)
         for op in (loop, *loop.body.ops):
             for name in _SCHEDULE_ATTRS:
@@ -132,26 +130,48 @@ def leave_unpipelined(function: Function, loops: Iterable[int]) -> None:
 def checked_text(
     module: Module, name: str, rules: str, plan: OpPlan, tidy: Callable[[str], str]
 ) -> str:
-    """Final IR that runs the plan, and in which the race checker finds nothing new."""
-    function = next(each for each in module.functions if each.name == name)
-    text = tidy(print_module(emit(module, function, rules, plan)))
-    final = next(each for each in parse_module(text).functions if each.name == name)
-    for finding in plan_check.races(findings_of(final, rules), function, rules):
+    """Final IR that runs the plan, and in which the race checker finds nothing new.
+
+    A loop's own bounds may keep the checker from reaching some of its expansion. That part is then
+    checked in the same kernel with loops that can make any number of trips.
+    """
+
+    def written(source: Module) -> tuple[str, list[RaceFinding]]:
+        text = tidy(print_module(emit(source, source.function(name), rules, plan)))
+        return text, findings_of(parse_module(text).function(name), rules)
+
+    text, findings = written(module)
+    if findings and all(each.kind is Hazard.NOT_FOLLOWED for each in findings):
+        _, findings = written(_with_free_trips(module, name, plan))
+    for finding in plan_check.races(findings, module.function(name), rules):
         raise Declined(f"the race checker refuses it: {finding}")
     return text
 
 
+def _with_free_trips(module: Module, name: str, plan: OpPlan) -> Module:
+    module = replace(module, op=clone(module.op))
+    function = module.function(name)
+    for loop in _numbered(function, [each.loop for each in plan.loops]):
+        start, _, step, *carried = loop.operands
+        builder, trips = KernelBuilder.before(loop), edits.add_argument(function.op.body, step.type)
+        stop = builder.arith("addi", start, builder.arith("muli", trips, step))
+        edits.link(loop, [start, stop, step, *carried])
+    return module
+
+
 def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module:
     """A changed copy of the module. Raises `Declined` for a plan that does not fit it."""
-    loops, barrier = loops_of(function), BLOCK_BARRIERS[rules]
     numbers = [each.loop for each in plan.loops]
-    if numbers != sorted(set(numbers) & set(range(len(loops)))):
-        raise Declined("the plan's loops are not those of the kernel")
-    if reason := next(filter(None, (why_not_emitted(loops[at]) for at in numbers)), None):
+    reasons = [why_no_emitter(Target.of(function.op), rules)]
+    if reason := next(
+        filter(None, [*reasons, *map(why_not_emitted, _numbered(function, numbers))]), None
+    ):
         raise Declined(reason)
+    barrier = BLOCK_BARRIERS[rules]
     space = Workspace(module, function.name, rules, numbers)
     has_producer = plan.producer_registers is not None
     scheduled = [_scheduled(space, each, has_producer) for each in plan.loops]
+    tritons = set(space.function.walk())
     space.module.op.set_attr("ttg.maxnreg", plan.registers or module.attrs.get("ttg.maxnreg"))
     ringed = [each for each in scheduled if each[0].slots and has_producer]
     # From the last to the first, so that a producer can still repeat what an earlier loop carries.
@@ -168,7 +188,17 @@ def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module
         after.spell(barrier)
         for ring in rings.values():
             ring.deallocate(after)
+    for op in space.function.walk() if rules == "3.9" else ():
+        if op.name == "ttng.warp_group_dot_wait" and op not in tritons:
+            op.set_attr("warpGroupLocal", UNIT)  # or a block barrier follows it
     return space.module
+
+
+def _numbered(function: Function, numbers: list[int]) -> list[Op]:
+    loops = loops_of(function)
+    if numbers != sorted(set(numbers) & set(range(len(loops)))):
+        raise Declined("the plan's loops are not those of the kernel")
+    return [loops[at] for at in numbers]
 
 
 def _scheduled(space: Workspace, plan: BodyPlan, has_producer: bool) -> tuple[Tasks, Schedule]:

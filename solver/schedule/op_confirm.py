@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import islice
 
-from ttsolve.compiler import assembly
+from ttsolve.compiler import assembly, child
 from ttsolve.compiler.binary import Binary
-from ttsolve.compiler.child import TritonFailed
 from ttsolve.compiler.trial import Build, trial_compile
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.rewrite.expansion.normal_form import Declined
@@ -19,11 +19,13 @@ from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.schedule import emission
-from ttsolve.solver.schedule.op_search import OpSearch, Setup, SolvedKernel
+from ttsolve.solver.schedule.op_search import Lessons, OpSearch, Setup, SolvedKernel
 from ttsolve.solver.status import Limit, Status
 
 _WORTH_TIMING = 1.35
 _REGISTER_SPLITS = 3
+_REGISTER_BYTES = 4
+_REFUSALS_BEFORE_THE_PLAINEST = 2
 _MOST_BUILDS = 6
 """For each schedule that is wanted."""
 
@@ -54,8 +56,15 @@ class OverTheLimit(Declined):
         self.shared = shared
 
 
-class BadlyCompiled(Declined):
-    """Another order of the same ops may fare better."""
+class Serialised(Declined):
+    def __init__(self) -> None:
+        super().__init__("ptxas serialises its wgmma ops")
+
+
+class Spilled(Declined):
+    def __init__(self, more_bytes: int) -> None:
+        super().__init__("ptxas spills more registers than in Triton's own")
+        self.registers = max(more_bytes // _REGISTER_BYTES, 1)
 
 
 class Emitter:
@@ -67,47 +76,43 @@ class Emitter:
         self.name, self.rules, self.build = function.name, rules, build
         self._tritons_text = print_module(module)
         before = parse_module(self._tritons_text, module.file)
-        emission.leave_unpipelined(self._function_in(before), loops)
+        emission.leave_unpipelined(before.function(self.name), loops)
         self.unpipelined = parse_module(
             trial_compile(print_module(before), build).final, module.file
         )
-        if len(loops_of(self._function_in(self.unpipelined))) != len(loops_of(function)):
+        if len(loops_of(self.unpipelined.function(self.name))) != len(loops_of(function)):
             raise Declined("Triton's later passes add or remove a loop")
 
     @cached_property
     def tritons(self) -> Binary:
-        return assembly.assembled(trial_compile(self._tritons_text, self.build).final, self.build)[
-            1
-        ]
+        final = trial_compile(self._tritons_text, self.build).final
+        return assembly.assembled(final, self.build)[1]
+
+    def checked_text(self, plan: OpPlan) -> str:
+        tidy = partial(assembly.tidied, build=self.build)
+        return emission.checked_text(self.unpipelined, self.name, self.rules, plan, tidy)
 
     def build_plan(self, solved: SolvedKernel, plan: OpPlan, shared_limit: int) -> Emitted:
         """Raises `Declined` unless the result has no race, fits, and overlaps its wgmma ops."""
         try:
-            final = emission.checked_text(
-                self.unpipelined,
-                self.name,
-                self.rules,
-                plan,
-                lambda text: assembly.tidied(text, self.build),
-            )
+            final = self.checked_text(plan)
             shared, binary = assembly.assembled(final, self.build)
-        except TritonFailed as failure:
+        except child.OutOfTime:
+            raise
+        except child.TritonFailed as failure:
             raise Declined(f"Triton does not compile it: {failure}") from None
         if shared > shared_limit:
             raise OverTheLimit(shared, shared_limit)
         if binary.serialised and not self.tritons.serialised:
-            raise BadlyCompiled("ptxas serialises its wgmma ops")
+            raise Serialised
         return Emitted(solved, plan, final, shared, binary)
 
     def spills_more(self, binary: Binary, anywhere: bool) -> bool:
         if not binary.spilled_bytes:
             return False
         own = self.tritons
-        in_loops = binary.spills_in_loops > own.spills_in_loops
+        in_loops = binary.spills_beside_dots > own.spills_beside_dots
         return in_loops or (anywhere and binary.spilled_bytes > own.spilled_bytes)
-
-    def _function_in(self, module: Module) -> Function:
-        return next(each for each in module.functions if each.name == self.name)
 
 
 def best_op_schedules(
@@ -120,7 +125,7 @@ def best_op_schedules(
 ) -> OpOutcome:
     """The optimum and, with an emitter, the best build; or up to `to_time` builds for a GPU to
     choose from. Only builds that take fewer total cycles than `slowest` are wanted."""
-    outcome, budget = OpOutcome(), Budget(limit, solver_time_only=True)
+    outcome, budget = OpOutcome(), Budget(limit)
     reach = _WORTH_TIMING if to_time else 1
     queue: list[SolvedKernel] = []
     bounds, is_decided = [], True
@@ -139,9 +144,11 @@ def best_op_schedules(
     elif is_decided and not setups:
         outcome.status = Status.INFEASIBLE
     if emitter:
-        builder = _Attempts(search, emitter, limit, outcome, timed=to_time > 0)
-        wanted = builder.builds(queue, setups, reach * slowest, _MOST_BUILDS * max(to_time, 1))
-        outcome.emitted = sorted(islice(wanted, max(to_time, 1)), key=lambda x: x.solved.total)
+        count = max(to_time, 1)
+        limit = replace(limit, seconds=limit.seconds * count)
+        attempts = _Attempts(search, emitter, Budget(limit), outcome, timed=to_time > 0)
+        wanted = attempts.builds(queue, setups, reach * slowest, _MOST_BUILDS * count)
+        outcome.emitted = sorted(islice(wanted, count), key=lambda each: each.solved.total)
     return outcome
 
 
@@ -153,56 +160,81 @@ def _totals(kernels: list[SolvedKernel]) -> Iterator[int]:
 class _Attempts:
     search: OpSearch
     emitter: Emitter
-    limit: Limit
+    budget: Budget
     outcome: OpOutcome
     timed: bool
-    tried: dict[Setup, list[SolvedKernel]] = field(default_factory=dict)
-    margins: dict[Setup, int] = field(default_factory=dict)
+    lessons: dict[Setup, Lessons] = field(default_factory=lambda: defaultdict(Lessons))
 
     def builds(
         self, queue: list[SolvedKernel], unsolved: list[Setup], slowest: float, attempts: int
     ) -> Iterator[Emitted]:
         """Each setup's best has its turn before any setup's second order of dots."""
-        budget = Budget(self.limit, solver_time_only=True)
         later = [setup for setup in unsolved if self.search.lower_bound(setup) < slowest]
-        queue = [each for each in queue if each.total < slowest]
-
-        def next_of(setup: Setup) -> list[SolvedKernel]:
-            tried, margin = self.tried.get(setup, ()), self.margins.get(setup, 0)
-            best = self.search.solve(setup, budget.part(0.5), tried, margin).best
-            return [best] if best and best.total < slowest else []
-
-        while attempts and (queue or later):
+        while attempts and (queue or (later and self.budget.left)):
+            queue = queue or self._next_of(later.pop(0))
+            queue = sorted((x for x in queue if x.total < slowest), key=lambda x: x.total)
             if not queue:
-                queue += next_of(later.pop(0))
                 continue
-            queue.sort(key=lambda each: each.total)
             solved, attempts = queue.pop(0), attempts - 1
-            setup, tried = solved.setup, self.tried.setdefault(solved.setup, [])
-
             try:
-                built = self._least_spilling(solved)
+                with child.limited_to(self._seconds_for_a_build()):
+                    built = self._least_spilling(solved)
+            except child.OutOfTime:
+                self.outcome.refusals.append("the time limit came before ptxas had finished")
+                return
             except Declined as refusal:
                 self.outcome.refusals.append(str(refusal))
-                if isinstance(refusal, OverTheLimit):
-                    self.margins[setup] = refusal.shared - solved.shared
-                elif isinstance(refusal, BadlyCompiled):
-                    tried.append(solved)
-                else:
-                    continue
-                queue += next_of(setup)
+                if self._learns_from(refusal, solved):
+                    queue += self._next_of(solved.setup)
             else:
-                tried.append(solved)
-                later.append(setup)
+                self.lessons[solved.setup].tried.append(solved)
+                later.append(solved.setup)
                 yield built
 
+    def _next_of(self, setup: Setup) -> list[SolvedKernel]:
+        """If ptxas keeps refusing, the plainest order is the last resort."""
+        lessons, best = self.lessons[setup], None
+        if lessons.tried_plainest:
+            return []
+        if lessons.refusals < _REFUSALS_BEFORE_THE_PLAINEST:
+            best = self.search.solve(setup, self.budget.part(0.25), lessons).best
+        if best is None and lessons.refusals:
+            best, lessons.tried_plainest = self.search.plainest(setup, lessons), True
+        return [best] if best else []
+
+    def _learns_from(self, refusal: Declined, solved: SolvedKernel) -> bool:
+        """Whether another schedule of the same setup may fare better."""
+        lessons = self.lessons[solved.setup]
+        if isinstance(refusal, OverTheLimit):
+            lessons.margin, lessons.tried_plainest = refusal.shared - solved.shared, False
+            return True
+        if isinstance(refusal, Spilled):
+            lessons.registers = max(solved.registers - 1 - refusal.registers // 2, 1)
+        else:
+            lessons.tried.append(solved)
+        lessons.refusals += 1
+        return isinstance(refusal, Spilled | Serialised)
+
+    def _seconds_for_a_build(self) -> float | None:
+        if self.budget.deterministic:
+            return None
+        if not self.budget.left:
+            raise child.OutOfTime
+        return self.budget.left + child.GRACE_SECONDS
+
     def _least_spilling(self, solved: SolvedKernel) -> Emitted:
-        limit, builds = self.search.shared_limit(solved.setup.blocks), []
-        for plan in islice(self.search.plans(solved), _REGISTER_SPLITS):
-            builds.append(self.emitter.build_plan(solved, plan, limit))
-            if not self.emitter.spills_more(builds[-1].binary, anywhere=not self.timed):
-                return builds[-1]
-        least = min(each.binary.spilled_bytes for each in builds)
-        raise BadlyCompiled(
-            f"ptxas spills more registers than in Triton's own: {least} bytes a thread"
+        """Registers go from the role that does not spill to the one that does."""
+        limit, builds = self.search.shared_limit(solved.setup.blocks), dict[int, Emitted]()
+        plans, at = self.search.plans(solved)
+        while 0 <= at < len(plans) and at not in builds and len(builds) < _REGISTER_SPLITS:
+            builds[at] = self.emitter.build_plan(solved, plans[at], limit)
+            binary = builds[at].binary
+            if not self.emitter.spills_more(binary, anywhere=True):
+                return builds[at]
+            at += 1 if binary.spills_in_producer > binary.spills_beside_dots else -1
+        least = min(
+            builds.values(), key=lambda x: (x.binary.spills_beside_dots, x.binary.spilled_bytes)
         )
+        if self.timed and not self.emitter.spills_more(least.binary, anywhere=False):
+            return least
+        raise Spilled(least.binary.spilled_bytes - self.emitter.tritons.spilled_bytes)

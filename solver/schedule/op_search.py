@@ -7,7 +7,7 @@ have rings. Under one setup the loops are independent, so each is solved alone.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ttsolve.heuristics.memory.buffers import FunctionBuffers
 from ttsolve.ir import ops
@@ -18,13 +18,14 @@ from ttsolve.ir.core import Module, Op
 from ttsolve.ir.problems.schedule import WEIGHT_SCALE, Is, ScheduleProblem, Summand
 from ttsolve.ir.rewrite.expansion.roles import WARP_GROUP
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
+from ttsolve.ir.target import WARP_SIZE
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.machine import sharing
-from ttsolve.solver.machine.costs import SCHEDULERS, Costs
+from ttsolve.solver.machine.costs import SCHEDULERS, VECTOR_BYTES, Costs
 from ttsolve.solver.machine.occupancy import shared_for_blocks
 from ttsolve.solver.schedule import as_tasks
 from ttsolve.solver.schedule.body_model import BodyInputs, BodyModel
-from ttsolve.solver.schedule.body_search import SolvedBody, best_body, timed
+from ttsolve.solver.schedule.body_search import SolvedBody, best_body, in_program_order, timed
 from ttsolve.solver.schedule.bounds import bounds_of
 from ttsolve.solver.schedule.check import score, total
 from ttsolve.solver.schedule.emission import Workspace
@@ -34,8 +35,7 @@ from ttsolve.solver.status import Status
 
 _MOST_BLOCKS = 4
 _TMA_ALIGNMENT = 128
-# What a thread of a producer needs at least: to issue TMA copies, and to compute addresses too.
-_PRODUCER_REGISTERS = {False: 24, True: 40}
+_FEWEST_REGISTERS, _AMPLE_REGISTERS = 24, 104  # for a thread of a producer
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,29 @@ class SolvedKernel:
     def shared(self) -> int:
         return max(body.score.shared for body in self.bodies.values())
 
+    @property
+    def registers(self) -> int:
+        return max(body.score.loops[0].registers for body in self.bodies.values())
+
 
 @dataclass(frozen=True)
 class SetupResult:
     status: Status
     bound: int
     best: SolvedKernel | None = None
+
+
+@dataclass
+class Lessons:
+    """What building a setup's schedules has shown, for the search of its next."""
+
+    tried: list[SolvedKernel] = field(default_factory=list)
+    margin: int = 0
+    """Shared memory to leave free, where the estimate proved too low."""
+    registers: int | None = None
+    """The most by the estimate, where ptxas spilled."""
+    refusals: int = 0
+    tried_plainest: bool = False
 
 
 class OpSearch:
@@ -110,23 +127,34 @@ class OpSearch:
             )
         return whole
 
-    def solve(
-        self, setup: Setup, budget: Budget, unlike: Sequence[SolvedKernel] = (), margin: int = 0
-    ) -> SetupResult:
-        """`margin` is shared memory to leave free, where the estimate proved too low."""
+    def solve(self, setup: Setup, budget: Budget, lessons: Lessons | None = None) -> SetupResult:
+        lessons = lessons or Lessons()
         bodies, statuses, bound = {}, set(), 0
         for done, loop in enumerate(self.tritons):
             model, problem = self._problem(setup, loop)
-            problem = replace(problem, shared_limit=problem.shared_limit - margin)
-            others = [each.bodies[loop] for each in unlike]
+            problem = replace(problem, shared_limit=problem.shared_limit - lessons.margin)
+            others = [each.bodies[loop] for each in lessons.tried]
             part = budget.part(1 / (len(self.tritons) - done))
-            found, body = best_body(model, problem, part, self._most_registers(setup), others)
+            # A lone block may have to spill, at the model's price; several never gain by it.
+            most = lessons.registers or (self._most_registers(setup) if setup.blocks > 1 else None)
+            found, body = best_body(model, problem, part, most, others)
             if body is None:
                 return SetupResult(found.status, self.lower_bound(setup))
             bodies[loop], bound = body, bound + (found.bound or 0)
             statuses.add(found.status)
         status = Status.OPTIMAL if statuses == {Status.OPTIMAL} else Status.FEASIBLE
         return SetupResult(status, max(bound, self.lower_bound(setup)), SolvedKernel(setup, bodies))
+
+    def plainest(self, setup: Setup, lessons: Lessons) -> SolvedKernel | None:
+        """Only the fetches run ahead."""
+        bodies = {}
+        for loop in self.tritons:
+            model, problem = self._problem(setup, loop)
+            problem = replace(problem, shared_limit=problem.shared_limit - lessons.margin)
+            if (body := in_program_order(model, problem)) is None:
+                return None
+            bodies[loop] = body
+        return SolvedKernel(setup, bodies)
 
     def tritons_own(self, shared: int, tmem: int) -> SolvedKernel | None:
         """Triton's schedule as a point of this space, given the memory that it really takes."""
@@ -135,7 +163,7 @@ class OpSearch:
         bodies = {}
         for loop, schedule in self.tritons.items():
             model, problem = self._problem(setup, loop, given=schedule)
-            order, stages = as_tasks.order_of(model.tasks, schedule, self._loads(setup, loop))
+            order, stages = as_tasks.order_of(model.tasks, schedule, self.loads_of(setup, loop))
             if (body := timed(model, problem, order, stages)) is None:
                 return None
             bodies[loop] = body
@@ -160,27 +188,20 @@ class OpSearch:
                 )
         return min(levels, key=lambda each: each.total)
 
-    def plans(self, solved: SolvedKernel) -> Iterator[OpPlan]:
-        """One for each way to share the registers between the roles, the likeliest first."""
+    def plans(self, solved: SolvedKernel) -> tuple[list[OpPlan], int]:
+        """One for each way to share the registers, the producer's rising; and the likeliest."""
         setup, loops = solved.setup, []
         for (loop, body), rings in zip(solved.bodies.items(), setup.rings, strict=True):
             order = tuple((body.model.event[task], stage) for task, stage in body.order)
-            loops.append(BodyPlan(loop, dict(zip(rings, body.slots.values(), strict=True)), order))
+            slots = dict(zip(rings, body.slots.values(), strict=True))
+            loops.append(BodyPlan(loop, slots, order, tuple(body.model.names[x] for x, _ in order)))
         average = self._average_registers(setup)
         if not setup.has_producer:
-            yield OpPlan(tuple(loops), average if setup.blocks > 1 else None)
-            return
-        least = self._producer_registers(setup)
-        needed = max(body.score.loops[0].registers for body in solved.bodies.values())
-        splits = {self._consumer_registers(setup, n): n for n in range(least, average + 1, 8)}
-        roomy = [n for own, n in splits.items() if own >= needed * (1 + self.gpu.registers_error)]
-        first = (
-            min(max(roomy, default=least), 4 * least)
-            if least > _PRODUCER_REGISTERS[False]
-            else least
-        )
-        for registers in sorted(splits.values(), key=lambda n: abs(n - first)):
-            yield OpPlan(tuple(loops), average, registers)
+            return [OpPlan(tuple(loops), average if setup.blocks > 1 else None)], 0
+        offered = range(_FEWEST_REGISTERS, min(average, _AMPLE_REGISTERS) + 1, 8)
+        splits = list({self._consumer_registers(setup, n): n for n in offered}.values())
+        enough = (at for at, n in enumerate(splits) if n >= self._producer_registers(setup))
+        return [OpPlan(tuple(loops), average, n) for n in splits], next(enough, len(splits) - 1)
 
     def _rescored(self, body: SolvedBody, setup: Setup, shared: int, tmem: int) -> SolvedBody:
         problem = replace(body.problem, weights=self._weights(setup, body.model))
@@ -232,12 +253,15 @@ class OpSearch:
         return min(most, int(self.module.attrs.get("ttg.maxnreg", most)))
 
     def _producer_registers(self, setup: Setup) -> int:
+        """It holds the address of each of its copies of a tile."""
         loads = (
-            self._plain.loads(x)[at]
-            for x, own in zip(self.tritons, setup.rings, strict=True)
+            self._plain.loads(loop)[at]
+            for loop, own in zip(self.tritons, setup.rings, strict=True)
             for at in own
         )
-        return _PRODUCER_REGISTERS[any(load.name == "tt.load" for load in loads)]
+        sizes = (load.result.type.bytes for load in loads if load.name == "tt.load")
+        copies = -(-max(sizes, default=0) // (VECTOR_BYTES * WARP_GROUP * WARP_SIZE))
+        return min(_FEWEST_REGISTERS + 2 * max(copies, 8 * bool(copies)), _AMPLE_REGISTERS)
 
     def _consumer_registers(self, setup: Setup, producer: int) -> int:
         """What `setmaxnreg` can give them of the registers that the block is launched with."""
@@ -260,12 +284,16 @@ class OpSearch:
             space = Workspace(
                 self.module, self.model.function.name, self.model.copies.rules, self.tritons
             )
-            self._tasks[setup.rings] = _Prepared(
-                space, dict(zip(self.tritons, setup.rings, strict=True)), self.model
-            )
+            rings = dict(zip(self.tritons, setup.rings, strict=True))
+            prepared = self._tasks[setup.rings] = _Prepared(space, rings, self.model)
+            # Lowered stores no longer show which loads every block repeats.
+            for loop in self.tritons:
+                for load, theirs in self.loads_of(setup, loop).items():
+                    if theirs not in self.model.costs.streamed:
+                        prepared.costs.streamed.discard(load)
         return self._tasks[setup.rings]
 
-    def _loads(self, setup: Setup, loop: int) -> dict[Op, Op]:
+    def loads_of(self, setup: Setup, loop: int) -> dict[Op, Op]:
         """For each load of the loop as it is searched, that of Triton's schedule."""
         loads = self._prepared(setup).tasks[loop].body.loads
         return {loads[at]: load for at, load in self._matched[loop].items()}
@@ -277,7 +305,7 @@ class OpSearch:
         tasks, stages = prepared.tasks[loop], given.stages if given else self.max_stages(loop)
         slots = {load: _depths(load, stages) for load in tasks.slots}
         if given:
-            slots = {load: (given.slots(self._loads(setup, loop)[load]),) for load in slots}
+            slots = {load: (given.slots(self.loads_of(setup, loop)[load]),) for load in slots}
         inputs = BodyInputs(
             costs=prepared.costs,
             vector_bytes=prepared.vector_bytes,

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.describing import loop_reports
+from ttsolve.analyses.schedule.describing import loop_reports, room_in
 from ttsolve.analyses.schedule.faults import faults_in, with_faults
 from ttsolve.analyses.schedule.launch_options import best_options
+from ttsolve.analyses.schedule.ops import OpComparison, noting
 from ttsolve.analyses.schedule.reading import (
     Loops,
     has_unscheduled_form,
     loops_to_schedule,
     why_no_schedule,
 )
-from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, ScheduleResult
+from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, OpBuild, ScheduleResult
 from ttsolve.analyses.schedule.totals import Totals, TritonsBuild
 from ttsolve.compiler import child
 from ttsolve.heuristics.schedule.versions import SWITCHES
@@ -23,6 +24,7 @@ from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.analysis.schedule import ScheduleFault
 from ttsolve.ir.ops import LOADS, TMA_LOADS
 from ttsolve.ir.problems.schedule import Assignment
+from ttsolve.ir.rewrite.expansion.normal_form import Declined
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.rewrite.unlower import Unrecoverable
 from ttsolve.options import Options
@@ -42,6 +44,8 @@ __all__ = [
     "best_options",
     "cycles_of_final",
     "model_of",
+    "op_comparison",
+    "ranked_op_builds",
     "ranked_plans",
     "why_no_schedule",
 ]
@@ -102,6 +106,9 @@ class _Comparison:
         self.faults = tuple(dict.fromkeys([*of_loops, *found]))
         self.is_curable = all(fault in of_loops for fault in found if fault.decided)
 
+    def of_ops(self, options: Options) -> OpComparison:
+        return OpComparison(self.own, self.model, self.totals.of_heuristic(), options)
+
 
 def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     if reason := why_no_schedule(kernel) or _why_no_loop(kernel):
@@ -110,7 +117,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         comparison = _Comparison(kernel, options)
     except Unrecoverable as cause:
         return _skipped(kernel, f"its loops could not be read from the final IR: {cause}")
-    return replace(
+    result = replace(
         _searched(comparison, options),
         faults=comparison.faults,
         notes=(*comparison.own.notes, *_while_loops(kernel)),
@@ -118,6 +125,34 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         may_be_gluon=kernel.may_be_gluon,
         counted_shared=comparison.own.counted_shared,
     )
+    if result.status is Status.SKIPPED and not comparison.model.spaces:
+        return result
+    if not options.searches("ops"):
+        return replace(result, room=room_in(result.loops))
+    try:
+        return comparison.of_ops(options).result(result)
+    except Declined as cause:
+        return noting(result, str(cause))
+
+
+def op_comparison(kernel: Kernel, options: Options) -> OpComparison:
+    return _Comparison(kernel, options).of_ops(options)
+
+
+def ranked_op_builds(
+    kernel: Kernel, options: Options, count: int, must_change: bool
+) -> tuple[list[OpBuild], list[str]]:
+    """The schedules of every op most worth timing, and why others, or all, were dropped."""
+    if why_no_schedule(kernel) or _why_no_loop(kernel) or not has_unscheduled_form(kernel):
+        return [], []
+    try:
+        ops = op_comparison(kernel, options)
+    except Declined as cause:
+        return [], [str(cause)]
+    if ops.obstacle:
+        return [], [ops.obstacle]
+    outcome = ops.outcome(must_change, count)
+    return list(map(ops.build_of, outcome.emitted)), outcome.refusals
 
 
 def analyze_schedule_and_options(kernel: Kernel, options: Options) -> ScheduleResult:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ttsolve.analyses.schedule.result import (
@@ -12,18 +12,23 @@ from ttsolve.analyses.schedule.result import (
     LoadReport,
     LoopReport,
     LoopSchedule,
+    Mii,
 )
 from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import why_no_stages, written_stages
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Op
+from ttsolve.solver.schedule.bounds import IntervalBounds, bounds_as_written
 from ttsolve.solver.schedule.check import holds, total
 from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.explain import bottleneck
 from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.schedule.space import LoopSpace
-from ttsolve.solver.status import Status
+from ttsolve.solver.schedule.timing import TENSOR
+from ttsolve.solver.status import Status, gap
+
+_ROOM_WORTH_A_SEARCH = 0.5
 
 
 def loop_reports(
@@ -56,10 +61,31 @@ def loop_reports(
             heuristic=replace(_schedule(model, index, own), read_from=read_from),
             best=_schedule(model, index, best) if best else None,
             bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
+            mii=mii_of(bounds) if (bounds := bounds_as_written(model, body)) else None,
             warnings=tuple(_warnings(space)),
             unexpanded=built.unexpanded,
             differences=built.differences,
         )
+
+
+def mii_of(*bounds: IntervalBounds) -> Mii:
+    """The least, since each holds for one way to share the work between warps."""
+    resource = min(bounds, key=lambda each: each.resource)
+    cycle = min(bounds, key=lambda each: each.recurrence)
+    return Mii(resource.resource, cycle.recurrence, resource.unit, cycle.through)
+
+
+def room_in(reports: Sequence[LoopReport]) -> float | None:
+    """Where dots wait for other ops, and not for memory, only another order can help."""
+    taken = least = 0
+    for loop in reports:
+        own = loop.best or loop.heuristic
+        if own and own.cycles and loop.trips:
+            has_dots = any(bar.unit == TENSOR for bar in own.timeline)
+            is_waiting = has_dots and "bandwidth" not in (own.limited_by or "")
+            taken += loop.trips * own.cycles
+            least += loop.trips * (loop.mii.least if loop.mii and is_waiting else own.cycles)
+    return room if (room := gap(taken, least)) >= _ROOM_WORTH_A_SEARCH else None
 
 
 def _loops_around(body: LoopBody) -> Iterator[Op]:

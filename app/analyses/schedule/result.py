@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ttsolve.analyses.schedule.options_result import OptionsResult
+from ttsolve.ir.analysis.schedule import Role
 from ttsolve.ir.analysis.schedule import ScheduleFault as ScheduleFault
 from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
+from ttsolve.ir.rewrite.op_plan import OpPlan
 from ttsolve.solver.status import Status, gap
 
 COMPILED, RULES = "compiled", "rules"
@@ -25,6 +27,46 @@ class Bar:
     start: int
     """Cycles from the top of the pipelined body. A copy may end in a later iteration."""
     cycles: int
+    role: str = Role.ALL.value
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduledOp:
+    """A load, a dot, or the ops of one Python line that run together."""
+
+    name: str
+    op: str
+    source: Source
+    unit: str
+    stage: int
+    start: int
+    """Cycles from the beginning of its role's stage 0."""
+    role: str
+    wait: int | None = None
+    """The start of the wait for an asynchronous dot."""
+
+
+@dataclass(frozen=True)
+class Mii:
+    """Lower bounds on the initiation interval, in cycles: ResMII and RecMII."""
+
+    resource: int
+    recurrence: int
+    unit: str
+    through: tuple[str, ...]
+
+    @property
+    def least(self) -> int:
+        return max(self.resource, self.recurrence)
+
+
+@dataclass(frozen=True)
+class OpBuild:
+    """A schedule of every op that Triton compiled, and that passed the race checker and ptxas."""
+
+    plan: OpPlan
+    final: str
+    what: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +99,14 @@ class LoopSchedule:
     estimated: bool
     """Whether `shared`, `tmem` and `fits` are estimated rather than Triton's own figures."""
     timeline: tuple[Bar, ...] = ()
+    ops: tuple[ScheduledOp, ...] = ()
+    """Only from a search of ops."""
+    consumers: int = 0
+    """The groups of warps that go at their own pace beside a producer."""
 
     def to_json(self) -> dict[str, Any]:
-        return {name: _listed(value) for name, value in vars(self).items() if name != "timeline"}
+        plain = {name: _listed(value) for name, value in vars(self).items() if name != "timeline"}
+        return plain | {"ops": [{**vars(op), "source": str(op.source)} for op in self.ops]}
 
 
 @dataclass(frozen=True)
@@ -87,6 +134,7 @@ class LoopReport:
     best: LoopSchedule | None = None
     recommended: str = "heuristic"
     bound: int | None = None
+    mii: Mii | None = None
     warnings: tuple[str, ...] = ()
     unexpanded: str | None = None
     """The cause and the cure, if Triton gave the loop rings but no pipeline."""
@@ -100,6 +148,7 @@ class LoopReport:
             "best": self.best and self.best.to_json(),
             "recommended": self.recommended,
             "bound": self.bound,
+            "mii": self.mii and {name: _listed(each) for name, each in vars(self.mii).items()},
             "status": self.status.value,
             **({"reason": self.reason} if self.reason else {}),
             "trips": self.trips,
@@ -157,6 +206,15 @@ class ScheduleResult:
     """The bytes that the final IR's buffers take, whatever the metadata says."""
     options: OptionsResult | None = None
     """With `--search options`."""
+    search: str = "latencies"
+    """The space in which `best` is the best: "latencies", "ops" or "roles"."""
+    op_build: OpBuild | None = None
+    not_emitted: str | None = None
+    """Why a search of ops gave no IR."""
+    of_latencies: ScheduleResult | None = None
+    """Beside a wider search, the answer of the narrower."""
+    room: float | None = None
+    """How far Triton's intervals are above their bounds, if a search of ops may close that."""
 
     @property
     def gap(self) -> float | None:
@@ -176,6 +234,8 @@ class ScheduleResult:
 
     def plans(self, which: str = "recommended") -> list[LoopPlan]:
         """For the loops in which "best" or "recommended" differs from Triton's own schedule."""
+        if self.of_latencies:
+            return self.of_latencies.plans(which)
         return list(self.best_plans) if "best" in (which, self.recommended) else []
 
     def to_json(self) -> dict[str, Any]:
@@ -192,6 +252,10 @@ class ScheduleResult:
             "gap": self.gap,
             "recommended": self.recommended,
             "doubt": self.doubt,
+            "search": self.search,
+            "emitted": self.op_build is not None,
+            "not_emitted": self.not_emitted,
+            "room": self.room,
             "conflict": list(self.conflict),
             "curve": [asdict(point) for point in self.curve],
             "notes": list(self.notes),

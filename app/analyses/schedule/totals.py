@@ -84,7 +84,7 @@ class TritonsBuild:
         self.notes.append(f"the installed Triton cannot compile this IR: {cause}")
 
     def function_in(self, text: str) -> Function:
-        return next(each for each in parse_module(text).functions if each.name == self.before.name)
+        return parse_module(text).function(self.before.name)
 
 
 class Totals:

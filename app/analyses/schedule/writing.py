@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from ttsolve.analyses.schedule import ScheduleResult, model_of
 from ttsolve.analyses.schedule.reading import has_unscheduled_form
+from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.trial import trial_compile
 from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import schedule_loop, write_stages
 from ttsolve.inputs.kernel import Kernel
@@ -25,17 +27,36 @@ def scheduled_text(
     options: Options,
     form: str | None,
 ) -> str:
-    """The unscheduled IR of all kernels with their results, with `// -----` between modules."""
+    """The IR of all kernels with their results, with `// -----` between modules."""
     inputs = (path for path in find_inputs(paths) if isinstance(path, str))
     kernels = [each for path in inputs for each in load_kernels(path, options)]
-    modules = []
+    modules, finals = [], []
     for kernel, result in zip(kernels, results, strict=True):
         if isinstance(kernel, InputError):
             raise kernel
         assert result
-        write_schedule(kernel, result, options, form)
-        modules.append((kernel.before or kernel).module)
-    return "\n// -----\n\n".join(map(print_module, dict.fromkeys(modules)))
+        if form == "final":
+            finals.append(_final_text(kernel, result, options))
+        else:
+            write_schedule(kernel, result, options, form)
+            modules.append((kernel.before or kernel).module)
+    return "\n// -----\n\n".join([*map(print_module, dict.fromkeys(modules)), *finals])
+
+
+def _final_text(kernel: Kernel, result: ScheduleResult, options: Options) -> str:
+    before = kernel.before or kernel
+    if result.op_build:
+        return result.op_build.final
+    if result.not_emitted:
+        raise before.function.op.error(f"{kernel.name} is not emitted: {result.not_emitted}")
+    if not result.of_latencies:  # or else Triton's own schedule is the best
+        write_schedule(kernel, result, options, "latencies")
+    if not kernel.build:
+        raise before.function.op.error(f"final IR needs Triton {kernel.rules} to compile with")
+    try:
+        return trial_compile(print_module(before.module), kernel.build).final
+    except TritonFailed as failure:
+        raise before.function.op.error(f"Triton does not compile it: {failure}") from None
 
 
 def write_schedule(

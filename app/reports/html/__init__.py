@@ -108,6 +108,8 @@ def _templates() -> jinja2.Environment:
         line_of=sources.line_of,
         schedule_verdict=terminal_schedule.verdict,
         schedule_origin=terminal_schedule.origin_of,
+        schedule_intervals=terminal_schedule.intervals,
+        schedule_advice=terminal_schedule.advice,
         schedule_remarks=terminal_schedule.remarks,
         num_stages_of=terminal.num_stages_of,
         timeline=timeline,

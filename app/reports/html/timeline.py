@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ttsolve.analyses.schedule.result import Bar, LoopReport, LoopSchedule
+from ttsolve.ir.analysis.schedule import Role
 from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, shortened
 from ttsolve.reports.words import place
 from ttsolve.solver.schedule.timing import ISSUE, MEMORY, TENSOR
@@ -55,9 +56,15 @@ class Timeline:
 
 
 def runs(schedule: LoopSchedule, bar: Bar) -> Iterator[BarInstance]:
-    for iteration in range(schedule.stages - 1 + STEADY_PASSES):
+    for iteration in range(_stages(schedule) - 1 + STEADY_PASSES):
         start = (iteration + bar.stage) * (schedule.interval or 0) + bar.start
         yield BarInstance(iteration, start, start + bar.cycles)
+
+
+def _stages(schedule: LoopSchedule) -> int:
+    """A producer's stages come before its consumers' first."""
+    others = (bar.stage + 1 for bar in schedule.timeline if bar.role != Role.ALL)
+    return max([schedule.stages, *others])
 
 
 def load_names(loop: LoopReport) -> list[str]:
@@ -77,7 +84,7 @@ def timelines(loop: LoopReport, schedules: Sequence[LoopSchedule]) -> list[Timel
     for schedule, bars in zip(schedules, placed, strict=True):
         for lane, bar in bars:
             at_once = -(-bar.cycles // (schedule.interval or 1)) if bar.unit == MEMORY else 1
-            depths[lane] = max(depths.get(lane, 1), min(at_once, schedule.stages), 1)
+            depths[lane] = max(depths.get(lane, 1), min(at_once, _stages(schedule)), 1)
     depths = {lane: depth for lane, depth in depths.items() if depth}
     return [_draw(*each, longest, depths) for each in zip(schedules, placed, strict=True)]
 
@@ -90,8 +97,10 @@ def _in_lanes(loop: LoopReport, schedule: LoopSchedule) -> Iterator[tuple[str, B
     for bar in schedule.timeline:
         if bar.unit == MEMORY and lanes[bar.source]:
             yield lanes[bar.source].pop(0), bar
+        elif bar.unit == ISSUE:
+            yield _INSTRUCTIONS if bar.role == Role.ALL else bar.role, bar
         else:
-            yield _INSTRUCTIONS if bar.unit == ISSUE else bar.unit, bar
+            yield bar.unit, bar
 
 
 def _draw(
@@ -102,7 +111,7 @@ def _draw(
         tops[lane] = y
         y += depth * _ROW + _SPACE
     interval = schedule.interval or 1
-    begins = (schedule.stages - 1) * interval
+    begins = (_stages(schedule) - 1) * interval
     ends = begins + STEADY_PASSES * interval
     last = max((run.end for bar in schedule.timeline for run in runs(schedule, bar)), default=0)
     steady = _LEFT + _RAMP, _LEFT + _RAMP + round(_STEADY * interval / longest, 1)
@@ -111,7 +120,7 @@ def _draw(
     edges = (_LEFT, *steady, steady[1] + _RAMP)
     phases = []
     for index, name in enumerate(("prologue", "steady state", "epilogue")):
-        if index == 1 or schedule.stages > 1:
+        if index == 1 or _stages(schedule) > 1:
             box = Box(edges[index], _TOP, round(edges[index + 1] - edges[index], 1), y - _TOP)
             phases.append((name, box, centred(box._replace(y=0, height=_TOP), name, "steady")))
     return Timeline(
@@ -133,7 +142,8 @@ def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> 
         )
         for run in runs(schedule, bar)
     }
-    what = f"instructions up to {bar.name}" if bar.unit == ISSUE else bar.name
+    what = f"instructions up to {bar.name}" if bar.unit == ISSUE and not schedule.ops else bar.name
+    what += "" if bar.role == Role.ALL else f", by {bar.role}"
     return BarShape(
         kind=_KINDS.get(bar.unit, "issue"),
         title=f"{what}\n{place(bar.source)}\nstage {bar.stage}, {bar.cycles:,} cycles (modelled)",

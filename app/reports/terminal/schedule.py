@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _LABEL = "schedule "
 _CURVE_WIDTH = 30
 _FAULTS_SHOWN = 5
+_OP_FIGURES = ("stage", "start", "wait")
 
 
 def render_faults(result: ScheduleResult, verbose: bool) -> Iterator[Text]:
@@ -47,17 +48,35 @@ def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
     if result.curve:
         details.append(_curve(result))
     details += [Text(f"note: {note}", "yellow") for note in result.notes]
-    if result.recommended == "best" and result.may_be_gluon:
-        details.append(Text("it has no TTIR: if it is Gluon, only you can change its schedule"))
-    elif result.recommended == "best":
-        details.append(Text("to use it: ttsolve run --apply SCRIPT", "green"))
-    elif result.decided_faults and result.doubt:
-        details.append(Text(result.doubt, "red"))
-    elif result.gap and result.doubt:
-        details.append(Text(f"keep Triton's: {result.doubt}", "green"))
+    details += advice(result)
     yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
     if result.options:
         yield from render_options(result.options, verbose)
+
+
+def advice(result: ScheduleResult) -> Iterator[Text]:
+    narrower = result.of_latencies
+    if result.op_build and result.reason:
+        yield Text(result.reason, "dim")
+    if result.recommended == "best" and result.may_be_gluon:
+        yield Text("it has no TTIR: if it is Gluon, only you can change its schedule")
+    elif result.recommended == "best":
+        search = f" --search {result.search}" if narrower else ""
+        yield Text(f"to use it: ttsolve run --apply{search} SCRIPT", "green")
+    elif result.decided_faults and result.doubt:
+        yield Text(result.doubt, "red")
+    elif narrower and result.not_emitted:
+        yield Text(result.doubt or "", "yellow")
+    elif result.gap and result.doubt:
+        yield Text(f"keep Triton's: {result.doubt}", "green")
+    if narrower and narrower.recommended == "best" != result.recommended:
+        yield Text(f"other latencies gain {narrower.gap:.1%}: ttsolve run --apply SCRIPT", "green")
+    if result.room:
+        yield Text(
+            f"its loops take {1 + result.room:.1f}x their bounds (ResMII, RecMII), "
+            "so there is room for a wider search: --search roles",
+            "dim",
+        )
 
 
 def verdict(result: ScheduleResult) -> Text:
@@ -132,7 +151,12 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     if best and (best.latencies, best.cycles) != (own.latencies, own.cycles):
         table.add_row("best", *_cells(best))
     yield Padding(table, (0, 0, 0, 2), expand=False)
-    if best and best.self_latencies != own.self_latencies:
+    if loop.mii and (own.ops or verbose):
+        yield Text(f"  {intervals(loop)}")
+    if best and best.ops:
+        if verbose or best != own:
+            yield Padding(_ops(best), (0, 0, 0, 2), expand=False)
+    elif best and best.self_latencies != own.self_latencies:
         overlap = "overlap with later work" if best.self_latencies else "are waited for at once"
         yield Text(f"  in the best schedule, MMAs {overlap}")
     elif best and _others(best) != _others(own):
@@ -140,7 +164,7 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     for index, load in enumerate(loop.loads):
         now = own.load_latencies[index]
         then = best.load_latencies[index] if best else now
-        changed = then != now and loop.recommended == "best"
+        changed = then != now and loop.recommended == "best" and not own.ops
         if verbose or changed:
             name = f"{load.source.name or load.op} ({place(load.source)})"
             change = f"{now} -> {then}" if then != now else str(now)
@@ -148,6 +172,28 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
             held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
             yield Text(f"  {name}: latency {change}{why}{held}")
     yield from (Text(f"  {remark}", "yellow") for remark in remarks(loop))
+
+
+def intervals(loop: LoopReport) -> str:
+    own, best, mii = loop.heuristic, loop.best, loop.mii
+    assert own and mii
+    change = f" -> {best.interval:,}" if best and best.interval != own.interval else ""
+    return (
+        f"interval {own.interval:,}{change}; "
+        f"ResMII {mii.resource:,} ({mii.unit}), RecMII {mii.recurrence:,}"
+    )
+
+
+def _ops(schedule: LoopSchedule) -> Table:
+    table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
+    for heading in ("role", "stage", "start", "wait", "op", "", "", "unit"):
+        table.add_column(heading, justify="right" if heading in _OP_FIGURES else "left")
+    for op in schedule.ops:
+        is_shared = op.role == "consumer" and schedule.consumers > 1
+        cells = [f"{schedule.consumers} consumers" if is_shared else op.role, str(op.stage)]
+        cells += [f"{op.start:,}", "" if op.wait is None else f"{op.wait:,}"]
+        table.add_row(*map(Text, (*cells, op.op, op.source.name or "", place(op.source), op.unit)))
+    return table
 
 
 def origin_of(own: LoopSchedule) -> str:
