@@ -12,6 +12,8 @@ from ttsolve.ir.core import Op
 
 WARP_SIZE = 32
 """NVIDIA's, and what Triton takes where a module gives none."""
+WARP_GROUP = 4
+"""The warps that run a wgmma together, and that share a budget of registers."""
 TMEM_CELL_BITS = 32
 _VENDORS = {"cuda": "NVIDIA", "hip": "AMD"}
 

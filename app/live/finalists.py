@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from ttsolve.ir.target import WARP_GROUP
 from ttsolve.live.adapting import IN_HEATS
 from ttsolve.live.journal import Journal
 from ttsolve.live.parallel import in_parallel
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 FINALISTS = 2
 WITHIN_REACH = 1.2
 """A finalist takes at most this many times as long as the fastest configuration."""
+WITHIN_REACH_OF_ROLES = 1.35
 
 
 def tune(
@@ -33,9 +35,7 @@ def tune(
         return times
     with _heats():
         times = list(map(tuning.time, configs))
-    ranked = sorted(range(len(configs)), key=times.__getitem__)
-    reach = WITHIN_REACH * times[ranked[0]][0]
-    finalists = [at for at in ranked[:FINALISTS] if times[at][0] <= reach < math.inf]
+    finalists = _finalists(configs, [each[0] for each in times], journal.options.searches("roles"))
     for at in finalists:
         times[at] = tuning.time(configs[at])  # outside the heats, a launch has its kernel solved
     if finalists:
@@ -47,6 +47,18 @@ def tune(
                 "that do not fit were solved",
             )
     return times
+
+
+def _finalists(configs: Sequence[Any], times: Sequence[float], with_roles: bool) -> list[int]:
+    """Roles gain most where warp groups share a tile, so the fastest of those come too."""
+    ranked = sorted((at for at, x in enumerate(times) if x < math.inf), key=times.__getitem__)
+    best = min(times, default=math.inf)
+    finalists = [at for at in ranked[:FINALISTS] if times[at] <= WITHIN_REACH * best]
+    by_tile: dict[str, int] = {}
+    for at in ranked if with_roles else ():
+        if configs[at].num_warps > WARP_GROUP and times[at] <= WITHIN_REACH_OF_ROLES * best:
+            by_tile.setdefault(str(configs[at].kwargs), at)
+    return list(dict.fromkeys([*finalists, *list(by_tile.values())[:FINALISTS]]))
 
 
 def _compile_all(tuning: Tuning, answer: Callable[[Request], object]) -> None:

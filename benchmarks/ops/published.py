@@ -46,15 +46,24 @@ def serve(name: str, side: str, folder: Path, replies: TextIO) -> None:
         from ttsolve.live import deciding
 
         lock.around(deciding, "try_builds")
-    torch.manual_seed(0)
+
+    def reseed() -> None:
+        """A package that draws a seed for each call has Triton compile again for some."""
+        torch.manual_seed(0)
+        random.seed(0)
+
+    reseed()
     started = time.monotonic()
     step = workloads.WORKLOADS[name].prepare("cuda")
+    reseed()
     step()
     print(f"the first step took {time.monotonic() - started:.0f} s", file=sys.stderr)
+    reseed()
     torch.save([each.cpu() for each in step()], folder / f"{name}-{side}.pt")
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:
         print("ready", file=replies)
         for _ in sys.stdin:
+            reseed()
             torch.cuda._sleep(_REST_CYCLES)
             step()
             torch.cuda.synchronize()

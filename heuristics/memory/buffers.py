@@ -24,7 +24,7 @@ from ttsolve.ir.core import Function, Op, Region, Value
 from ttsolve.ir.layouts import LayoutError, shape_per_cta
 from ttsolve.ir.ops import MMAV5
 from ttsolve.ir.problems import packing
-from ttsolve.ir.target import Target
+from ttsolve.ir.target import WARP_GROUP, Target
 from ttsolve.ir.types import MemDescType
 
 ScratchSize = Callable[[Op], int]
@@ -33,7 +33,6 @@ MAX_CALL_DEPTH = 32
 TMEM_ADDRESS_BYTES = 4
 """A kernel with tensor memory receives its address through shared memory."""
 _SCRATCH_ALIGNMENT = 128
-_WARP_GROUP = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,7 +218,7 @@ class FunctionBuffers:
         """One byte of state for each extra warp. A compilation pads them to whole warp groups."""
         most = max(map(partition_warps, self.function.walk()), default=0)
         is_padded = self._lowered and self._rules.pads_partitions
-        return most + -most % _WARP_GROUP if is_padded else most
+        return most + -most % WARP_GROUP if is_padded else most
 
     def _strand(self, op: Op) -> tuple[int, int] | None:
         """Triton compares the regions right around two ops, which lowering has merged."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from ttsolve.ir.literals import UNIT
 from ttsolve.heuristics.schedule.copies import Copies, fills_with_zeros
 from ttsolve.ir import effects, layouts, ops
 from ttsolve.ir.analysis.dependences import LoopBody
@@ -14,6 +13,7 @@ from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks, why_not_scheduled
 from ttsolve.ir.core import Function, Module, Op
+from ttsolve.ir.literals import UNIT
 from ttsolve.ir.rewrite import edits
 from ttsolve.ir.rewrite.builder import clone
 from ttsolve.ir.rewrite.expansion import roles

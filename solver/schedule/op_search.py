@@ -16,9 +16,8 @@ from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import Tasks
 from ttsolve.ir.core import Module, Op
 from ttsolve.ir.problems.schedule import WEIGHT_SCALE, Is, ScheduleProblem, Summand
-from ttsolve.ir.rewrite.expansion.roles import WARP_GROUP
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
-from ttsolve.ir.target import WARP_SIZE
+from ttsolve.ir.target import WARP_GROUP, WARP_SIZE
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.machine import sharing
 from ttsolve.solver.machine.costs import SCHEDULERS, VECTOR_BYTES, Costs

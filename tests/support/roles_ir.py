@@ -21,7 +21,7 @@ tt.func public @kernel(%desc: !Desc, %data: !tt.ptr<f16>, %ends: !tt.ptr<i32>, %
 WAIT = (
     "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [$1], $2; @!p bra again; }"
 )
-ARRIVE = "{ .reg .pred p; elect.sync _|p, -1; @p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
+ARRIVE = "{ .reg .pred p; bar.warp.sync -1; elect.sync _|p, -1; @p mbarrier.arrive.shared::cta.b64 _, [$1]; }"
 IMPURE = "packed_element = 1 : i32, pure = false"
 
 

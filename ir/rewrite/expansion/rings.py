@@ -25,7 +25,10 @@ _WAIT = (
     "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$1], $2; "
     "@!done bra.uni again; }"
 )
-_ARRIVE = "{ .reg .pred one; elect.sync _|one, -1; @one mbarrier.arrive.shared::cta.b64 _, [$1]; }"
+_ARRIVE = (
+    "{ .reg .pred one; bar.warp.sync -1; elect.sync _|one, -1; "
+    "@one mbarrier.arrive.shared::cta.b64 _, [$1]; }"
+)
 
 
 def fence(builder: KernelBuilder) -> None:

@@ -19,9 +19,9 @@ from ttsolve.ir.rewrite.expansion.expander import expand
 from ttsolve.ir.rewrite.expansion.fetching import AddressStream, Fetcher
 from ttsolve.ir.rewrite.expansion.rings import RingMemory, fence
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
+from ttsolve.ir.target import WARP_GROUP
 from ttsolve.ir.types import MemDescType
 
-WARP_GROUP = 4
 _STARTING_A_LOAD = ops.TMA_LOADS | {"tt.load", "ttng.init_barrier", "ttng.barrier_expect"}
 Scheduled = tuple[Tasks, Schedule]
 

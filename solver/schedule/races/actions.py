@@ -77,7 +77,7 @@ ADDRESS_CASTS = ("builtin.unrealized_conversion_cast", "llvm.extractvalue", "llv
 """The steps from an mbarrier to the address that inline PTX takes."""
 NAMED_BARRIER = re.compile(r"\bbar(?:rier)?\.(sync|arrive)\s+(\d+),\s*(\d+)")
 
-_TOUCHES_ON_CHIP = re.compile(r"mbarrier|\.shared|\bbar(rier)?\.|cp\.async|wgmma|tcgen05")
+_TOUCHES_ON_CHIP = re.compile(r"mbarrier|\.shared|\bbar(rier)?\.(?!warp)|cp\.async|wgmma|tcgen05")
 _ONLY_PASS_BUFFERS_ON = (
     ops.MEMDESC_VIEWS
     | ops.TERMINATORS
@@ -99,7 +99,9 @@ def _of_assembly(op: Op) -> Action | None:
     if count == 1 and not op.attrs.get("pure"):
         if "mbarrier.try_wait.parity" in text and len(op.operands) == 2:
             return Action.WAIT
-        if "mbarrier.arrive" in text and "elect.sync" in text and len(op.operands) == 1:
+        # Only the warp's barrier orders the other lanes' reads before the one lane's arrival.
+        for_a_warp = all(x in text for x in ("bar.warp.sync", "elect.sync", "mbarrier.arrive"))
+        if for_a_warp and len(op.operands) == 1:
             return Action.UNKNOWN if "expect_tx" in text else Action.WARP_ARRIVE
         if NAMED_BARRIER.search(text):
             return Action.NAMED_BARRIER

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
-from ttsolve.solver.schedule.races.membar import WARP_GROUP
+from ttsolve.ir.target import WARP_GROUP
 
 Clock = dict[Hashable, int]
 Moment = tuple[Hashable, int]

@@ -15,10 +15,10 @@ from ttsolve.ir import ops
 from ttsolve.ir.core import Block, Function, Op, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.layouts import LayoutError, layout_of
+from ttsolve.ir.target import WARP_GROUP
 from ttsolve.solver.schedule.races.actions import Action, action_of, in_tmem, is_buffer, is_mbarrier
 from ttsolve.solver.schedule.races.flow import LOOPS, Flow
 
-WARP_GROUP = 4
 _READ_ONLY = (Action.WAIT, Action.LOAD, Action.WGMMA, Action.TMA_STORE, Action.MMA)
 _NO_ACCESS = (None, Action.DEALLOC, Action.WGMMA_WAIT, Action.FORK, Action.MMA_COMMIT)
 
