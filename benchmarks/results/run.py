@@ -147,7 +147,9 @@ def main() -> None:
                 for error in record["errors"]:
                     print(f"{task.case} ({stage}): {error}", file=sys.stderr)
         seconds, megabytes = run[stage]["seconds"], run[stage]["peak_bytes"] / 1e6
-        print(f"{len(tasks)} cases, {stage}: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True)
+        print(
+            f"{len(tasks)} cases, {stage}: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True
+        )
     if arguments.output:
         write_whole(arguments.output, json.dumps(run))
     else:
