@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Bounded by work, so that the choice among equally fast schedules is the same on every machine.
 _TIE_BREAK = Limit(0.5, deterministic=True)
+_REGISTERS_FOR_A_STAGE = 64
 _FEW_TASKS = 16
 _FIXED_ORDER = Limit(2, deterministic=True)
 
@@ -66,13 +67,19 @@ def best_body(
     budget: Budget,
     most_registers: int | None,
     unlike: Sequence[SolvedBody] = (),
+    in_one_stage: bool = False,
 ) -> tuple[Solution, SolvedBody | None]:
-    """`unlike` are schedules whose dots the answer must stage or order in another way."""
+    """`unlike` are schedules whose dots the answer must stage or order in another way.
+
+    With `in_one_stage`, only fetches run ahead, so no further register crosses the back edge.
+    """
     encoded = _encoded(problem)
     (loop,) = encoded.loops
     if most_registers is not None:
         encoded.model.add(loop.registers <= most_registers)
     _use_the_last_stage(encoded, model)
+    if in_one_stage:
+        encoded.model.add(_stages_spanned(encoded, model) == 0)
     for other in unlike:
         _exclude(encoded, other)
     if len(model.tasks.all) > _FEW_TASKS and (plain := in_program_order(model, problem)):
@@ -142,7 +149,11 @@ def _solved(model: BodyModel, problem: ScheduleProblem, found: Solution) -> Solv
 
 
 def _weight(encoded: ScheduleModel, model: BodyModel) -> Expression:
-    """Registers, and then the stages between the first task that computes and each other."""
+    return _REGISTERS_FOR_A_STAGE * _stages_spanned(encoded, model) + encoded.loops[0].registers
+
+
+def _stages_spanned(encoded: ScheduleModel, model: BodyModel) -> Expression:
+    """From the first task that computes to the last."""
     (loop,) = encoded.loops
     assert loop.order
     computing = (at for task, at in model.event.items() if task.kind is not TaskKind.FETCH)
@@ -152,7 +163,7 @@ def _weight(encoded: ScheduleModel, model: BodyModel) -> Expression:
     for stage in stages:
         encoded.model.add(first <= stage)
         encoded.model.add(last >= stage)
-    return 64 * (last - first) + loop.registers
+    return last - first
 
 
 def _slack(encoded: ScheduleModel, model: BodyModel) -> Expression:

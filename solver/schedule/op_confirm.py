@@ -23,9 +23,10 @@ from ttsolve.solver.schedule.op_search import Lessons, OpSearch, Setup, SolvedKe
 from ttsolve.solver.status import Limit, Status
 
 _WORTH_TIMING = 1.35
+_WORTH_A_LEANER = 1.1
 _REGISTER_SPLITS = 3
 _REGISTER_BYTES = 4
-_REFUSALS_BEFORE_THE_PLAINEST = 2
+_REFUSALS_BEFORE_ONE_STAGE, _REFUSALS_BEFORE_THE_PLAINEST = 2, 3
 _MOST_BUILDS = 6
 """For each schedule that is wanted."""
 
@@ -169,6 +170,7 @@ class _Attempts:
         self, queue: list[SolvedKernel], unsolved: list[Setup], slowest: float, attempts: int
     ) -> Iterator[Emitted]:
         """Each setup's best has its turn before any setup's second order of dots."""
+        is_first = True
         later = [setup for setup in unsolved if self.search.lower_bound(setup) < slowest]
         while attempts and (queue or (later and self.budget.left)):
             queue = queue or self._next_of(later.pop(0))
@@ -187,13 +189,22 @@ class _Attempts:
                 if self._learns_from(refusal, solved):
                     queue += self._next_of(solved.setup)
             else:
+                yield built
+                queue += self._leaner_than(solved) if is_first else []
+                is_first = False
                 self.lessons[solved.setup].tried.append(solved)
                 later.append(solved.setup)
-                yield built
+
+    def _leaner_than(self, solved: SolvedKernel) -> list[SolvedKernel]:
+        """ptxas orders instructions better with registers to spare, which the model cannot see."""
+        lessons = replace(self.lessons[solved.setup], registers=solved.registers - 1)
+        leaner = self.search.solve(solved.setup, self.budget.part(0.25), lessons).best
+        return [leaner] if leaner and leaner.total < _WORTH_A_LEANER * solved.total else []
 
     def _next_of(self, setup: Setup) -> list[SolvedKernel]:
-        """If ptxas keeps refusing, the plainest order is the last resort."""
+        """If ptxas keeps refusing, all ops go in one stage, and at last in the plainest order."""
         lessons, best = self.lessons[setup], None
+        lessons.in_one_stage = lessons.refusals >= _REFUSALS_BEFORE_ONE_STAGE
         if lessons.tried_plainest:
             return []
         if lessons.refusals < _REFUSALS_BEFORE_THE_PLAINEST:

@@ -79,6 +79,7 @@ class Lessons:
     """Shared memory to leave free, where the estimate proved too low."""
     registers: int | None = None
     """The most by the estimate, where ptxas spilled."""
+    in_one_stage: bool = False
     refusals: int = 0
     tried_plainest: bool = False
 
@@ -136,7 +137,7 @@ class OpSearch:
             part = budget.part(1 / (len(self.tritons) - done))
             # A lone block may have to spill, at the model's price; several never gain by it.
             most = lessons.registers or (self._most_registers(setup) if setup.blocks > 1 else None)
-            found, body = best_body(model, problem, part, most, others)
+            found, body = best_body(model, problem, part, most, others, lessons.in_one_stage)
             if body is None:
                 return SetupResult(found.status, self.lower_bound(setup))
             bodies[loop], bound = body, bound + (found.bound or 0)
