@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from ttsolve.compiler import child
 from ttsolve.compiler.binary import Binary, read_binary
@@ -35,6 +34,8 @@ def _together_or_apart(finals: Sequence[_Job]) -> list[Binary | None]:
 
 
 def _assemble_all(finals: Sequence[_Job]) -> list[Binary | None]:
+    from concurrent.futures import ThreadPoolExecutor  # not importable once Python is ending
+
     with ThreadPoolExecutor(len(finals)) as threads:
         return list(threads.map(_assemble, finals))
 

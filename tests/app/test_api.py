@@ -215,7 +215,7 @@ def test_problems_come_back_as_they_were_saved(kernel, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "version 2 is not supported"),
+        ('"version": 1', '"version": 99', "version 99 is not supported"),
         ('"trips": ', '"trips": "3", "_": ', r"'loops\[0\].trips' must"),
         ('"shared_limit"', '"limit"', "unknown key 'limit'"),
         ('"source": 0, ', "", r"'source' is missing from loops\[0\].edges\[0\]"),

@@ -33,7 +33,7 @@ def test_an_edited_plan_stays_marked_as_untried(file):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"format": 1', '"format": 2', "version 2 is not supported"),
+        ('"format": 1', '"format": 99', "version 99 is not supported"),
         ('"format": 1', '"schema": 1', "not a plan"),
         ('"latency": 2', '"latency": -2', "gemm: .*latency' must be .* from 0 to 64, not -2"),
         ('"latency": 2', '"latency": true', "latency' must be a whole number"),
