@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ttsolve.solver.budget import Budget
@@ -63,8 +64,6 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
 
     `parameters` are fields of `SatParameters`. Ctrl-C stops the search and is raised as usual.
     """
-    from concurrent.futures import ThreadPoolExecutor, wait
-
     from ortools.sat.python.cp_model_helper import CpSatHelper, SatParameters, SolveWrapper
 
     settings = SatParameters()
@@ -75,16 +74,7 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
     solver = SolveWrapper()
     solver.set_parameters(settings)
 
-    # Python handles signals only in the main thread and between its own instructions.
-    with ThreadPoolExecutor(1) as pool:
-        search = pool.submit(solver.solve, model.proto)
-        try:
-            response = search.result()
-        finally:
-            while not search.done():
-                solver.stop_search()
-                wait([search], _POLL_SECONDS)
-
+    response = _interruptibly(solver, model.proto)
     if response.status.name not in _STATUSES:
         cause = CpSatHelper.validate_model(model.proto) or response.solution_info
         raise ValueError(f"invalid CP-SAT model: {cause}")
@@ -94,6 +84,29 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
         response.deterministic_time,
         response,
     )
+
+
+def _interruptibly(solver: Any, proto: Any) -> Any:
+    """Python handles signals only in the main thread and between its own instructions."""
+    responses, is_over = list[Any](), Event()
+
+    def search() -> None:
+        try:
+            responses.append(solver.solve(proto))
+        finally:
+            is_over.set()
+
+    try:
+        Thread(target=search).start()
+    except RuntimeError:  # Python is ending, and an exit handler gets no thread
+        return solver.solve(proto)
+    try:
+        is_over.wait()
+    finally:
+        while not is_over.is_set():
+            solver.stop_search()
+            is_over.wait(_POLL_SECONDS)
+    return responses[0]
 
 
 def model_text(model: HasProto) -> str:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 
 from ttsolve.solver.budget import Budget
@@ -21,3 +23,16 @@ def test_the_clock_counts_unless_only_the_solvers_time_does(monkeypatch):
     for part in parts:
         part.charge(1)
     assert [each.left for each in (wall, solver, *parts)] == [5, 7, 1, 3]
+
+
+def test_a_late_thread_and_an_exit_handler_can_still_solve():
+    script = """
+import atexit, threading, ttsolve
+def solve():
+    problem = ttsolve.loop_problem([ttsolve.Operation("a", "alu", 100)], shared_limit=0)
+    print(ttsolve.solve_schedule(problem).score.total)
+threading.Thread(target=lambda: (threading.main_thread().join(), solve())).start()
+atexit.register(solve)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["100", "100"], done.stderr
