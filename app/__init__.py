@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ttsolve.solver.export import export_model
     from ttsolve.solver.memory.packing import compare_packing, pack
     from ttsolve.solver.schedule.compare import compare_schedule
+    from ttsolve.solver.schedule.facts import LoopFacts
     from ttsolve.solver.schedule.search import solve_schedule
     from ttsolve.solver.status import Limit, Status
 
@@ -39,6 +40,7 @@ __all__ = [
     "Jit",
     "KernelReport",
     "Limit",
+    "LoopFacts",
     "Operation",
     "Options",
     "Packing",
@@ -88,6 +90,7 @@ _NAMES_IN = {
     "solver.memory.packing": "compare_packing pack",
     "solver.schedule.search": "solve_schedule",
     "solver.schedule.compare": "compare_schedule",
+    "solver.schedule.facts": "LoopFacts",
     "solver.status": "Limit Status",
 }
 

@@ -13,13 +13,14 @@ from ttsolve.batch.runner import Batch
 from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.inputs import in_memory
 from ttsolve.inputs.compilation import Compilation, kernels_from
+from ttsolve.inputs.heuristic import heuristic_of
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.inputs.paths import find_inputs, load_kernels
 from ttsolve.ir.analysis.form import Form, form_of
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import parse_splits
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
-from ttsolve.options import ANALYSES, RANGES, Options, search_of
+from ttsolve.options import ANALYSES, RANGES, SEEDS, Options, search_of
 from ttsolve.reports.report import Report
 from ttsolve.solver.machine.gpu import find_gpu
 
@@ -129,7 +130,11 @@ def checked(options: Options | None) -> Options:
         options = replace(options, **plain)
     if not options.time_limit > 0:
         raise InputError(f"time_limit must be above 0, not {options.time_limit}")
+    if options.seed is not None and not (type(options.seed) is int and options.seed in SEEDS):
+        raise InputError(f"seed is from 0 to {SEEDS[-1]}, not {options.seed!r}")
     options = replace(options, search=search_of(options.search))
+    if options.heuristic:
+        options = replace(options, heuristic=heuristic_of(options.heuristic))
     if options.gpu:
         options = replace(options, gpu=str(options.gpu))
         find_gpu(str(options.gpu))

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
 from ttsolve.solver.status import DEFAULT_SECONDS, Limit
 
+if TYPE_CHECKING:
+    from ttsolve.solver.schedule.facts import LatencyHeuristic
+
 ANALYSES = ("schedule", "memory", "axis")
 SEARCHES = ("latencies", "ops", "roles", "options", "all")
 _INCLUDED = {"ops": ("latencies",), "roles": ("latencies", "ops"), "all": SEARCHES}
 MAX_STAGES = 32
+SEEDS = range(2**31)
 RANGES = {
     "num_stages": range(MAX_STAGES + 1),
     "max_stages": range(1, MAX_STAGES + 1),
@@ -43,12 +49,15 @@ class Options:
     strongest: bool = False
     smtlib: str | None = None
     reorder: bool = True
+    heuristic: str | os.PathLike[str] | LatencyHeuristic | None = None
+    """A file, or in Python also the function itself."""
+    seed: int | None = None
     scratch_size: Callable[[Op, int], int] | None = None
     """Python only: from an op and Triton's scratch bytes for it, the bytes to use instead."""
 
     @property
     def limit(self) -> Limit:
-        return Limit(self.time_limit, self.deterministic)
+        return Limit(self.time_limit, self.deterministic, self.seed)
 
     def searches(self, what: str) -> bool:
         return any(what in (name, *_INCLUDED.get(name, ())) for name in self.search)

@@ -16,7 +16,7 @@ class Budget:
     """
 
     def __init__(self, limit: Limit, *, solver_time_only: bool = False) -> None:
-        self.deterministic = limit.deterministic
+        self.deterministic, self.seed = limit.deterministic, limit.seed
         self._seconds = limit.seconds
         self._started = None if solver_time_only or limit.deterministic else time.monotonic()
         self._charged = 0.0
@@ -34,11 +34,11 @@ class Budget:
 
     def share(self, fraction: float = 1.0) -> Limit:
         """For a search that keeps its own account, and is charged by its caller if at all."""
-        return Limit(self.left * fraction, self.deterministic)
+        return Limit(self.left * fraction, self.deterministic, self.seed)
 
     def part(self, fraction: float, most: float = math.inf) -> Budget:
         """A smaller budget, whose charges count against this one too."""
-        limit = Limit(min(self.left * fraction, most), self.deterministic)
+        limit = Limit(min(self.left * fraction, most), self.deterministic, self.seed)
         part = Budget(limit, solver_time_only=self._started is None)
         part._whole = self
         return part

@@ -69,6 +69,7 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
     settings = SatParameters()
     clock = "max_deterministic_time" if limit.deterministic else "max_time_in_seconds"
     defaults = {clock: limit.seconds, "num_workers": 1, "catch_sigint_signal": False}
+    defaults |= {} if limit.seed is None else {"random_seed": limit.seed}
     for name, value in (defaults | parameters).items():
         setattr(settings, name, value)
     solver = SolveWrapper()

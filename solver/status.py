@@ -28,6 +28,8 @@ class Limit:
 
     seconds: float = DEFAULT_SECONDS
     deterministic: bool = False
+    seed: int | None = None
+    """Of the solvers' random choices; by default their own."""
 
 
 class CheckFailed(Exception):

@@ -15,6 +15,7 @@ from ttsolve.commands import EXIT_FAILED, EXIT_UNDECIDED
 from ttsolve.commands.common import (
     analyses_of,
     batch_options,
+    heuristic_option,
     only_option,
     options_from,
     output_option,
@@ -46,6 +47,7 @@ def _percentages(
 
 @click.command("check")
 @only_option
+@heuristic_option
 @click.option(
     "--max-gap",
     multiple=True,
@@ -122,6 +124,8 @@ def _judged(arguments: dict[str, Any]) -> Verdict:
     entries = read_baseline(file) if file else None
 
     only = analyses_of(arguments["only"])
+    if options.heuristic and "schedule" not in only:
+        raise click.UsageError("--heuristic needs the schedule, which --only leaves out")
     batch = Batch(options, only, partial(survey, with_estimates=bool(file or target)))
     report = collect(batch, list(find_inputs(paths)), arguments["jobs"])
     verdict = conclude(report, settings, entries, paths, target, only)

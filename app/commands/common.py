@@ -44,6 +44,12 @@ def _search(_context: click.Context, _option: click.Parameter, names: str) -> tu
         raise click.BadParameter(error.cause) from None
 
 
+def _heuristic(_context: click.Context, _option: click.Parameter, path: str | None) -> object:
+    from ttsolve.inputs.heuristic import heuristic_of
+
+    return None if path is None else heuristic_of(path)
+
+
 def output_option(name: str, help_: str) -> Callable[[_Function], _Function]:
     path = click.Path(dir_okay=False)
     return click.option(name, type=path, callback=_in_a_folder, metavar="FILE", help=help_)
@@ -69,6 +75,12 @@ only_option = click.option(
     type=click.Choice(ANALYSES),
     multiple=True,
     help="Just this analysis. May be repeated.",
+)
+heuristic_option = click.option(
+    "--heuristic",
+    callback=_heuristic,
+    metavar="FILE",
+    help="Also judge the latencies that this file's latencies(loop) gives. The file is run.",
 )
 html_option = output_option("--html", "Also write the results as one self-contained page.")
 

@@ -31,7 +31,8 @@ class Outputs:
         """For a command that takes PATH... and --gpu, with any further inputs."""
         from ttsolve.inputs.paths import files_read
 
-        return Outputs(chain(files_read(arguments["paths"]), [arguments["gpu"], *inputs]))
+        given = arguments["gpu"], getattr(arguments.get("heuristic"), "path", None)
+        return Outputs(chain(files_read(arguments["paths"]), given, inputs))
 
     def claim(self, flag: str, path: _Path) -> None:
         """Call it before the work where the name is known by then."""

@@ -16,6 +16,7 @@ import click
 
 from ttsolve.commands import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED
 from ttsolve.commands.common import (
+    heuristic_option,
     json_option,
     only_option,
     options_from,
@@ -48,6 +49,7 @@ _OWN_FLAGS = {"--apply", "--plan", "--save-plan", "--measure"}
     "--strict", is_flag=True, help="Fail in place of falling back, or of using an uncompared build."
 )
 @only_option
+@heuristic_option
 @solver_options
 @verbose_option
 @click.option("--quiet", "-q", is_flag=True, help="Print only warnings.")

@@ -15,7 +15,7 @@ from ttsolve.commands.common import analyses_of, jobs_option, launch_options, op
 from ttsolve.commands.outputs import Outputs
 from ttsolve.commands.streams import say
 from ttsolve.heuristics.rules import RULE_SETS
-from ttsolve.options import ANALYSES, MAX_STAGES
+from ttsolve.options import ANALYSES, MAX_STAGES, SEEDS
 
 if TYPE_CHECKING:
     from ttsolve.sweep.points import SweepPoint
@@ -45,6 +45,9 @@ def _several(flag: str, kind: Any, metavar: str, meaning: str) -> Callable[[_Fun
 @_several("--gpu", click.STRING, "NAME_OR_FILE", "GPU models.")
 @_several("--rules", click.Choice(RULE_SETS), "RULES", f"Of {', '.join(RULE_SETS)}.")
 @_several("--only", click.Choice(ANALYSES), "ANALYSIS", f"Of {', '.join(ANALYSES)}. Default: all.")
+@_several("--heuristic", click.STRING, "FILE", "Also score each file's latencies(loop). It is run.")
+@_several("--seed", click.IntRange(0, SEEDS[-1]), "N", "For CP-SAT and Z3. Default: their own.")
+@click.option("--per-loop", is_flag=True, help="A row for each loop, and not for each kernel.")
 @launch_options
 @jobs_option
 @click.option(
@@ -60,11 +63,19 @@ def command(
     solvers' work, so that every machine gives the same rows.
     """
     from ttsolve.commands.batch import say_omissions
+    from ttsolve.inputs.heuristic import heuristic_of
     from ttsolve.inputs.paths import files_read, find_inputs
     from ttsolve.sweep.points import SETTINGS, points
+    from ttsolve.sweep.rows import LOOP_COLUMNS, PROPOSED_COLUMNS
     from ttsolve.sweep.table import open_table
 
     settings = {name: arguments.pop(name) for name in SETTINGS}
+    settings["heuristic"] = list(map(heuristic_of, settings["heuristic"]))
+    per_loop = arguments["per_loop"]
+    if (per_loop or settings["heuristic"]) and "schedule" not in analyses_of(only):
+        raise click.UsageError(
+            "--heuristic and --per-loop need the schedule, which --only leaves out"
+        )
     options = options_from({**arguments, "deterministic": True})
     Outputs(files_read(paths)).claim("-o", output)
     say_omissions(paths)
@@ -75,11 +86,14 @@ def command(
         else:
             say(f"error: {unit}" + ": no such file" * isinstance(unit, str), err=True)
             unusable = True
-    wanted = list(points(units, settings, options, analyses_of(only), Path(output).parent))
+    wanted = list(
+        points(units, settings, options, analyses_of(only), Path(output).parent, per_loop)
+    )
     if not wanted:
         sys.exit(EXIT_BAD_INPUT)
     keys = {point.key for point in wanted}
     with open_table(output) as table:
+        table.require(LOOP_COLUMNS * per_loop + PROPOSED_COLUMNS * bool(settings["heuristic"]))
         earlier = len(table.done & keys)
         try:
             _run([point for point in wanted if point.key not in table.done], table, jobs, dask)

@@ -11,12 +11,16 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 from ttsolve.gate.changes import amount
 from ttsolve.gate.snapshot import GapRecord
 from ttsolve.gate.verdict import Check, Outcome
 from ttsolve.reports.report import KernelReport
 from ttsolve.solver.status import Status, gap
+
+if TYPE_CHECKING:
+    from ttsolve.analyses.schedule import ScheduleResult
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Standing:
     error: float = 0
     """Of the model behind the figures, as a fraction."""
     is_faulty: bool = False
+    refusal: str | None = None
+    """Why the schedule of a user's heuristic is not allowed."""
 
 
 def standings(report: KernelReport) -> Iterator[Standing]:
@@ -39,10 +45,22 @@ def standings(report: KernelReport) -> Iterator[Standing]:
         figures = found.heuristic, found.best, found.bound or 0, found.status
         basis = "modelled" if found.read_from == "compiled" else f"modelled; {prediction(report)}"
         is_faulty = bool(found.decided_faults)
-        yield Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
+        tritons = Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
+        yield _of_proposed(tritons, found) if found.proposed else tritons
     for kind, space in report.memory.spaces.items() if report.memory else ():
         basis = "estimated" if space.estimated else ""
         yield Standing(kind, space.heuristic, space.best, space.bound, space.status, True, basis)
+
+
+def _of_proposed(tritons: Standing, found: ScheduleResult) -> Standing:
+    """A user's heuristic takes the place of Triton's, against the best latencies."""
+    found, proposed = found.of_latencies or found, found.proposed
+    assert proposed
+    has_gap = found.heuristic_allowed and found.gap is not None
+    beside = f"is {found.gap:.1%} over" if has_gap else "has no gap"
+    basis = f"modelled, by the heuristic; Triton's schedule {beside}"
+    figures = proposed.total or 0, found.best, found.bound or 0, found.status
+    return Standing("cycles", *figures, True, basis, tritons.error, refusal=proposed.refusal)
 
 
 def prediction(report: KernelReport) -> str:
@@ -83,6 +101,8 @@ def gap_checks(
 def judge_gap(
     standing: Standing, limit: float | None, accepted: GapRecord | None
 ) -> tuple[Outcome, str]:
+    if standing.refusal and standing.status is not Status.INFEASIBLE:
+        return Outcome.FAILED, f"the heuristic's schedule is not allowed: {standing.refusal}"
     message = _described(standing)
     if limit is None or standing.status is Status.INFEASIBLE or _is_moot(standing):
         return Outcome.REPORTED, message

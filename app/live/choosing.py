@@ -169,7 +169,12 @@ class Chooser:
 
     def _preferences(self) -> Iterator[tuple[tuple[LoopPlan, ...], str]]:
         schedule = self.report.schedule
-        if schedule and (loops := tuple(schedule.plans("recommended"))):
+        loops: tuple[LoopPlan, ...] = ()
+        if schedule and (proposed := schedule.proposed):
+            self.refusals += [f"the heuristic's: {why}" for why in [proposed.refusal] if why]
+            if loops := proposed.plans:
+                yield loops, "the heuristic's schedule"
+        elif schedule and (loops := tuple(schedule.plans("recommended"))):
             yield loops, "the model's fastest schedule that fits"
         if schedule and not self.plain_is_usable:
             for other in map(tuple, ranked_plans(self.kernel, self.options, _RESCUE_ATTEMPTS)):

@@ -13,6 +13,7 @@ from pathlib import Path
 from ttsolve.compiler import inductor, installed
 from ttsolve.compiler.patching import once_imported
 from ttsolve.heuristics.rules import NEWEST
+from ttsolve.inputs.heuristic import HeuristicFile, heuristic_of
 from ttsolve.ir.errors import InputError
 from ttsolve.live.journal import ACTIVE, Journal, Session
 from ttsolve.live.plan_keeper import PlanKeeper
@@ -69,6 +70,10 @@ def journal_for(
     apply = apply or measure > 0
     chooses = apply or save_plan is not None
     _check(options, only, chooses, save_plan)
+    if options.heuristic:
+        if callable(options.heuristic) and not isinstance(options.heuristic, HeuristicFile):
+            raise InputError("a session needs the heuristic's file, whose text keys its builds")
+        options = replace(options, heuristic=heuristic_of(options.heuristic))
     # The program may change its folder.
     if options.gpu and Path(options.gpu).is_file():
         options = replace(options, gpu=os.path.abspath(options.gpu))

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from ttsolve.compiler import installed
+from ttsolve.inputs.heuristic import HeuristicFile
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import find_gpu
 
-SETTINGS = ("num_stages", "max_stages", "smem_limit", "gpu", "rules")
+SETTINGS = ("num_stages", "max_stages", "smem_limit", "gpu", "rules", "heuristic", "seed")
 """The fields of `Options` that take several values."""
 
 _PARTS = (".before.ttgir", ".ttgir", ".ttir", ".json")
@@ -32,6 +33,7 @@ class SweepPoint:
     path: str
     options: Options
     only: tuple[str, ...]
+    per_loop: bool = False
 
 
 def points(
@@ -40,6 +42,7 @@ def points(
     options: Options,
     only: Sequence[str],
     root: Path,
+    per_loop: bool = False,
 ) -> Iterator[SweepPoint]:
     """Paths count as relative to `root`, so that a sweep can move together with its inputs."""
     choices = [dict.fromkeys(settings[name]) or [None] for name in SETTINGS]
@@ -47,12 +50,13 @@ def points(
     for values in itertools.product(*choices):
         chosen: dict[str, Any] = dict(zip(SETTINGS, values, strict=True))
         variant = replace(options, **chosen)
-        variants[_digest(_meaning(variant), sorted(only))] = variant
+        variants[_digest(_meaning(variant), sorted(only), *["per loop"] * per_loop)] = variant
     places = {os.path.relpath(os.path.realpath(path), root.resolve()): path for path in paths}
     for place, path in places.items():
         contents = [_digest_of_file(file) for file in files_of(path)]
         for meaning, variant in variants.items():
-            yield SweepPoint(_digest(place, contents, meaning), path, variant, tuple(only))
+            key = _digest(place, contents, meaning)
+            yield SweepPoint(key, path, variant, tuple(only), per_loop)
 
 
 def files_of(path: str) -> list[Path]:
@@ -75,6 +79,8 @@ def _meaning(options: Options) -> dict[str, Any]:
     chosen = {name: value for name, value in vars(options).items() if value is not None}
     if options.search == Options().search:
         del chosen["search"]  # the keys of stored sweeps are older than this option
+    if isinstance(options.heuristic, HeuristicFile):
+        chosen["heuristic"] = options.heuristic.text
     gpu = options.gpu and find_gpu(options.gpu).figures()
     triton = options.use_triton and versions()["triton"]
     return chosen | {"gpu": gpu, "triton": triton, "ttsolve": versions()["ttsolve"]}

@@ -36,6 +36,11 @@ class SweepTable:
         self._columns = COLUMNS
         self._resume()
 
+    def require(self, columns: Iterable[str]) -> None:
+        if not set(columns) <= set(self._columns):
+            cause = "it was begun without the columns that this sweep needs; name another file"
+            raise InputError(cause, self._path)
+
     def add(self, rows: Iterable[Row]) -> None:
         """Rows that were written before a kill are not written again."""
         new = [row for row in rows if row["row"] not in self._present[row["point"]]]
@@ -76,7 +81,7 @@ class SweepTable:
         try:
             if self._is_csv and number == 1:
                 self._columns = tuple(next(csv.reader([line])))
-                if self._columns not in (COLUMNS, FIRST_COLUMNS):
+                if self._columns != COLUMNS[: max(len(self._columns), len(FIRST_COLUMNS))]:
                     raise self._foreign(number)
             elif line.strip(", \r\n"):
                 if self._is_csv:

@@ -39,6 +39,8 @@ def solve(conditions: Sequence[Term], budget: Budget, small: bool = False) -> As
     context = _shared_context() if small else z3.Context()
     logic = "QF_UFBV" if "(declare-fun" in text else "QF_BV"
     solver = z3.SimpleSolver(context) if small else z3.SolverFor(logic, context)
+    if budget.seed is not None:
+        solver.set("random_seed", budget.seed)
     if budget.deterministic:
         solver.set("rlimit", min(int(budget.left * WORK_PER_SECOND) + 1, 2**31))
     else:

@@ -95,6 +95,13 @@ class Footprint:
             if not any(set(terms) < set(more) and fixed <= heaviest[more] for more in heaviest)
         )
 
+    def staged_bytes(self, load: Op) -> int:
+        """The shared memory that a load's tile passes through only if it has no ring."""
+        loop = self._loop_of[load]
+        without_ring = self._spaces[loop].without_ring(load)
+        own = (need for need in self.shared if (need.loop, need.when) == (loop, without_ring))
+        return max((need.demand.size for need in own), default=0)
+
     def _around(self, loop: Op) -> range:
         return range(self._point[loop], self._point[loop.body.terminator] + 1)
 

@@ -169,7 +169,7 @@ class KernelModel:
             name=f"the loop at {space.body.loop.source}",
             trips=self.runs(space.body.block.terminator),
             choices=space.choices,
-            forbidden=tuple(space.forbidden()),
+            forbidden=space.forbidden,
             steps=steps.steps(),
             lead_limits=tuple(dict.fromkeys(steps.limits())),
             events=tuple(timing.events),

@@ -6,7 +6,7 @@ problem's choices, and their `Values` are a view of the `Schedule` that only thi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -56,6 +56,7 @@ class LoopSpace:
         shared_depth = copies.switches.specialised_depth_is_the_kernels
         self._depth = built.producer_slots or (kernel_num_stages if shared_depth else num_stages)
         self.loads = body.loads
+        self.choice_of = {load: at for at, load in enumerate(self.loads, _VARIANT + 1)}
         self.hazards = Hazards(body)
         self.specialised = mmav5.is_warp_specialised(body.loop, copies.switches) and bool(
             body.named(ops.MMAV5) and body.named(ops.DESCRIPTOR_LOADS) and built.producer_slots != 0
@@ -84,7 +85,7 @@ class LoopSpace:
         return (Choice("variant", tuple(range(len(self.variants)))), *loads)
 
     def has(self, load: Op, *latencies: int) -> Condition:
-        return (Is(1 + self.loads.index(load), latencies),)
+        return (Is(self.choice_of[load], latencies),)
 
     def ahead(self, load: Op, most: int = _MANY_STAGES) -> Condition:
         return self.has(load, *(latency for latency in self.options[load] if 0 < latency <= most))
@@ -102,7 +103,11 @@ class LoopSpace:
     def options_under(self, variant: Variant, load: Op) -> tuple[int, ...]:
         return variant.allowed.get(load, self.options[load])
 
-    def forbidden(self) -> Iterator[Forbidden]:
+    @cached_property
+    def forbidden(self) -> tuple[Forbidden, ...]:
+        return tuple(self._forbidden())
+
+    def _forbidden(self) -> Iterator[Forbidden]:
         for variant in self.variants:
             for load, allowed in variant.allowed.items():
                 if others := set(self.options[load]) - set(allowed):
@@ -182,6 +187,35 @@ class LoopSpace:
         """The plain variant, with this latency wherever it is on offer."""
         nearest = {op: latency if latency in own else own[0] for op, own in self.options.items()}
         return self.values(self.variants[0], nearest.__getitem__)
+
+    def usable(self, load: Op) -> tuple[int, ...]:
+        """Its options, less those that a rule forbids whatever the other loads do."""
+        choice, usable = self.choice_of[load], set()
+        for at in range(len(self.variants)):
+            ruled_out = {
+                latency
+                for rule in self.forbidden
+                if all(
+                    x.choice == choice or (x.choice == _VARIANT and at in x.values)
+                    for x in rule.when
+                )
+                for part in rule.when
+                if part.choice == choice
+                for latency in part.values
+            }
+            usable |= set(self.options[load]) - ruled_out
+        return tuple(sorted(usable))
+
+    def with_latencies(self, latencies: Sequence[int]) -> Values:
+        """In Triton's own variant where that goes with them, or else in the nearest that does."""
+        given = dict(zip(self.loads, latencies, strict=True))
+        own = self.variant(self.heuristic_values)
+        suiting = (
+            variant
+            for variant in (own, *self.variants[1:], self.variants[0])
+            if all(given[load] in self.options_under(variant, load) for load in self.loads)
+        )
+        return self.values(next(suiting, self.variants[0]), given.__getitem__)
 
     def neighbours(self, values: Values) -> Iterator[Values]:
         """One load changes between no ring and the shortest."""

@@ -47,7 +47,7 @@ def test_the_optimum_of_real_ir_equals_brute_force_over_tritons_rules(lines, sm,
     (space,), totals = model.spaces, []
     for values in itertools.product(*(choice.values for choice in space.choices)):
         scored = score(model.problem, (values,), *model.footprint.totals((values,)))
-        if not any(rule in scored.broken for rule in (each.reason for each in space.forbidden())):
+        if not any(rule in scored.broken for rule in (each.reason for each in space.forbidden)):
             # The model's own stage rules must say what Triton's scheduler says.
             assert bool(scored.broken) == bool(space.objection(values)), values
         totals += [scored.total] if scored.allowed else []

@@ -70,6 +70,16 @@ def actions(results):
     return [outcome.action for outcome in results.outcomes]
 
 
+def test_the_schedule_of_a_heuristic_is_applied_and_its_text_keys_the_build(folder):
+    slots = (64 * 16 * 2, 16 * 16 * 2)
+    for ahead in (1, 2), (2, 1):
+        (folder / "rule.py").write_text(f"latencies = lambda loop: {ahead}")
+        with session(replace(TIGHT, heuristic=folder / "rule.py"), apply=True, verbosity=0) as seen:
+            shared = compile_gemm().metadata.shared
+        assert shared == sum((n + 1) * size for n, size in zip(ahead, slots, strict=True))
+        assert "the heuristic's schedule" in seen.outcomes[0].message
+
+
 def test_a_kernel_that_is_too_big_gets_a_schedule_that_fits(solved):
     kernel, results, _ = solved
     assert actions(results) == ["applied"]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.analyses.schedule.describing import loop_reports, room_in
+from ttsolve.analyses.schedule.describing import loop_reports, room_in, with_causes
 from ttsolve.analyses.schedule.faults import faults_in, with_faults
 from ttsolve.analyses.schedule.launch_options import best_options
 from ttsolve.analyses.schedule.ops import OpComparison, noting
+from ttsolve.analyses.schedule.proposing import ProposedSchedule
 from ttsolve.analyses.schedule.reading import (
     Loops,
     has_unscheduled_form,
@@ -19,6 +20,7 @@ from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, OpBuild, Sc
 from ttsolve.analyses.schedule.totals import Totals, TritonsBuild
 from ttsolve.compiler import child
 from ttsolve.heuristics.schedule.versions import SWITCHES
+from ttsolve.inputs.heuristic import heuristic_of
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.analysis.schedule import ScheduleFault
@@ -106,6 +108,11 @@ class _Comparison:
         self.faults = tuple(dict.fromkeys([*of_loops, *found]))
         self.is_curable = all(fault in of_loops for fault in found if fault.decided)
 
+    def proposed(self, options: Options) -> ProposedSchedule | None:
+        if not options.heuristic:
+            return None
+        return ProposedSchedule(heuristic_of(options.heuristic), self.model, self.totals)
+
     def of_ops(self, options: Options) -> OpComparison:
         return OpComparison(self.own, self.model, self.totals.of_heuristic(), options)
 
@@ -130,7 +137,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     if not options.searches("ops"):
         return replace(result, room=room_in(result.loops))
     try:
-        return comparison.of_ops(options).result(result)
+        return with_causes(comparison.of_ops(options).result(result))
     except Declined as cause:
         return noting(result, str(cause))
 
@@ -197,6 +204,7 @@ def _skipped(kernel: Kernel, reason: str) -> ScheduleResult:
 def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
     model, totals = comparison.model, comparison.totals
     own_score = score(model.problem, model.heuristic, *totals.of_heuristic())
+    answer = comparison.proposed(options)
     found = confirmed_optimum(model, totals, comparison.budget.share())
     own = Scored(model.heuristic, own_score, totals.is_estimate(model.heuristic))
     best = None
@@ -218,7 +226,9 @@ def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
         reason=reason,
         recommended=recommended,
     )
-    reports = tuple(loop_reports(model, own, best, template, found.bound))
+    reports = tuple(
+        loop_reports(model, own, best, template, found.bound, answer.scored if answer else None)
+    )
     if not model.spaces and own_score.fits:
         return ScheduleResult(
             loops=reports,
@@ -240,6 +250,7 @@ def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
         conflict=tuple(blamed),
         curve=tuple(_curve(model, options)) if options.curve else (),
         best_plans=tuple(model.plans(best.assignment)) if best and can_be_written else (),
+        proposed=answer.beside(best) if answer else None,
     )
 
 
@@ -250,7 +261,10 @@ def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[Loop
     # Each search has the limit to itself, so the trials between them have none.
     comparison = _Comparison(kernel, replace(options, deterministic=True))
     model = comparison.model
-    return list(map(model.plans, shortlist(model, comparison.totals, options.limit, count)))
+    ranked = shortlist(model, comparison.totals, options.limit, count)
+    if (proposed := comparison.proposed(options)) and (scored := proposed.scored):
+        ranked += {scored.assignment}.difference([model.heuristic, *ranked])
+    return list(map(model.plans, ranked))
 
 
 def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:

@@ -13,6 +13,7 @@ from ttsolve.analyses.schedule.result import (
     LoopReport,
     LoopSchedule,
     Mii,
+    ScheduleResult,
 )
 from ttsolve.heuristics.schedule.latencies import Latencies
 from ttsolve.heuristics.schedule.stages import why_no_stages, written_stages
@@ -20,9 +21,11 @@ from ttsolve.ir.analysis.dependences import LoopBody, trip_count
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Op
 from ttsolve.solver.schedule.bounds import IntervalBounds, bounds_as_written
+from ttsolve.solver.schedule.causes import LOST_BLOCK, ORDER, ROLES, cause_of_gap
 from ttsolve.solver.schedule.check import holds, total
 from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.explain import bottleneck
+from ttsolve.solver.schedule.facts import facts_of
 from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.schedule.timing import TENSOR
@@ -32,7 +35,12 @@ _ROOM_WORTH_A_SEARCH = 0.5
 
 
 def loop_reports(
-    model: KernelModel, own: Scored, best: Scored | None, template: LoopReport, bound: int | None
+    model: KernelModel,
+    own: Scored,
+    best: Scored | None,
+    template: LoopReport,
+    bound: int | None,
+    proposed: Scored | None = None,
 ) -> Iterator[LoopReport]:
     """`template` has what all loops share. The kernel's bound is shared out as its cycles are."""
     index_of = {space.body: index for index, space in enumerate(model.spaces)}
@@ -44,20 +52,21 @@ def loop_reports(
                 source=body.loop.source,
                 status=Status.SKIPPED,
                 reason=why_no_stages(body, model.copies.switches),
-                loads=_loads(body, latencies, {}),
+                loads=_loads(body, latencies, None),
                 heuristic=replace(
                     _described(_unpipelined(body, latencies), own), read_from=read_from
                 ),
             )
             continue
         space, reference = model.spaces[index], (best or own).score
+        has_gap = own.score.fits and not model.objection(own.assignment)
         yield replace(
             template,
             source=body.loop.source,
             trips=model.problem.loops[index].trips,
             trips_assumed=any(trip_count(op) is None for op in (body.loop, *_loops_around(body))),
             max_stages=space.max_stages,
-            loads=_loads(body, latencies, space.held),
+            loads=_loads(body, latencies, space),
             heuristic=replace(_schedule(model, index, own), read_from=read_from),
             best=_schedule(model, index, best) if best else None,
             bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
@@ -65,7 +74,31 @@ def loop_reports(
             warnings=tuple(_warnings(space)),
             unexpanded=built.unexpanded,
             differences=built.differences,
+            cause=cause_of_gap(model, index, own, best) if best and has_gap else None,
+            proposed=_schedule(model, index, proposed) if proposed else None,
+            proposed_cause=cause_of_gap(model, index, proposed, best)
+            if best and proposed
+            else None,
+            facts=facts_of(model, index),
         )
+
+
+def with_causes(result: ScheduleResult) -> ScheduleResult:
+    """After a search of ops. The latencies keep the blame where they make up half of the gap."""
+    if not result.of_latencies:
+        return result
+    loops = []
+    for loop, narrower in zip(result.loops, result.of_latencies.loops, strict=True):
+        cause = None
+        if result.heuristic_allowed and loop.heuristic and loop.best and loop.gap:
+            if narrower.cause and 2 * (narrower.gap or 0) >= loop.gap:
+                cause = narrower.cause
+            elif loop.best.consumers:
+                cause = ROLES
+            else:
+                cause = LOST_BLOCK if loop.best.blocks > loop.heuristic.blocks else ORDER
+        loops.append(replace(loop, cause=cause))
+    return replace(result, loops=tuple(loops))
 
 
 def mii_of(*bounds: IntervalBounds) -> Mii:
@@ -92,10 +125,11 @@ def _loops_around(body: LoopBody) -> Iterator[Op]:
     return (op for op in body.loop.ancestors() if op.name == "scf.for")
 
 
-def _loads(body: LoopBody, latencies: Latencies, held: Mapping[Op, str]) -> tuple[LoadReport, ...]:
+def _loads(body: LoopBody, latencies: Latencies, space: LoopSpace | None) -> tuple[LoadReport, ...]:
+    held, choices = (space.held, space.choice_of) if space else ({}, {})
     return tuple(
-        LoadReport(op.name, op.source, op.result.type.bytes, latencies.reasons[op], held.get(op))
-        for op in body.all_loads
+        LoadReport(op.name, op.source, op.result.type.bytes, why, held.get(op), choices.get(op))
+        for op, why in ((op, latencies.reasons[op]) for op in body.all_loads)
     )
 
 

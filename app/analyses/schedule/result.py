@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ttsolve.analyses.schedule.options_result import OptionsResult
 from ttsolve.ir.analysis.schedule import Role
 from ttsolve.ir.analysis.schedule import ScheduleFault as ScheduleFault
+from ttsolve.ir.documents import encode
 from ttsolve.ir.locations import Source
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
 from ttsolve.ir.rewrite.op_plan import OpPlan
+from ttsolve.solver.schedule.facts import LoopFacts
 from ttsolve.solver.status import Status, gap
 
 COMPILED, RULES = "compiled", "rules"
@@ -118,6 +121,8 @@ class LoadReport:
     """Why Triton pipelines it, or does not."""
     held: str | None = None
     """Why the solver may not move it further ahead than Triton does."""
+    choice: int | None = None
+    """Its place in the problem's `choices`; less 1, in the `loads` of the loop's facts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,12 +145,34 @@ class LoopReport:
     """The cause and the cure, if Triton gave the loop rings but no pipeline."""
     differences: tuple[str, ...] = ()
     """Where the schedule that was read is not the one that the rules give."""
+    cause: str | None = None
+    """Why Triton's schedule is slower than the best."""
+    proposed: LoopSchedule | None = None
+    """That of `Options.heuristic`."""
+    proposed_cause: str | None = None
+    facts: LoopFacts | None = None
+
+    @property
+    def gap(self) -> float | None:
+        return self.gap_of(self.heuristic)
+
+    def gap_of(self, schedule: LoopSchedule | None) -> float | None:
+        """Never negative, although the kernel's best may slow one loop down for another's sake."""
+        own, best = (each.cycles if each else None for each in (schedule, self.best))
+        return max(gap(own, best), 0) if own and best else None
 
     def to_json(self) -> dict[str, Any]:
         return {
             "source": str(self.source),
             "heuristic": self.heuristic and self.heuristic.to_json(),
             "best": self.best and self.best.to_json(),
+            "cause": self.cause,
+            **(
+                {"proposed": self.proposed.to_json() | {"cause": self.proposed_cause}}
+                if self.proposed
+                else {}
+            ),
+            "facts": self.facts and encode(self.facts),
             "recommended": self.recommended,
             "bound": self.bound,
             "mii": self.mii and {name: _listed(each) for name, each in vars(self.mii).items()},
@@ -173,6 +200,23 @@ class CurvePoint:
     fits: bool = True
     num_stages: int | None = None
     """Set for a schedule of Triton's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposed:
+    """What `Options.heuristic` made of a kernel."""
+
+    load_latencies: tuple[tuple[int, ...], ...]
+    """For each loop that can be pipelined."""
+    total: int | None = None
+    gap: float | None = None
+    """To the best latencies."""
+    refusal: str | None = None
+    """Why the schedule is not allowed. It then has no total and no gap."""
+    plans: tuple[LoopPlan, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _listed(value) for name, value in vars(self).items() if name != "plans"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,12 +259,23 @@ class ScheduleResult:
     """Beside a wider search, the answer of the narrower."""
     room: float | None = None
     """How far Triton's intervals are above their bounds, if a search of ops may close that."""
+    proposed: Proposed | None = None
 
     @property
     def gap(self) -> float | None:
         return (
             None if self.heuristic is None or self.best is None else gap(self.heuristic, self.best)
         )
+
+    @property
+    def cause(self) -> str | None:
+        """That of the loops that lose the most cycles."""
+        lost: Counter[str] = Counter()
+        for loop in self.loops:
+            if loop.cause and loop.heuristic and loop.best:
+                each = (loop.heuristic.cycles or 0) - (loop.best.cycles or 0)
+                lost[loop.cause] += each * (loop.trips or 0)
+        return max(lost, key=lost.__getitem__, default=None) if self.gap else None
 
     @property
     def decided_faults(self) -> tuple[ScheduleFault, ...]:
@@ -250,6 +305,8 @@ class ScheduleResult:
             "best": self.best,
             "bound": self.bound,
             "gap": self.gap,
+            "cause": self.cause,
+            **({"proposed": self.proposed.to_json()} if self.proposed else {}),
             "recommended": self.recommended,
             "doubt": self.doubt,
             "search": self.search,
