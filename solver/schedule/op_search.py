@@ -118,7 +118,7 @@ class OpSearch:
         """By the busiest unit and the longest recurrence, without a search."""
         whole = 0
         for loop in self.tritons:
-            model, problem = self._problem(setup, loop)
+            model, problem = self.problem(setup, loop)
             (own,), bounds = problem.loops, bounds_of(model)
             alone = bounds.of_one_consumer + own.overhead[0].amount
             busy = max(total(terms, ()) for terms in own.busy.values())
@@ -131,7 +131,7 @@ class OpSearch:
         lessons = lessons or Lessons()
         bodies, statuses, bound = {}, set(), 0
         for done, loop in enumerate(self.tritons):
-            model, problem = self._problem(setup, loop)
+            model, problem = self.problem(setup, loop)
             problem = replace(problem, shared_limit=problem.shared_limit - lessons.margin)
             others = [each.bodies[loop] for each in lessons.tried]
             part = budget.part(1 / (len(self.tritons) - done))
@@ -149,7 +149,7 @@ class OpSearch:
         """Only the fetches run ahead."""
         bodies = {}
         for loop in self.tritons:
-            model, problem = self._problem(setup, loop)
+            model, problem = self.problem(setup, loop)
             problem = replace(problem, shared_limit=problem.shared_limit - lessons.margin)
             if (body := in_program_order(model, problem)) is None:
                 return None
@@ -162,7 +162,7 @@ class OpSearch:
         setup = Setup(has_producer, 1, self._tritons_rings())
         bodies = {}
         for loop, schedule in self.tritons.items():
-            model, problem = self._problem(setup, loop, given=schedule)
+            model, problem = self.problem(setup, loop, given=schedule)
             order, stages = as_tasks.order_of(model.tasks, schedule, self.loads_of(setup, loop))
             if (body := timed(model, problem, order, stages)) is None:
                 return None
@@ -236,7 +236,7 @@ class OpSearch:
         if setup.has_producer and self._average_registers(setup) < self._producer_registers(setup):
             return False
         for loop in self.tritons:
-            problem = self._problem(setup, loop)[1]
+            problem = self.problem(setup, loop)[1]
             least = tuple(choice.values[0] for choice in problem.loops[0].choices)
             shared = max(problem.shared_outside, total(problem.loops[0].shared[0], least))
             if shared > problem.shared_limit:
@@ -298,7 +298,7 @@ class OpSearch:
         loads = self._prepared(setup).tasks[loop].body.loads
         return {loads[at]: load for at, load in self._matched[loop].items()}
 
-    def _problem(
+    def problem(
         self, setup: Setup, loop: int, given: Schedule | None = None
     ) -> tuple[BodyModel, ScheduleProblem]:
         prepared, kernel = self._prepared(setup), self.model

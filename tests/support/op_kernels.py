@@ -3,13 +3,20 @@
 All have one signature. `n` rows of `b` and `c` are valid, and a trip takes 64 of them.
 """
 
+import random
+
 import triton
 import triton.language as tl
 
 from ttsolve import Options
 from ttsolve.analyses.schedule import op_comparison
+from ttsolve.encodings.schedule import ScheduleModel
 from ttsolve.inputs.in_memory import from_jit
 from ttsolve.solver.budget import Budget
+from ttsolve.solver.schedule.body_search import SolvedBody
+from ttsolve.solver.schedule.op_search import SolvedKernel
+from ttsolve.solver.schedule.search import minimise
+from ttsolve.solver.status import Limit
 
 STEP = tl.constexpr(64)
 
@@ -224,3 +231,25 @@ def best_plans(kernel):
             offered, likeliest = search.plans(search.solve(setup, Budget(OPTIONS.limit)).best)
             plans[setup.has_producer] = offered[likeliest]
     return comparison.emitter, [plans[False], plans[True]]
+
+
+def random_plan(search, has_producer, seed):
+    """One that keeps the model's rules, however slow it is. `None` if none is found at once."""
+    seeded, bodies = random.Random(seed), {}
+    setups = [x for x in search.setups(True) if (x.blocks, x.has_producer) == (1, has_producer)]
+    if not setups:
+        return None
+    setup = seeded.choice(setups)
+    for loop in search.tritons:
+        model, problem = search.problem(setup, loop)
+        encoded = ScheduleModel(problem)
+        order = encoded.loops[0].order
+        pairs = [seeded.sample(order.body, 2) for _ in order.body]
+        goal = sum(seeded.randint(-3, 3) * stage for stage in order.stages.values())
+        goal += sum(order.before(*sorted(pair)) * seeded.choice((-1, 1)) for pair in pairs)
+        found = minimise(encoded, [goal], Budget(Limit(0.3, deterministic=True)), exact=False)
+        if not found.schedule:
+            return None
+        bodies[loop] = SolvedBody(model, problem, found.schedule[0], found.score)
+    offered, likeliest = search.plans(SolvedKernel(setup, bodies))
+    return offered[likeliest]

@@ -1,0 +1,84 @@
+"""Any schedule that keeps the model's rules expands to IR that stores what the plain loop does."""
+
+import re
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+pytest.importorskip("triton")
+
+from op_kernels import KERNELS, OPTIONS, best_plans, kernel_of, random_plan
+from planted_faults import mutants
+from ttgir_runner import Deadlock, is_same, stored_by
+
+from ttsolve.analyses.schedule import op_comparison
+from ttsolve.ir.rewrite.expansion.normal_form import Declined
+from ttsolve.ir.text.parser import parse_module
+
+ROWS = (0, 50, 100, 330)  # 64 to a trip
+
+
+def stored(text, rows):
+    return stored_by(parse_module(text).functions[0], rows)
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(KERNELS)))
+def test_a_random_schedule_stores_the_same(seed, name):
+    comparison = op_comparison(kernel_of(name), OPTIONS)
+    plan = random_plan(comparison.search, has_producer=bool(seed % 2), seed=seed)
+    (emitted,) = parse_module(comparison.emitter.checked_text(plan)).functions
+    (plain,) = comparison.emitter.unpipelined.functions
+    for rows in ROWS:
+        expected, got = (stored_by(each, rows) for each in (plain, emitted))
+        assert is_same(expected, got), rows
+    assert len(set(expected.values())) > 1000
+
+
+@cache
+def attention():
+    emitter, (_, with_producer) = best_plans(kernel_of("masked"))
+    return emitter, with_producer, emitter.checked_text(with_producer)
+
+
+def test_the_best_schedule_of_attention_has_its_dots_in_two_stages_and_a_producer():
+    _, plan, text = attention()
+    (body,) = plan.loops
+    dots = [
+        at for name, (_, at) in zip(body.names, body.order, strict=True) if name.startswith("ttng.")
+    ]
+    assert sorted(dots) == [0, 1]
+    assert "ttg.warp_specialize" in text and "pendings = 1" in text
+
+
+def test_the_comparison_sees_a_wrong_address_and_a_lost_arrival():
+    text = attention()[2]
+    other_tile = text.replace("arith.muli", "arith.addi", 1)
+    assert not is_same(stored(text, 330), stored(other_tile, 330))
+    with pytest.raises(Deadlock):
+        stored(re.sub(r".*async_copy_mbarrier_arrive.*\n", "", text, count=1), 330)
+
+
+def test_the_checker_catches_each_planted_fault():
+    emitter, _, text = attention()
+    verdicts = list(mutants(text, emitter.rules))
+    assert len({label for label, _, _ in verdicts}) >= 6
+    # Nothing waits for the last release of all.
+    last = max(at for at, line in enumerate(text.split("\n"), 1) if "elect.sync" in line)
+    missed = {label for label, line, verdict in verdicts if verdict != "fault" and line != last}
+    assert missed == ({"drop a fence"} if emitter.rules == "3.9" else set())  # it adds its own
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda body: replace(body, order=tuple((x, 0) for x, _ in body.order[::-1])), "too early"),
+        (lambda body: replace(body, order=body.order[1:]), "not those of the loop"),
+        (lambda body: replace(body, slots={5: 2}), "cannot have it"),
+        (lambda body: replace(body, loop=1), "not those of the kernel"),
+    ],
+)
+def test_a_damaged_plan_is_declined(damage, cause):
+    emitter, plan, _ = attention()
+    with pytest.raises(Declined, match=cause):
+        emitter.checked_text(replace(plan, loops=tuple(map(damage, plan.loops))))
