@@ -298,10 +298,11 @@ class BodyModel:
         return buffer_bytes(slot) + _BARRIER_BYTES
 
     def _cost_of_depth(self, load: Op, slots: int) -> int:
+        """A slot is refilled as soon as it is free, so each but the first is time to spare."""
         moved = sum(moved_bytes(task.ops[0]) for task in self.rings)
         iteration = max(self.busy().values())
         share = moved_bytes(load) / moved
-        return round(self.costs.of_prefetch(load, slots - 1, share, iteration, self.inputs.trips))
+        return round(self.costs.of_prefetch(load, slots, share, iteration, self.inputs.trips))
 
     def _for_each_depth(self, amount: Callable[[Op, int], int]) -> Sum:
         return tuple(

@@ -60,7 +60,7 @@ def _as_chosen(
     for load, theirs in search.loads_of(best.setup, loop).items():
         slots[theirs] = schedule.slots(load)
         if schedule.role(load) is Role.PRODUCER:
-            ahead[theirs] = slots[theirs] - 1
+            ahead[theirs] = max(slots[theirs] - 1, 0)
         elif task := body.model.tasks.of.get(load):
             uses = (schedule.stage[each.ops[0]] for each in body.model.tasks.readers(task))
             ahead[theirs] = max(min(uses, default=0) - schedule.stage[load], 0)
