@@ -10,12 +10,18 @@ import json
 import re
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
 
+from ttsolve.ir.core import Module
+from ttsolve.ir.rewrite.builder import clone
+from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
+from ttsolve.ir.rewrite.op_plan import OpPlan
+from ttsolve.ir.target import WARP_GROUP
 from ttsolve.ir.text.printer import print_module
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))
@@ -38,6 +44,18 @@ def compiled(final: str, path: Path) -> dict[str, Any]:
     }
 
 
+def with_an_idle_producer(module: Module, plan: OpPlan) -> str:
+    """What a sanitizer finds here comes from Triton's lowering of `ttg.warp_specialize` alone."""
+    module = replace(module, op=clone(module.op))
+    module.op.set_attr("ttg.maxnreg", plan.registers)
+    builder = KernelBuilder.before(module.functions[0].op.body.ops[0])
+    with builder.warp_specialize() as op:
+        builder.yield_()
+    with builder.partition(op, WARP_GROUP, plan.producer_registers):
+        builder.inline_asm("mov.u32 $0, %clock;", "=r", [])  # or it would be dead code
+    return print_module(module)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -47,6 +65,7 @@ def main() -> None:
     for name in arguments.names:
         emitter, plans = op_kernels.best_plans(op_kernels.kernel_of(name))
         finals = {"plain": print_module(emitter.unpipelined)}
+        finals["idle"] = with_an_idle_producer(emitter.unpipelined, plans[1])
         for label, plan in zip(("ops", "roles"), plans, strict=True):
             finals[label] = emitter.checked_text(plan)
         stem = f"{triton.__version__}-{name}"
