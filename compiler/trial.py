@@ -15,6 +15,7 @@ from ttsolve.ir.target import Target
 
 if TYPE_CHECKING:
     from ttsolve.compiler.passes import Backend, Pass, TritonModule
+    from ttsolve.ir.core import Module
 
 # Environment variables that steer the passes, and that Triton records among a kernel's options.
 SWITCHES = (
@@ -23,6 +24,7 @@ SWITCHES = (
     "DISABLE_MMA_V5",
     "TRITON_PREFER_TMEM_16x256_LAYOUT",
 )
+_OPS_IN_A_SECOND = 500
 _ALLOCATORS = ("add_allocate_shared_memory", "add_allocate_tensor_memory")
 
 
@@ -45,6 +47,11 @@ class Trial:
     """Columns."""
     scheduled: str | None = None
     allocated: str | None = None
+
+
+def work_of(module: Module) -> float:
+    """Roughly the seconds that a trial of a module takes, for a limit that knows no clock."""
+    return (sum(1 for _ in module.op.walk()) / _OPS_IN_A_SECOND) ** 3
 
 
 @lru_cache(maxsize=32)

@@ -243,6 +243,15 @@ class Function:
         named = (op for op in siblings if op.attrs.get("sym_name") == call.attrs["callee"])
         return next((Function(op) for op in named if _is_defined_function(op)), None)
 
+    def called(self) -> list[Function]:
+        """The functions that it calls, directly or not."""
+        found = [self]
+        for function in found:
+            for call in (op for op in function.walk() if op.name == "tt.call"):
+                if (callee := function.callee(call)) and all(callee.op is not x.op for x in found):
+                    found.append(callee)
+        return found[1:]
+
 
 @dataclass(eq=False)
 class Module:

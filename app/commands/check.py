@@ -69,6 +69,7 @@ def command(**arguments: Any) -> None:
     if something is undecided. The time limit counts the solvers' work and not the clock, so a busy
     machine gives the same verdict. Defaults come from [tool.ttsolve.check] in pyproject.toml.
     """
+    from ttsolve.batch.runner import as_input_error
     from ttsolve.commands.batch import exit_on_trouble, print_json
     from ttsolve.gate.reports import check as terminal_check
     from ttsolve.gate.reports import junit, markdown
@@ -77,9 +78,14 @@ def command(**arguments: Any) -> None:
 
     try:
         verdict = _judged(arguments)
-    except InputError as error:
-        say(f"error: {error}", err=True)
-        verdict = Verdict((), (), Report(errors=(error,)))
+    except click.ClickException:
+        raise
+    except KeyboardInterrupt:
+        verdict = Verdict((), (), Report(interrupted=True))
+    except Exception as cause:
+        refusal = as_input_error(cause, "the check")
+        say(f"error: {refusal}", err=True)
+        verdict = Verdict((), (), Report(errors=(refusal,)))
     # The JUnit file comes last, so that it tells of every other output that failed.
     for name, text in (("markdown", markdown.markdown), ("junit", junit.junit_xml)):
         try:

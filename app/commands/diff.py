@@ -38,7 +38,9 @@ def command(old: str, new: str, **arguments: Any) -> None:
     from ttsolve.gate.reports import diff as terminal_diff
     from ttsolve.reports.report import Report
 
-    options = replace(options_from(arguments), deterministic=True, reorder=False)
+    # Only what Triton built is compared, so a wider search would change nothing.
+    options = options_from({**arguments, "search": ("latencies",)})
+    options = replace(options, deterministic=True, reorder=False)
     only = analyses_of(arguments["only"])
     batch = Batch(options, only, survey_build, load_build)
     say_omissions([old, new])

@@ -21,7 +21,16 @@ from ttsolve.ir.files import errors_in, read_json, write_whole
 # Version 2 adds the schedule that was read. An entry without `read_from` is one that lacks it.
 _FORMAT = FileFormat("baseline", "ttsolve_baseline", migrations=(dict,))
 _FIELDS_OF = {
-    "schedule": ("model", "loops", "read_from", "pipelines", "loads", "loads_if_final", "dots"),
+    "schedule": (
+        "model",
+        "search",
+        "loops",
+        "read_from",
+        "pipelines",
+        "loads",
+        "loads_if_final",
+        "dots",
+    ),
     "memory": ("buffers",),
     "axis": ("accesses",),
 }

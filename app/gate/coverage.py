@@ -33,7 +33,7 @@ def idle_settings(
             yield Check(kind, "optimum", outcome, message)
     gaps = {one.outcome for kernel in verdicts for one in kernel.checks if one.against == "optimum"}
     if gaps - {Outcome.REPORTED} == {Outcome.SKIPPED}:
-        message = "no bound could be checked on IR of this form"
+        message = "no bound could be checked on any kernel"
         yield Check("every", "optimum", Outcome.UNDECIDED, message)
     elif kept and not gaps & _JUDGED:
         message = f"no bound was checked: no kernel has a gap in {' or '.join(kept)}"

@@ -30,14 +30,19 @@ def doubts_about(kernel: Kernel, options: Options, only: Collection[str]) -> Ite
         is_sure = bool(kernel.metadata.triton_version)
         outcome = Outcome.SKIPPED if is_sure else Outcome.REPORTED
         yield Doubt(Check("version", "truth", outcome, message))
+    recorded = kernel.metadata.num_stages
+    if "schedule" in only and kernel.is_final and recorded not in (None, kernel.num_stages):
+        message = (
+            f"it was built with {recorded}, so --num-stages {kernel.num_stages} judges the cycles "
+            "of another schedule than this build's"
+        )
+        yield Doubt(Check("num_stages", "truth", Outcome.SKIPPED, message))
 
 
 def _unknown_ops(kernel: Kernel, only: Collection[str]) -> Iterator[Doubt]:
     """Those of the functions that it may call too."""
-    private = (one for one in kernel.module.functions if not one.is_public)
-    calls = any(op.name == "tt.call" for op in kernel.function.walk())
     unknown: dict[str, list[Op]] = {}
-    for function in (kernel.function, *(private if calls else ())):
+    for function in (kernel.function, *kernel.function.called()):
         for op in function.walk():
             if not ops.is_known(op.name):
                 unknown.setdefault(op.name, []).append(op)

@@ -17,10 +17,12 @@ from ttsolve.gate.changes import amount
 from ttsolve.gate.snapshot import GapRecord
 from ttsolve.gate.verdict import Check, Outcome
 from ttsolve.reports.report import KernelReport
+from ttsolve.reports.words import place
 from ttsolve.solver.status import Status, gap
 
 if TYPE_CHECKING:
-    from ttsolve.analyses.schedule import ScheduleResult
+    from ttsolve.analyses.schedule.options_result import OptionsBuild, OptionsResult
+    from ttsolve.analyses.schedule.result import ScheduleResult
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,19 @@ class Standing:
     is_faulty: bool = False
     refusal: str | None = None
     """Why the schedule of a user's heuristic is not allowed."""
+    left_out: str = ""
+    """What was to be searched and was not. The true gap may then be wider."""
 
 
 def standings(report: KernelReport) -> Iterator[Standing]:
     if (found := report.schedule) and found.heuristic is not None:
-        fits = all(loop.heuristic.fits for loop in found.loops if loop.heuristic)
-        figures = found.heuristic, found.best, found.bound or 0, found.status
-        basis = "modelled" if found.read_from == "compiled" else f"modelled; {prediction(report)}"
-        is_faulty = bool(found.decided_faults)
-        tritons = Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
-        yield _of_proposed(tritons, found) if found.proposed else tritons
+        left_out = "; ".join(_left_out(found))
+        # A loop whose ops were not searched counts as optimal, whatever its latencies could gain.
+        narrower = found.of_latencies
+        is_wider = left_out and narrower and (narrower.gap or 0) > (found.gap or 0)
+        tritons = _of_cycles(narrower if narrower and is_wider else found, report)
+        standing = _of_proposed(tritons, found) if found.proposed else tritons
+        yield replace(standing, left_out=left_out)
     for kind, space in report.memory.spaces.items() if report.memory else ():
         basis = "estimated" if space.estimated else ""
         yield Standing(kind, space.heuristic, space.best, space.bound, space.status, True, basis)
@@ -61,6 +66,25 @@ def _of_proposed(tritons: Standing, found: ScheduleResult) -> Standing:
     basis = f"modelled, by the heuristic; Triton's schedule {beside}"
     figures = proposed.total or 0, found.best, found.bound or 0, found.status
     return Standing("cycles", *figures, True, basis, tritons.error, refusal=proposed.refusal)
+
+
+def _of_cycles(found: ScheduleResult, report: KernelReport) -> Standing:
+    fits = all(loop.heuristic.fits for loop in found.loops if loop.heuristic)
+    figures = found.heuristic or 0, found.best, found.bound or 0, found.status
+    basis = "modelled" if found.read_from == "compiled" else f"modelled; {prediction(report)}"
+    basis += f"; --search {found.search}" if found.of_latencies else ""
+    is_faulty = bool(found.decided_faults)
+    return Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
+
+
+def _left_out(found: ScheduleResult) -> Iterator[str]:
+    if found.not_emitted and not found.of_latencies:
+        yield f"only latencies were searched, as {found.not_emitted}"
+    if found.proposed and found.of_latencies:
+        yield "a heuristic is held only against the best latencies"
+    for loop in found.loops if found.of_latencies else ():
+        if loop.trips and loop.heuristic and not loop.heuristic.ops:
+            yield f"the ops of the loop at {place(loop.source)} were not searched"
 
 
 def prediction(report: KernelReport) -> str:
@@ -90,12 +114,42 @@ def gap_checks(
             if judge_gap(real, bounds["shared"], None)[0] is not Outcome.PASSED:
                 outcome = Outcome.SKIPPED
                 message += f", but Triton's own total, {amount('shared', recorded)}, is over that"
+        if standing.left_out:
+            message += f"; but {standing.left_out}"
+            outcome = Outcome.SKIPPED if outcome is Outcome.PASSED else outcome
         best = standing.best if standing.fits else None
         yield Check(standing.kind, "optimum", outcome, message, (), standing.heuristic, best)
     for kind, reason in unavailable(report):
         yield Check(
             kind, "optimum", Outcome.SKIPPED if kind in bounds else Outcome.REPORTED, reason
         )
+    if report.schedule and report.schedule.options:
+        yield _launch_check(report.schedule.options, bounds.get("cycles"), accepted.get("launch"))
+
+
+def _launch_check(found: OptionsResult, limit: float | None, accepted: GapRecord | None) -> Check:
+    """That search has no bound: it can show a gap, but never that there is none."""
+    if not found.best:
+        outcome = Outcome.REPORTED if limit is None else Outcome.SKIPPED
+        return Check("launch", "optimum", outcome, f"options were not searched: {found.reason}")
+    best = _nanoseconds(found.best)
+    own = _nanoseconds(found.heuristic) if found.heuristic else best
+    fits, other = found.heuristic is not None, found.best.line
+    other += " and other latencies" * bool(found.best.plans)
+    if fits and own <= best:
+        message = f"none of the {len(found.builds)} builds that were tried is faster (modelled)"
+        return Check("launch", "optimum", Outcome.REPORTED, message, (), own, own)
+    standing = Standing("launch", own, best, best, Status.FEASIBLE, fits)
+    outcome, allowed = _within(standing, limit, accepted)
+    message = f"the kernel's own options do not fit, and {other} does"
+    if fits:
+        message = f"its options take {gap(own, best):.1%} longer (modelled) than {other}"
+    outcome = Outcome.REPORTED if outcome is Outcome.PASSED else outcome
+    return Check("launch", "optimum", outcome, message + allowed, (), own, best if fits else None)
+
+
+def _nanoseconds(build: OptionsBuild) -> int:
+    return max(round(1000 * build.microseconds), 1)
 
 
 def judge_gap(
@@ -103,9 +157,15 @@ def judge_gap(
 ) -> tuple[Outcome, str]:
     if standing.refusal and standing.status is not Status.INFEASIBLE:
         return Outcome.FAILED, f"the heuristic's schedule is not allowed: {standing.refusal}"
-    message = _described(standing)
+    outcome, allowed = _within(standing, limit, accepted)
+    return outcome, _described(standing) + allowed
+
+
+def _within(
+    standing: Standing, limit: float | None, accepted: GapRecord | None
+) -> tuple[Outcome, str]:
     if limit is None or standing.status is Status.INFEASIBLE or _is_moot(standing):
-        return Outcome.REPORTED, message
+        return Outcome.REPORTED, ""
     outcome = _against(standing, 1 + Fraction(str(limit)) / 100)
     allowed = f"{limit:g}% is allowed"
     if outcome is not Outcome.PASSED and accepted:
@@ -115,7 +175,7 @@ def judge_gap(
             allowed += f", and {gap(accepted.heuristic, accepted.best):.1%} accepted"
             outcome = _against_accepted(standing, accepted, outcome)
     advice = "; a higher --time-limit may decide it" * (outcome is Outcome.UNDECIDED)
-    return outcome, f"{message}; {allowed}{advice}"
+    return outcome, f"; {allowed}{advice}"
 
 
 def _is_moot(standing: Standing) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ttsolve.gate import baseline, coverage
-from ttsolve.gate.changes import pair_findings
+from ttsolve.gate.changes import like_for_like, pair_findings, why_cycles_are_not_comparable
 from ttsolve.gate.gaps import gap_checks
+from ttsolve.gate.model import search_in_words
 from ttsolve.gate.pairing import is_cached
 from ttsolve.gate.regressions import regression_checks
 from ttsolve.gate.schedule_changes import schedule_changes
@@ -17,7 +19,7 @@ from ttsolve.gate.snapshot import ANALYSIS_OF, GapRecord, Snapshot
 from ttsolve.gate.survey import Surveyed, surveyed
 from ttsolve.gate.verdict import Check, KernelVerdict, Outcome, Verdict
 from ttsolve.ir.errors import InputError
-from ttsolve.options import ANALYSES
+from ttsolve.options import ANALYSES, Options
 from ttsolve.reports.report import Report
 from ttsolve.reports.terminal.schedule import remarks
 from ttsolve.reports.words import place
@@ -84,8 +86,22 @@ def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings)
     bounds = settings.bounds_of(kernel.snapshot)
     yield from _soundness_checks(kernel, entry)
     yield from (doubt.check for doubt in kernel.doubts)
-    figures = [*gap_checks(kernel, bounds, entry.accepted_gaps if entry else {})]
+    accepted = dict(entry.accepted_gaps) if entry else {}
+    if entry and (searches := _other_search(entry, kernel.snapshot)):
+        void = [kind for kind in accepted if ANALYSIS_OF.get(kind) == "schedule"]
+        accepted = {kind: one for kind, one in accepted.items() if kind not in void}
+        message = searches + ", so the gap that it accepts does not count" * bool(void)
+        yield Check("search", "baseline", Outcome.REPORTED, message)
+    figures = [*gap_checks(kernel, bounds, accepted)]
     figures = [_if_judged_before(check, entry, kernel) for check in figures]
+    figures = [
+        _if_only_scored_otherwise(check, entry, kernel)
+        if entry and check.kind in accepted
+        else check
+        for check in figures
+    ]
+    unscored = Outcome.SKIPPED if "cycles" in bounds else Outcome.REPORTED
+    figures += [Check("cycles", "optimum", unscored, cause) for cause in kernel.unscored]
     figures += regression_checks(entry, kernel) if entry else ()
     in_doubt = {name for doubt in kernel.doubts for name in doubt.analyses}
     for check in figures:
@@ -95,6 +111,31 @@ def _kernel_checks(kernel: Surveyed, entry: Snapshot | None, settings: Settings)
             yield replace(check, outcome=Outcome.SKIPPED, message=message)
         else:
             yield check
+
+
+def _other_search(old: Snapshot, new: Snapshot) -> str | None:
+    """Version 1 knew only latencies, and did not record --max-stages."""
+    was = old.search or search_in_words(Options())
+    now = new.search if old.search else re.sub(r" --max-stages \d+", "", new.search)
+    if was == now or not new.search or "schedule" not in old.analyses:
+        return None
+    return f"it was written with {was}, and this run has {new.search}"
+
+
+def _if_only_scored_otherwise(check: Check, entry: Snapshot, kernel: Surveyed) -> Check:
+    """With Triton and without it, the same build has somewhat different gaps."""
+    old, new = (one.figures.get(check.kind) for one in (entry, kernel.snapshot))
+    if check.outcome not in _NOT_PASSED or not (old and new):
+        return check
+    is_proposed = check.kind == "cycles" and kernel.schedule and kernel.schedule.proposed
+    if is_proposed or (old.estimated, old.recovered) == (new.estimated, new.recovered):
+        return check
+    if check.kind == "cycles" and why_cycles_are_not_comparable(entry, kernel.snapshot):
+        return check
+    if not (alike := like_for_like(old, new)) or alike[0] != alike[1]:
+        return check
+    message = f"{check.message}; but the build is as it was, and only one run could ask Triton"
+    return replace(check, outcome=Outcome.ACCEPTED, message=message)
 
 
 def _predates(entry: Snapshot | None, kernel: Surveyed) -> bool:

@@ -30,12 +30,17 @@ def model_in_words(gpu: Gpu, options: Options) -> str:
     if lender and gpu == replace(lender, **{key: getattr(gpu, key) for key in _IDENTITY}):
         gpu = lender  # the very same figures, and the name under which older baselines hold them
     assumed = {"trip count": options.trip_count, "grid": options.grid}
-    by_ops = ["every op timed"] * options.searches("ops")
     return ", ".join(
         [f"{gpu.name} version {gpu.version} ({checksum(gpu):08x})"]
         + [f"{name} {value}" for name, value in assumed.items() if value]
-        + by_ops
     )
+
+
+def search_in_words(options: Options) -> str:
+    """Whose gap it is, and among which schedules its optimum was sought."""
+    depth = f" --max-stages {options.max_stages}" if options.max_stages else ""
+    whose = " --heuristic" if options.heuristic else ""
+    return f"--search {','.join(options.search)}{depth}{whose}"
 
 
 def checksum(gpu: Gpu) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from ttsolve.gate.snapshot import DotRecord, Load, LoopRecord, StagedOp, place_of, tile_of
@@ -24,16 +25,18 @@ def pipeline_fields(kernel: Kernel, report: KernelReport) -> dict[str, Any]:
     if not report.schedule:
         return {}
     is_read = kernel.is_final and report.schedule.read_from
-    readings = read_loops(kernel.function) if is_read else []
+    functions = [kernel.function, *kernel.function.called()]
+    read = functions if is_read else functions[1:] if kernel.is_final else []
+    readings = [reading for function in read for reading in read_loops(function)]
     loads = tuple(_by_rules(kernel.before or kernel, report))
     if kernel.is_final:
         reasons = {(one.where, one.is_pipelined): one.reason for one in loads if one.where}
-        loads = tuple(_observed(kernel.function, reasons if kernel.before else {}, readings))
+        loads = tuple(_observed(functions, reasons if kernel.before else {}, readings))
     return {
         "read_from": report.schedule.read_from or "nowhere",
         "pipelines": tuple(_loops(kernel, report)),
         "loads": loads,
-        "loads_if_final": tuple(_observed(kernel.function, {}, [])) if kernel.may_be_final else (),
+        "loads_if_final": tuple(_observed(functions, {}, [])) if kernel.may_be_final else (),
         "dots": tuple(_dots(readings)),
     }
 
@@ -82,10 +85,10 @@ def _by_rules(kernel: Kernel, report: KernelReport) -> Iterator[Load]:
 
 
 def _observed(
-    function: Function, reasons: dict[tuple[str, bool], str], readings: list[LoopReading]
+    functions: list[Function], reasons: dict[tuple[str, bool], str], readings: list[LoopReading]
 ) -> Iterator[Load]:
     fetches = {op: fetch for reading in readings for op, fetch in reading.fetches.items()}
-    for op, tile, ahead, slots in prefetches_of(function):
+    for op, tile, ahead, slots in chain.from_iterable(map(prefetches_of, functions)):
         place, fetch = place_of(op.source), fetches.get(op)
         yield Load(
             **place,

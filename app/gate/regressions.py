@@ -39,10 +39,15 @@ def regression_checks(old: Snapshot, kernel: Surveyed) -> Iterator[Check]:
             yield Check(kind, "baseline", Outcome.UNDECIDED, f"not available: {reasons[kind]}")
         elif ANALYSIS_OF.get(kind) in new.analyses and old.figures[kind].value:
             yield Check(kind, "baseline", Outcome.SKIPPED, "the kernel no longer has this figure")
+    if "cycles" in new.figures and "cycles" not in old.figures and old.read_from:
+        yield Check("cycles", "baseline", Outcome.SKIPPED, "not compared: it had no loop to score")
     yield from _pipelining_checks(old, kernel)
     if old.accesses and new.accesses:
         narrower = [one.message for one in changes.access_changes(old, new) if one.worse]
         yield _listed("width", narrower, "no load or store is narrower")
+    elif old.accesses and "axis" in new.analyses:
+        message = "not compared: this IR has no layouts, or no load or store with a source location"
+        yield Check("width", "baseline", Outcome.SKIPPED, message)
 
 
 def _pipelining_checks(old: Snapshot, kernel: Surveyed) -> Iterator[Check]:
@@ -59,6 +64,11 @@ def _pipelining_checks(old: Snapshot, kernel: Surveyed) -> Iterator[Check]:
             new = replace(new, loads=tuple(bare), pipelines=())
     if is_read:
         lost = [one.message for one in schedule_changes(old, new) if one.worse]
+        was_expanded = any(load.observed and load.is_pipelined for load in old.loads)
+        if was_expanded and kernel.stage == "scheduled" and not lost:
+            message = "its loops were expanded, and these only have stages: is this the final IR?"
+            yield Check("pipelining", "baseline", Outcome.UNDECIDED, message)
+            return
         excuse = _excuse(old, new, kernel) if lost else None
         lost[:1] = [f"{lost[0]}; but {excuse}"] if excuse else lost[:1]
         yield _listed("pipelining", lost, "no load lost its pipelining", excused=bool(excuse))

@@ -16,7 +16,7 @@ from ttsolve.heuristics.rules import RULE_SETS
 from ttsolve.ir.documents import Decoder, Must, within
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_text, read_toml
-from ttsolve.options import RANGES, Options
+from ttsolve.options import RANGES, Options, search_of
 
 MaxGap = float | Mapping[str, float]
 """Percent: one bound for all of "cycles", "shared" and "tmem", or one for each that is named."""
@@ -25,6 +25,7 @@ _TABLE = "tool.ttsolve.check"
 _OPTIONS = {
     "rules": Annotated[str, Must(f"one of {RULE_SETS}", lambda name: name in RULE_SETS)],
     "gpu": str,
+    "search": str,
     "time-limit": Annotated[float, Must("a positive number", lambda seconds: seconds > 0)],
     **{
         name.replace("_", "-"): Annotated[int, within(int, allowed[0], allowed[-1])]
@@ -129,6 +130,8 @@ def _settings(table: Mapping[str, Any], file: Path) -> Settings:
         max_gap = entry.get("max-gap")
         overrides.append(Override(name, path, bounds_from(max_gap), _named(max_gap)))
     options = {key.replace("-", "_"): table[key] for key in _OPTIONS if key in table}
+    if "search" in options:
+        options["search"] = search_of(options["search"])
     if "gpu" in options and (beside := file.parent / options["gpu"]).is_file():
         options["gpu"] = str(beside)
     baseline = table.get("baseline")

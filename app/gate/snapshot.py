@@ -14,6 +14,7 @@ from ttsolve.ir.types import Type
 GAP_KINDS = ("cycles", "shared", "tmem")
 ANALYSIS_OF = {
     "cycles": "schedule",
+    "launch": "schedule",
     "pipelined shared": "schedule",
     "pipelined tmem": "schedule",
     "pipelining": "schedule",
@@ -169,6 +170,8 @@ class Snapshot:
     analyses: tuple[str, ...]
     model: str = ""
     """What `cycles` was modelled under."""
+    search: str = ""
+    """What the gaps in cycles were measured under. Empty in a baseline of version 1."""
     loops: int = 0
     """How many loops `cycles` counts."""
     read_from: str = ""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ttsolve.batch.runner import analyze_kernel
 from ttsolve.gate.doubts import Doubt, doubts_about
-from ttsolve.gate.model import model_in_words
+from ttsolve.gate.model import model_in_words, search_in_words
 from ttsolve.gate.pipelines import pipeline_fields
 from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot, place_of
 from ttsolve.heuristics.rules import rules_for_version
@@ -38,6 +38,8 @@ NO_SEARCH = 1e-6
 class Surveyed(KernelReport):
     snapshot: Snapshot
     doubts: tuple[Doubt, ...] = ()
+    unscored: tuple[str, ...] = ()
+    """Why some loops count for no cycles."""
     has_grid: bool = False
     threads: ThreadUse | None = None
     """Only `diff` needs this."""
@@ -51,7 +53,12 @@ def survey(
     kernel: Kernel, options: Options, only: Collection[str], with_estimates: bool = False
 ) -> Surveyed:
     """`with_estimates` lets the figures be compared with those of a run without Triton."""
-    report = analyze_kernel(kernel, options, only)
+    from ttsolve.analyses.schedule.reading import called_loops
+
+    searched = analyze_kernel(kernel, options, only)
+    # What Triton built is the same under every search, and so is scored in one way.
+    narrower = searched.schedule and searched.schedule.of_latencies
+    report = replace(searched, schedule=narrower) if narrower else searched
     figures = _figures(kernel, report)
     if with_estimates and kernel.build:
         figures = _with_estimates(figures, kernel, options, only)
@@ -68,6 +75,7 @@ def survey(
         rules=kernel.rules,
         analyses=tuple(name for name in only if getattr(report, name)),
         model=model_in_words(kernel.gpu, options) if report.schedule else "",
+        search=search_in_words(options) if report.schedule else "",
         loops=sum(loop.trips is not None for loop in loops),
         figures=figures,
         findings=(
@@ -80,7 +88,13 @@ def survey(
         accesses=_accesses(kernel.addressed, report.axis) if report.axis else (),
     )
     doubts = tuple(doubts_about(kernel, options, only))
-    return Surveyed(**vars(report), snapshot=snapshot, doubts=doubts, has_grid=bool(options.grid))
+    return Surveyed(
+        **vars(searched),
+        snapshot=snapshot,
+        doubts=doubts,
+        unscored=tuple(called_loops(kernel)) if report.schedule else (),
+        has_grid=bool(options.grid),
+    )
 
 
 def _figures(kernel: Kernel, report: KernelReport) -> dict[str, Figure]:
@@ -121,7 +135,7 @@ def _with_estimates(
     figures: dict[str, Figure], kernel: Kernel, options: Options, only: Collection[str]
 ) -> dict[str, Figure]:
     alone = replace(kernel, build=None, before=kernel.before and replace(kernel.before, build=None))
-    options = replace(options, time_limit=NO_SEARCH, reorder=False)
+    options = replace(options, time_limit=NO_SEARCH, reorder=False, search=Options.search)
     estimates = _figures(alone, analyze_kernel(alone, options, set(only) - {"axis"}))
     return {
         kind: replace(figure, estimate=estimates[kind].value)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ttsolve.compiler import installed
 from ttsolve.compiler.child import GRACE_SECONDS, OutOfTime, TritonFailed, limited_to
-from ttsolve.compiler.trial import Build, trial_compile, trial_from_ttir, unscheduled
+from ttsolve.compiler.trial import Build, trial_compile, trial_from_ttir, unscheduled, work_of
 from ttsolve.inputs.kernel import DEFAULT_NUM_STAGES, Kernel, Metadata, kernels_of
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Module
@@ -140,6 +140,8 @@ def _complete(
                 before = _parse(unscheduled_for(build), f"{compilation.file} (unscheduled)")
         if not final:
             metadata = replace(metadata, shared=None)  # the options may differ from those recorded
+            if options.deterministic and work_of(before) > max(options.time_limit, GRACE_SECONDS):
+                raise OutOfTime
             with limited_to(seconds and max(seconds, GRACE_SECONDS)):
                 trial = trial_compile(unscheduled_for(build), build)
             final = _parse(trial.final, f"{compilation.file} (final)")

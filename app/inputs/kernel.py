@@ -90,7 +90,9 @@ class Kernel:
 
     @cached_property
     def form(self) -> Form:
-        return form_of(self.function)
+        """That of a function which it calls, if only that one has anything to show it by."""
+        forms = map(form_of, (self.function, *self.function.called()))
+        return max(forms, key=list(Form).index)
 
     @property
     def is_final(self) -> bool:

@@ -26,12 +26,7 @@ class Access(NamedTuple):
 
 def ops_of(function: Function) -> Iterator[Op]:
     """Those of the function, and once those of each function that it calls."""
-    functions = [function]
-    for each in functions:
-        for op in each.walk():
-            yield op
-            if op.name == "tt.call" and (callee := each.callee(op)) and callee not in functions:
-                functions.append(callee)
+    return (op for each in (function, *function.called()) for op in each.walk())
 
 
 def accesses_of(function: Function) -> list[Access]:

@@ -182,3 +182,12 @@ def test_a_new_field_changes_no_baselines_model(monkeypatch):
 def test_a_released_gpu_file_keeps_its_released_checksum():
     file = Path(__file__).parents[1] / "released" / "written" / "gpu.toml"
     assert model_in_words(find_gpu(str(file)), Options()) == "mine version 1 (d08676d9)"
+
+
+def test_widths_cannot_be_compared_once_the_locations_are_gone():
+    arguments = write("k.ttgir", loads(1)), "--only=axis"
+    assert run("check", *arguments, "--write-baseline=base.json").exit_code == 0
+    write("k.ttgir", loads(1, alignment=4).replace('loc("x"("k.py":1:0))', ""))
+    said_and_undecided(
+        "width against the baseline: not compared", *arguments, "--baseline=base.json"
+    )

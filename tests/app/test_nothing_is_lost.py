@@ -164,8 +164,9 @@ def test_an_ascii_locale_changes_no_verdict():
 def test_a_bug_is_not_status_1(monkeypatch):
     monkeypatch.delenv("TTSOLVE_TRACEBACK", raising=False)
     monkeypatch.setattr("ttsolve.gate.judge.conclude", lambda *_: 1 / 0)
-    result = run(*FAILING)
+    result = run(*FAILING, "--junit=bug.xml")
     assert (result.exit_code, "ZeroDivisionError" in result.stderr) == (2, True)
+    assert "ZeroDivisionError" in Path("bug.xml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from gate_ir import EXAMPLES, run, write
+from gate_ir import EXAMPLES, module, run, write
 
 CASES = Path(__file__).parents[1] / "cases"
 STAGES = (CASES / "stages.ttgir").read_text()
@@ -211,3 +211,36 @@ def test_a_gap_that_an_old_baseline_could_not_see_does_not_fail_it():
     as_of_version_1()
     status, output = said("check", path, *bound, "--baseline", "b.json")
     assert "skipped cycles gap" in output and status != 1
+
+
+def test_stages_where_the_baseline_had_a_pipeline_are_no_pass():
+    status, output = after((EXAMPLES / "attention.ttgir").read_text(), STAGES)
+    assert (status, "these only have stages" in output) == (3, True)
+
+
+def test_num_stages_does_not_make_a_broken_build_pass_in_silence():
+    folder = Path(shutil.copytree(EXAMPLES, "ir", ignore=lambda _, names: {x for x in names if not x.startswith("gemm.")}))  # fmt: skip
+    write(folder / "gemm.ttgir", re.sub(r"num = \d", "num = 0", GEMM))
+    bound = folder, ONLY, "--max-gap=cycles=50", "--strict"
+    status, output = said("check", *bound, "--num-stages=4")
+    assert (status, "another schedule than this build's" in output) == (3, True)
+    assert "another schedule" not in said("check", *bound, "--num-stages=3")[1]
+
+
+def test_a_loop_that_the_baseline_did_not_have_is_not_compared_in_silence():
+    status, output = after(module("", "gemm"), GEMM, "--strict")
+    assert (status, "it had no loop to score" in output) == (3, True)
+
+
+def test_an_accepted_gap_holds_whether_or_not_the_unscheduled_ir_is_at_hand():
+    for name in ("attention.ttgir", "attention.before.ttgir", "attention.json"):
+        shutil.copy(EXAMPLES / name, name)
+    bound = "attention.ttgir", ONLY, "--max-gap=cycles=1", "--max-stages=6"
+    assert run("check", *bound, "--write-baseline=b.json").exit_code == 0
+    document = json.loads(Path("b.json").read_text())
+    document["kernels"][0]["accepted_gaps"]["cycles"] = {"heuristic": 102, "best": 100}
+    write("b.json", json.dumps(document))
+    assert run("check", *bound, "--baseline=b.json").exit_code == 1
+    Path("attention.before.ttgir").unlink()
+    status, output = said("check", *bound, "--baseline=b.json")
+    assert (status, "the build is as it was" in output) == (0, True)

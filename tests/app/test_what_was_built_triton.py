@@ -1,6 +1,7 @@
 """Faults and traps of the installed Triton's own builds."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 import ttsolve
 from ttsolve.cli import main
+from ttsolve.compiler.installed import triton_rules
 
 triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
@@ -36,6 +38,19 @@ def running_sum(x, out, n):
     for at in tl.range(0, n, 16, num_stages=2):
         total += rows.load([at])
     tl.store(out + tl.arange(0, 16), total)
+
+
+@triton.jit(noinline=True)
+def add_rows(x, out, n, stages: tl.constexpr):
+    total = tl.zeros([512], tl.float32)
+    for i in tl.range(n, num_stages=stages):
+        total += tl.load(x + i * 512 + tl.arange(0, 512))
+    tl.store(out + tl.arange(0, 512), total)
+
+
+@triton.jit
+def caller(x, out, n):
+    add_rows(x, out, n, 3)
 
 
 def compiled(function, *types):
@@ -68,3 +83,29 @@ def test_a_specialised_kernel_is_replayed_with_the_warps_of_its_launch():
     (kernel,) = json.loads(result.stdout)["kernels"]
     best = kernel["loops"][-1]["best"]
     assert (kernel["notes"], best["fits"], best["estimated"]) == ([], True, False)
+
+
+def test_a_loop_in_a_function_that_is_called_is_guarded(tmp_path):
+    text = compiled(caller, "*fp32", "*fp32", "i32").asm["ttgir"]
+    file, baseline = tmp_path / "k.ttgir", tmp_path / "b.json"
+
+    def outcomes(text, **more):
+        file.write_text(text)
+        verdict = ttsolve.check(file, ttsolve.Options(use_triton=False), only="schedule", **more)
+        return {(one.kind, one.outcome) for one in verdict.checks}
+
+    assert ("cycles", "skipped") in outcomes(text, max_gap=5, write_baseline=baseline)
+    for pending, kind in ((0, "pipelining"), (5, "schedule fault")):
+        changed = re.sub(r"(async_wait %.*num = )\d", rf"\g<1>{pending}", text)
+        assert (kind, "failed") in outcomes(changed, baseline=baseline)
+
+
+@pytest.mark.parametrize("name", ["attention.before.ttgir", "attention.ttir"])
+def test_the_limit_of_check_counts_trials_by_their_size(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("ttsolve.compiler.trial._OPS_IN_A_SECOND", 10)
+    file = tmp_path / "k.mlir"
+    file.write_text((Path(__file__).parents[2] / "examples" / "ir" / name).read_text())
+    options = ttsolve.Options(max_stages=6, rules=triton_rules())
+    (kernel,) = ttsolve.check(file, options, only="schedule").report.kernels
+    assert any("time limit" in note for note in (*kernel.notes, *kernel.schedule.notes))
+    assert kernel.schedule.loops[0].heuristic.estimated

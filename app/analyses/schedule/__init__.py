@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from ttsolve.analyses.schedule.ops import OpComparison, noting
 from ttsolve.analyses.schedule.proposing import ProposedSchedule
 from ttsolve.analyses.schedule.reading import (
     Loops,
+    called_loops,
     has_unscheduled_form,
     loops_to_schedule,
     why_no_schedule,
@@ -127,7 +129,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
     result = replace(
         _searched(comparison, options),
         faults=comparison.faults,
-        notes=(*comparison.own.notes, *_while_loops(kernel)),
+        notes=(*comparison.own.notes, *_while_loops(kernel), *called_loops(kernel)),
         likely_num_stages=comparison.loops.likely_num_stages,
         may_be_gluon=kernel.may_be_gluon,
         counted_shared=comparison.own.counted_shared,
@@ -172,7 +174,8 @@ def analyze_schedule_and_options(kernel: Kernel, options: Options) -> ScheduleRe
 def _why_no_loop(kernel: Kernel) -> str | None:
     if loops_of((kernel.before or kernel).function):
         return None
-    return "; ".join(_while_loops(kernel)) or "the kernel has no scf.for loop"
+    causes = [*_while_loops(kernel), *called_loops(kernel)]
+    return "; ".join(causes) or "the kernel has no scf.for loop"
 
 
 def _while_loops(kernel: Kernel) -> Iterator[str]:
@@ -259,7 +262,7 @@ def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[Loop
     if why_no_schedule(kernel) or not has_unscheduled_form(kernel):
         return []
     # Each search has the limit to itself, so the trials between them have none.
-    comparison = _Comparison(kernel, replace(options, deterministic=True))
+    comparison = _Comparison(kernel, replace(options, time_limit=math.inf))
     model = comparison.model
     ranked = shortlist(model, comparison.totals, options.limit, count)
     if (proposed := comparison.proposed(options)) and (scored := proposed.scored):

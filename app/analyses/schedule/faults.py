@@ -9,6 +9,7 @@ from ttsolve.analyses.schedule.reading import Loops
 from ttsolve.ir.analysis.schedule import ScheduleFault
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.ir.types import MemDescType
 from ttsolve.solver.schedule.races import Hazard, RaceFinding, findings_of
 
 _KINDS = {
@@ -20,16 +21,16 @@ _KINDS = {
 
 
 def faults_in(final: Function, rules: str) -> dict[ScheduleFault, RaceFinding]:
-    return {_fault(finding): finding for finding in findings_of(final, rules)}
+    """The checker does not enter calls, so a function that is handed no buffer is run alone."""
+    alone = (f for f in final.called() if not any(isinstance(x.type, MemDescType) for x in f.args))
+    found = (findings_of(function, rules) for function in (final, *alone))
+    return {_fault(finding): finding for findings in found for finding in findings}
 
 
 def _fault(finding: RaceFinding) -> ScheduleFault:
     source = (finding.buffer or finding.op).source
-    where = (
-        f"in the buffer of {source.name or 'the load'} ({source})"
-        if finding.buffer
-        else f"at {source}"
-    )
+    where = f"of {source.name} ({source})" if finding.buffer and source.name else f"at {source}"
+    where = f"in the buffer {where}" if finding.buffer else where
     kind = _KINDS.get(finding.kind, "race")
     return ScheduleFault(kind, source, f"{where}, {finding.message}", finding.decided)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ttsolve.heuristics.rules import rules_for_version
@@ -17,7 +17,7 @@ from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.form import Form
-from ttsolve.ir.analysis.pipelines import LoopReading
+from ttsolve.ir.analysis.pipelines import COPIES, LoopReading
 from ttsolve.ir.core import Function, Op
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.rewrite.unpipeline import read_loops, unpipeline
@@ -57,6 +57,13 @@ def why_no_schedule(kernel: Kernel) -> str | None:
     if kernel.form is Form.ALLOCATED and is_lowered and not kernel.before:
         return "its loops are already branches; give the kernel's .ttgir"
     return None
+
+
+def called_loops(kernel: Kernel) -> Iterator[str]:
+    """Why each loop with loads, in a function that the kernel calls, has no cycles."""
+    for loop in (op for function in kernel.function.called() for op in loops_of(function)):
+        if LoopBody(loop).named(ops.LOADS | COPIES):
+            yield f"the loop at {loop.source} is in a `noinline` function, and is not scored"
 
 
 def has_unscheduled_form(kernel: Kernel) -> bool:

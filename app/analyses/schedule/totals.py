@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ttsolve.analyses.schedule.reading import Loops, is_as_compiled
 from ttsolve.compiler import child
-from ttsolve.compiler.trial import Build, Trial, trial_compile, trial_expand
+from ttsolve.compiler.trial import Build, Trial, trial_compile, trial_expand, work_of
 from ttsolve.heuristics.memory.buffers import TMEM_ADDRESS_BYTES, FunctionBuffers
 from ttsolve.heuristics.memory.versions import memory_rules
 from ttsolve.inputs.kernel import Kernel
@@ -30,6 +30,7 @@ class TritonsBuild:
         self.build = None if loops.is_recovered else kernel.build
         self.notes: list[str] = []
         self._budget, self._is_out_of_time = budget, False
+        self._work_left = budget.left + child.GRACE_SECONDS
         self.final: Function | None = None
         self.totals: tuple[int, int] | None = None
         self.counted_shared: int | None = None
@@ -62,10 +63,12 @@ class TritonsBuild:
         return any("tt.warp_specialize" in op.attrs for op in self.before.function.walk())
 
     def trial(self, text: str, compile_: Callable[[str, Build], Trial] = trial_compile) -> Trial:
-        """Raises `TimeoutError`. A deterministic limit knows no clock, so it counts no trial."""
+        """Raises `TimeoutError`. A deterministic limit charges a trial by its size, in advance."""
         assert self.build
         budget = self._budget
-        if not self._is_out_of_time:
+        work = work_of(self.before.module) if budget.deterministic else 0
+        if not self._is_out_of_time and work <= self._work_left:
+            self._work_left -= work
             self._is_out_of_time = not (budget.deterministic or budget.left)
             try:
                 with child.limited_to(
