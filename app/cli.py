@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_INTERRUPTED, ScriptInterrupted
 from ttsolve.commands.streams import guarded_streams, say
 from ttsolve.ir.errors import InputError
 
@@ -49,7 +49,13 @@ class _Commands(click.Group):
         # A script under `run` has the streams to itself, as under `python`.
         runs_a_script = list(sys.argv[1:] if args is None else args)[:1] == ["run"]
         with nullcontext() if runs_a_script else guarded_streams():
-            return super().main(args, *others, **more)
+            try:
+                return super().main(args, *others, **more)
+            except ScriptInterrupted:
+                # Python then ends by the signal, which is what stops a shell's loop.
+                hook = sys.excepthook
+                sys.excepthook = lambda *_: setattr(sys, "excepthook", hook)
+                raise KeyboardInterrupt from None
 
     def invoke(self, ctx: click.Context) -> Any:
         """Status 1 says that something was proved wrong, so no accident may end with it."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ttsolve.solver.schedule.facts import LatencyHeuristic
 
 ANALYSES = ("schedule", "memory", "axis")
-SEARCHES = ("latencies", "ops", "roles", "options", "all")
+SEARCHES = ("latencies", "ops", "roles", "options", "facts", "all")
 _INCLUDED = {"ops": ("latencies",), "roles": ("latencies", "ops"), "all": SEARCHES}
 MAX_STAGES = 32
 SEEDS = range(2**31)

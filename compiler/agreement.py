@@ -41,9 +41,11 @@ def close(result: Tensor, expected: Tensor, initial: Tensor, element: str) -> bo
     whole = len(result) - len(result) % dtype.itemsize
     typical = _typical_size(expected[:whole], initial[:whole], dtype)
     for pair in _chunks(result[:whole], expected[:whole]):
-        got, want = (each.view(dtype).double() for each in pair)
+        got, want = (each.view(dtype) for each in pair)
+        unequal = (got != want).nonzero()
+        got, want = got[unequal].double(), want[unequal].double()
         near = (got - want).abs() <= tolerance * want.abs().clamp(min=typical)
-        if not ((near & want.isfinite()) | (got == want) | (got.isnan() & want.isnan())).all():
+        if not ((near & want.isfinite()) | (got.isnan() & want.isnan())).all():
             return False
     return identical(result[whole:], expected[whole:])
 

@@ -1,7 +1,7 @@
-"""Run functions in one long-lived child process, since Triton aborts on IR that it dislikes.
+"""Run functions in a long-lived child process, since Triton aborts on IR that it dislikes.
 
 A function travels by name, so it must be at the top level of a module, and should import Triton
-in its body: this process then never loads Triton.
+in its body: this process then never loads Triton. Threads that call at once get a child each.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 TIME_LIMIT_SECONDS = 300
 GRACE_SECONDS = 1.5
 """What one ordinary trial is given, however little time is left."""
+_MOST_CHILDREN = max(1, min((os.cpu_count() or 1) // 2, 6))
 _START = "import sys; sys.path[:] = sys.argv[2:]; from ttsolve.compiler.child import serve; serve()"
 # The user's dumps are about the user's compilations, not about trials.
 _DUMP_SWITCHES = ("MLIR_ENABLE_DUMP", "MLIR_ENABLE_TIMING", "TRITON_REPRODUCER_PATH")
@@ -60,35 +61,35 @@ def call_with_output(
     function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs
 ) -> tuple[_T, str]:
     """As `call`, with what the child printed meanwhile on stdout and stderr."""
-    global _child
     request = pickle.dumps((function, args, kwargs))
-    with _lock:
-        child = _child = _child or _Child()
+    with _turns:
+        with _lock:
+            child = _idle.pop() if _idle else _Child()
         try:
             failure, result = child.ask(request)
         except BaseException:
-            stop()
+            child.close()
             raise
         output = child.take_output()
+        _idle.append(child)
     if failure:
         raise TritonFailed(_diagnostic(output) or failure)
     return result, output
 
 
-def start() -> None:
-    """Have the child load Triton now, while this process does something else."""
-    global _child
+def start(count: int = 1) -> None:
+    """Have children load Triton now, while this process does something else."""
     with _lock:
-        _child = _child or _Child()
+        while len(_children) < min(count, _MOST_CHILDREN):
+            _idle.insert(0, _Child())
 
 
 @atexit.register
 def stop() -> None:
-    """End the child. The next call starts another."""
-    global _child
-    child, _child = _child, None
-    if child:
-        child.close()
+    """End the children. The next call starts another."""
+    with _lock, suppress(IndexError):
+        while True:
+            _idle.pop().close()
 
 
 class _Child:
@@ -107,6 +108,7 @@ class _Child:
             env={name: text for name, text in os.environ.items() if name not in _DUMP_SWITCHES},
         )
         os.close(watched)
+        _children.add(self)
 
     def ask(self, request: bytes) -> tuple[str | None, Any]:
         requests, replies = self._process.stdin, self._process.stdout
@@ -146,6 +148,7 @@ class _Child:
         return text
 
     def close(self) -> None:
+        _children.discard(self)
         with suppress(BrokenPipeError), self.lifeline, self._output, self._process:
             self._process.kill()
 
@@ -197,15 +200,18 @@ def _end_with_parent(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _forget_parents_child() -> None:
-    global _child, _lock
-    if _child:
-        _child.lifeline.close()
-    _child, _lock = None, threading.Lock()
+def _forget_parents_children() -> None:
+    global _lock, _turns
+    for child in _children:
+        child.lifeline.close()
+    _children.clear()
+    _idle.clear()
+    _lock, _turns = threading.Lock(), threading.Semaphore(_MOST_CHILDREN)
 
 
-_child: _Child | None = None
-_lock = threading.Lock()
+_children: set[_Child] = set()
+_idle: list[_Child] = []
+_lock, _turns = threading.Lock(), threading.Semaphore(_MOST_CHILDREN)
 _allowance: ContextVar[list[float] | None] = ContextVar("seconds left", default=None)
 if hasattr(os, "register_at_fork"):  # Windows does not fork
-    os.register_at_fork(after_in_child=_forget_parents_child)
+    os.register_at_fork(after_in_child=_forget_parents_children)

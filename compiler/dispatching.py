@@ -1,4 +1,4 @@
-"""One kernel for the program, which launches the build that was chosen for each size of launch.
+"""One kernel for the program, which launches the build that was chosen for each kind of launch.
 
 Importing this module imports Triton.
 """
@@ -13,21 +13,26 @@ from typing import Any, Protocol
 
 from triton.compiler.compiler import CompiledKernel
 
-from ttsolve.compiler.entrants import LaunchCall
+from ttsolve.compiler.entrants import GuardedBuild, LaunchCall
 from ttsolve.compiler.launching import failure_to_load
 
 # A launch is: three grid sizes, the stream, the function, its packed metadata, the launch's
 # metadata, the enter and exit hooks, and then the kernel's arguments.
 _STREAM, _FUNCTION, _PACKED, _LAUNCH_METADATA, _FIRST_ARGUMENT = 3, 4, 5, 6, 9
 _Handles = tuple[Any, Any, Any]
+_Routes = tuple[tuple[tuple[tuple[int, int, int], ...], _Handles], ...]
+"""Guards, by places in the whole launch, and where each leads."""
 
 
 class BuildPicker(Protocol):
-    def stopgap(self) -> Any | None:
+    def stopgap(self, call: LaunchCall) -> Any | None:
         """A build for this launch alone, if it is not one to choose by."""
 
-    def pick(self, call: LaunchCall) -> Any:
-        """The build for this launch, and for all whose sizes have the same powers of two."""
+    def pick(self, call: LaunchCall) -> Sequence[GuardedBuild]:
+        """For all launches whose sizes have the same powers of two, the first that serves them.
+
+        One must serve this launch. It is asked again for a launch that none serves.
+        """
 
 
 def dispatching(
@@ -35,6 +40,7 @@ def dispatching(
 ) -> Any:
     """A kernel that is the build `shown` until it is launched, and then the latest one picked.
 
+    It never becomes a guarded build, since a program may take its binary and launch that itself.
     `watched` are the places of the integer arguments that count as sizes, besides the grid.
     `others` are loaded with `shown`, since to load one while a kernel runs may wait for that.
     """
@@ -59,8 +65,9 @@ class _Dispatcher:
         self._builds = [shown, *others]
         self._picker = picker
         self._watched = tuple(_FIRST_ARGUMENT + at for at in watched)
-        self._handles: dict[int, _Handles] = {}
+        self._handles: dict[int, _Routes] = {}
         """By the bit lengths of a launch's sizes."""
+        self._picked: dict[int, Sequence[GuardedBuild]] = {}
         self._launch = _launcher(self._watched, self._handles, self._look_up)
         self._lock = threading.Lock()
         self._is_loaded = False
@@ -90,35 +97,49 @@ class _Dispatcher:
         for at in self._watched:
             size = launch[at] if at < len(launch) else None
             key = key << 7 | (size.bit_length() if isinstance(size, int) else 0)
+        call = LaunchCall((x, y, z), launch[_STREAM], launch[_FIRST_ARGUMENT:])
         with self._lock:
-            if key in self._handles:
-                return self._handles[key]
-            if (build := self._picker.stopgap()) is not None:
-                return _handles_of(build)
-            call = LaunchCall((x, y, z), launch[_STREAM], launch[_FIRST_ARGUMENT:])
-            build = self._picker.pick(call)
-            self._become(build)
+            if not any(each.serves(call) for each in self._picked.get(key, ())):
+                if (build := self._picker.stopgap(call)) is not None:
+                    return _handles_of(build)
+                self._route(key, self._picker.pick(call))
+            return _handles_of(next(x.build for x in self._picked[key] if x.serves(call)))
+
+    def _route(self, key: int, picked: Sequence[GuardedBuild]) -> None:
+        for build, guard in reversed(picked):
+            if not guard:
+                self._become(build)
             if build not in self._builds:
                 self._builds.append(build)
-            self._handles[key] = _handles_of(build)
-            return self._handles[key]
+        self._picked[key] = picked
+        self._handles[key] = tuple(
+            (tuple((_FIRST_ARGUMENT + at, m, b) for at, m, b in guard), _handles_of(build))
+            for build, guard in picked
+        )
 
 
 def _launcher(
     watched: Sequence[int],
-    handles: Mapping[int, _Handles],
+    handles: Mapping[int, _Routes],
     look_up: Callable[[tuple[Any, ...]], _Handles | None],
 ) -> Callable[..., None]:
     """What every launch passes through, so it calls nothing that it need not."""
 
     def run_chosen(*launch: Any) -> None:
+        found = None
         try:
             key = (launch[0] * launch[1] * launch[2]).bit_length()
             for at in watched:
                 key = key << 7 | launch[at].bit_length()
-            found = handles.get(key)
-        except (AttributeError, IndexError):
-            found = None
+            for guard, route in handles[key]:
+                for at, mask, bits in guard:
+                    if launch[at] & mask != bits:
+                        break
+                else:
+                    found = route
+                    break
+        except (AttributeError, LookupError, TypeError, OverflowError):
+            pass
         if not (found := found or look_up(launch)):
             return
         run, function, packed = found

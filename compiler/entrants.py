@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 _LEAST_GAIN = 1.02
 _LEAST_SHARE_OF_ROUNDS = 0.75
@@ -32,10 +32,27 @@ class LaunchCall:
         build.run(*self.grid, self.stream, *loaded, None, None, None, *arguments)
 
 
+class GuardedBuild(NamedTuple):
+    """A build, for the launches that pass its guard."""
+
+    build: Any
+    guard: tuple[tuple[int, int, int], ...] = ()
+    """Each is an argument's place, a mask, and the bits that the argument must have under it."""
+
+    def serves(self, call: LaunchCall) -> bool:
+        given = dict(enumerate(call.arguments))
+        return all(
+            isinstance(number := given.get(at), int) and number & mask == bits
+            for at, mask, bits in self.guard
+        )
+
+
 class Agreement(Enum):
     SAME = "same"
     DIFFERENT = "different"
     NOT_COMPARED = "not compared"
+    BEATEN = "beaten"
+    """Too slow to be worth comparing."""
 
 
 @dataclass(frozen=True)
@@ -63,15 +80,18 @@ class Findings:
     @property
     def winner(self) -> int | None:
         """The fastest entrant of those that beat the reference by more than noise would."""
-        winners = [at for at, each in enumerate(self.placings) if self._wins(each.rounds)]
+        winners = [
+            at for at, each in enumerate(self.placings) if beats(each.rounds, self.reference_rounds)
+        ]
         return min(winners, key=lambda at: typical(self.placings[at].rounds), default=None)
 
-    def _wins(self, rounds: Sequence[float]) -> bool:
-        if not rounds:
-            return False
-        won = sum(own < other for own, other in zip(rounds, self.reference_rounds, strict=True))
-        clearly = typical(self.reference_rounds) >= _LEAST_GAIN * typical(rounds)
-        return clearly and won >= _LEAST_SHARE_OF_ROUNDS * len(rounds)
+
+def beats(rounds: Sequence[float], reference: Sequence[float]) -> bool:
+    if not rounds:
+        return False
+    won = sum(own < other for own, other in zip(rounds, reference, strict=True))
+    clearly = typical(reference) >= _LEAST_GAIN * typical(rounds)
+    return clearly and won >= _LEAST_SHARE_OF_ROUNDS * len(rounds)
 
 
 def typical(rounds: Sequence[float]) -> float:

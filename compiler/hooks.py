@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
 from operator import attrgetter
@@ -64,9 +64,10 @@ class Request:
     source: Any
     target: Target
     options: dict[str, Any]
-    _compile: Callable[[], CompiledKernel]
+    _compile: Callable[[dict[str, Any]], CompiledKernel]
     launch: LaunchCall | None = None
     """The one that waits for the kernel, if any does."""
+    _specialise: Callable[[str], str] | None = None
 
     @property
     def obstacle(self) -> str | None:
@@ -83,13 +84,20 @@ class Request:
 
     def plain(self) -> CompiledKernel:
         """Exactly what Triton does alone, with the same cache entry."""
+        assert not self._specialise
         return self.edited(None, "")
+
+    def varied(
+        self, options: Mapping[str, Any], specialise: Callable[[str], str] | None
+    ) -> Request:
+        """With other options, and edited TTIR, for which the salt of `edited` must stand too."""
+        return replace(self, options={**self.options, **options}, _specialise=specialise)
 
     def edited(self, editor: Editor | None, salt: str) -> CompiledKernel:
         """`salt` goes into Triton's cache key, so it must determine what `editor` does."""
-        token = _current.set((editor, salt))
+        token = _current.set((editor, salt, self._specialise))
         try:
-            return self._compile()
+            return self._compile(self.options)
         finally:
             _current.reset(token)
 
@@ -119,7 +127,7 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
             return original(src, target, options, **more)
         target = target or triton.runtime.driver.active.get_current_target()
         ours = Target(target.backend, str(target.arch), target.warp_size)
-        compile_it = partial(original, src, target, options, **more)
+        compile_it = partial(original, src, target, **more)
         launch = launch_waiting_for(src, or_warmup=_only_asking.get())
         request = Request(src, ours, dict(options or {}), compile_it, launch)
         if _only_asking.get():
@@ -131,6 +139,7 @@ def intercepted(handler: Callable[[Request], CompiledKernel], salt: str) -> Iter
             stack.enter_context(replaced(module, "compile", compile))
         stack.enter_context(_salted_backend(salt))
         stack.enter_context(_edited_pipeline())
+        stack.enter_context(_specialised_ttir())
         stack.enter_context(_stopped_compilations_unstored())
         stack.enter_context(
             _set_aside(JITFunction, "device_caches", lambda jit: defaultdict(jit.create_binder))
@@ -157,7 +166,8 @@ def request_made_by(warm_up: Callable[[], object]) -> Request | None:
 
 
 _only_asking = ContextVar("asking", default=False)
-_current: ContextVar[tuple[Editor | None, str] | None] = ContextVar("compilation", default=None)
+_current: ContextVar[tuple[Editor | None, str, Callable[[str], str] | None] | None]
+_current = ContextVar("compilation", default=None)
 _serial_numbers = count()
 
 
@@ -183,7 +193,7 @@ def _stopped_compilations_unstored() -> Iterator[None]:
     nowhere = SimpleNamespace(get_group=lambda name: None, put=lambda *_, **__: None)
 
     def get_cache_manager(key: str) -> Any:
-        editor, _ = _current.get() or (None, "")
+        editor, *_ = _current.get() or (None,)
         return nowhere if isinstance(editor, _Stop) else original(key)
 
     with replaced(triton.compiler.compiler, "get_cache_manager", get_cache_manager):
@@ -196,7 +206,7 @@ def _salted_backend(default_salt: str) -> Iterator[None]:
     original = CUDABackend.hash
 
     def salted(backend: Any) -> str:
-        _, salt = _current.get() or (None, default_salt)
+        _, salt, _ = _current.get() or (None, default_salt, None)
         plain = str(original(backend)).partition("-ttsolve-")[0]
         return f"{plain}-ttsolve-{salt}" if salt else plain
 
@@ -225,6 +235,25 @@ def _set_aside(owner: type, name: str, fresh: Callable[[Any], Any]) -> Iterator[
 
 
 @contextmanager
+def _specialised_ttir() -> Iterator[None]:
+    """The signature stays, and so do the arguments' types and the launcher."""
+    original = CUDABackend.make_ttir
+    if getattr(original, "__module__", None) == __name__:
+        yield  # nested
+        return
+
+    def make_ttir(module: Any, *rest: Any) -> Any:
+        *_, specialise = _current.get() or (None,)
+        result = original(module, *rest)
+        if specialise is None:
+            return result
+        return original(passes.parse(specialise(str(result)), module.context), *rest)
+
+    with replaced(CUDABackend, "make_ttir", staticmethod(make_ttir)):
+        yield
+
+
+@contextmanager
 def _edited_pipeline() -> Iterator[None]:
     original = CUDABackend.make_ttgir
     if getattr(original, "__module__", None) == __name__:
@@ -232,7 +261,7 @@ def _edited_pipeline() -> Iterator[None]:
         return
 
     def make_ttgir(module: Any, metadata: dict[str, Any], options: Any, capability: int) -> Any:
-        editor, _ = _current.get() or (None, "")
+        editor, *_ = _current.get() or (None,)
         if editor is None:
             return original(module, metadata, options, capability)
         result = module

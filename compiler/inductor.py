@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import partial, wraps
 from typing import Any
 
 from ttsolve.compiler.patching import once_imported, replaced
 
 _LAUNCHERS = "torch._inductor.runtime.triton_heuristics"
+# Where Inductor compiles and times what it may never use: modules, classes and methods.
+_TUNING = (
+    (_LAUNCHERS, "CachingAutotuner", "_precompile_config"),
+    (_LAUNCHERS, "CachingAutotuner", "bench"),
+    ("torch._inductor.autotune_process", "BenchmarkRequest", "benchmark"),
+    ("torch._inductor.scheduler", "Scheduler", "benchmark_codegened_module"),
+    ("torch._inductor.scheduler", "Scheduler", "benchmark_fused_nodes"),
+)
+_Context = Callable[[], AbstractContextManager[None]]
 
 
 @contextmanager
@@ -34,6 +44,27 @@ def through_triton_compile(salt: str) -> Iterator[None]:
             stack.enter_context(once_imported(_LAUNCHERS, _choices_left_to_triton))
             stack.enter_context(once_imported("torch.compiler.config", tag_caches))
             stack.enter_context(once_imported("torch.utils._triton", _backend_hash_forgotten))
+        yield
+
+
+@contextmanager
+def tuning_within(context: _Context) -> Iterator[None]:
+    """Inductor's autotuners compile and time their configurations inside `context()`."""
+
+    def wrapped(owner: str, name: str, module: Any) -> AbstractContextManager[None]:
+        if not (original := getattr(getattr(module, owner, None), name, None)):
+            return nullcontext()
+
+        @wraps(original)
+        def method(*args: Any, **keywords: Any) -> Any:
+            with context():
+                return original(*args, **keywords)
+
+        return replaced(getattr(module, owner), name, method)
+
+    with ExitStack() as stack:
+        for module, *method in _TUNING:
+            stack.enter_context(once_imported(module, partial(wrapped, *method)))
         yield
 
 

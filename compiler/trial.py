@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ttsolve.compiler import child
 from ttsolve.ir.target import Target
@@ -26,6 +26,17 @@ SWITCHES = (
 )
 _OPS_IN_A_SECOND = 500
 _ALLOCATORS = ("add_allocate_shared_memory", "add_allocate_tensor_memory")
+
+
+class LaunchOptions(NamedTuple):
+    num_warps: int
+    num_stages: int
+    maxnreg: int | None = None
+
+    def __str__(self) -> str:
+        """To paste into a launch or a `triton.Config`."""
+        given = self._asdict().items()
+        return ", ".join(f"{name}={value}" for name, value in given if value is not None)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,15 @@ import torch
 from triton.runtime import driver
 
 from ttsolve.compiler import agreement
-from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, Placing
+from ttsolve.compiler.entrants import (
+    Agreement,
+    Entrant,
+    Findings,
+    LaunchCall,
+    Placing,
+    beats,
+    typical,
+)
 from ttsolve.compiler.launching import failure_to_load
 from ttsolve.compiler.private_copies import NoTrial, Output, PrivateCopies
 from ttsolve.ir.analysis.addresses import ArgumentUse, effect_beyond_memory, uses_of_addresses
@@ -31,6 +39,8 @@ _MOST_LAUNCHES_PER_ROUND = 10
 _REPEATS = 3  # of the reference, before a difference is blamed on another build
 _COPIES = 3  # as it was, as the reference leaves it, and to launch on
 _WORKING_BYTES = 2**28  # to flush the cache
+COMPARED_BYTES = 2**26
+"""Once this much has been compared, only a build that would win still is."""
 _NO_ROOM = "the GPU has no room for copies of what it writes"
 
 
@@ -39,11 +49,12 @@ def launch_trial(
 ) -> Findings:
     """Say of each entrant whether it gives the results of `reference` on the arguments of `call`.
 
-    All are builds of one TTIR, and each is launched with its own warps and memory. If `timed`, so
-    are those that agree. The program's memory is not written, and no other stream is waited for.
+    All take the same arguments, and each is launched with its own warps and memory. If `timed`,
+    those that agree have times. The program's memory is not written, and no other stream is
+    waited for.
     """
     try:
-        uses = _uses(reference)
+        uses = uses_in(reference)
     except NoTrial as obstacle:
         return Findings.without_trial(entrants, str(obstacle), lasting=True)
     try:
@@ -56,7 +67,10 @@ def launch_trial(
         return Findings.without_trial(entrants, _NO_ROOM)
 
 
-def _uses(build: Any) -> list[ArgumentUse]:
+def uses_in(build: Any) -> list[ArgumentUse]:
+    """Raises `NoTrial` if no launch of this kernel allows one."""
+    if getattr(build.metadata, "launch_cooperative_grid", False):
+        raise NoTrial("all blocks of a cooperative grid must fit on the GPU at once")
     if "ttir" not in build.asm:
         raise NoTrial("Triton kept no TTIR of it")
     module = parse_modules(build.asm["ttir"], f"the TTIR of {build.name}")[0]
@@ -92,14 +106,28 @@ class _Bench:
             raise NoTrial("the launch changes no memory")
 
     def run(self, entrants: Sequence[Entrant], timed: bool) -> Findings:
-        placings = list(map(self._compare, entrants))
-        same = [at for at, each in enumerate(placings) if each.agreement is Agreement.SAME]
-        if not (timed and same):
-            return Findings(placings)
-        own, *others = self._time([self._reference, *(entrants[at].build for at in same)])
-        for at, rounds in zip(same, others, strict=True):
-            placings[at] = Placing(Agreement.SAME, rounds=rounds)
-        return Findings(placings, own)
+        placings = {
+            at: Placing(Agreement.NOT_COMPARED, f"it is short of {failure.name}")
+            for at, each in enumerate(entrants)
+            if (failure := failure_to_load(each.build))
+        }
+        loaded = [at for at in range(len(entrants)) if at not in placings]
+        own: tuple[float, ...] = ()
+        rounds = dict.fromkeys(loaded, own)
+        if timed and loaded:
+            own, *others = self._time([self._reference, *(entrants[at].build for at in loaded)])
+            rounds = dict(sorted(zip(loaded, others, strict=True), key=lambda x: typical(x[1])))
+        is_won, has_agreed = False, False
+        for count, (at, times) in enumerate(rounds.items()):
+            may_win = not is_won and beats(times, own)
+            if has_agreed and timed and not may_win and count * self._copies.size > COMPARED_BYTES:
+                placings[at] = Placing(Agreement.BEATEN)
+            elif (placing := self._compare(entrants[at])).agreement is Agreement.SAME:
+                placings[at] = Placing(Agreement.SAME, rounds=times)
+                is_won, has_agreed = is_won or may_win, True
+            else:
+                placings[at] = placing
+        return Findings([placings[at] for at in sorted(placings)], own)
 
     def _await_earlier_work(self) -> None:
         reached = self._gpu.Event()
@@ -115,8 +143,6 @@ class _Bench:
         self._call.on(build, self._arguments)
 
     def _compare(self, entrant: Entrant) -> Placing:
-        if failure := failure_to_load(entrant.build):
-            return Placing(Agreement.NOT_COMPARED, f"it is short of {failure.name}")
         self._launch(entrant.build)
         unequal = self._differing(exactly=entrant.keeps_order)
         if not unequal:
@@ -163,6 +189,8 @@ class _Bench:
             end.synchronize()
             return float(statistics.median(start.elapsed_time(end) for start, end in events))
 
+        for build in builds[1:]:
+            self._launch(build)  # a first launch is slower
         slowest = max(median_of(build, 1) for build in builds)
         launches = min(_MOST_LAUNCHES_PER_ROUND, 1 + int(_MILLISECONDS_PER_ROUND / slowest))
         times: list[list[float]] = [[] for _ in builds]

@@ -14,7 +14,7 @@ from typing import Any
 
 import click
 
-from ttsolve.commands import EXIT_BAD_INPUT, EXIT_FAILED, EXIT_INTERRUPTED
+from ttsolve.commands import EXIT_BAD_INPUT, EXIT_FAILED, ScriptInterrupted
 from ttsolve.commands.common import (
     heuristic_option,
     json_option,
@@ -103,7 +103,9 @@ class _ScriptRun:
             sys.exit(EXIT_FAILED)
         except BaseException as error:
             program.report_uncaught(error)
-            sys.exit(EXIT_INTERRUPTED if isinstance(error, KeyboardInterrupt) else EXIT_FAILED)
+            if type(error) is KeyboardInterrupt:
+                raise ScriptInterrupted from None
+            sys.exit(EXIT_FAILED)
         self._finished = True
 
     def _end(self) -> None:

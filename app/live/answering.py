@@ -12,6 +12,7 @@ from ttsolve.live.compiled import PlainBuild, unscheduled
 from ttsolve.live.journal import Journal
 from ttsolve.live.launches import may_wait_for_a_later_launch
 from ttsolve.live.replay import key_of
+from ttsolve.live.replaying import replayed
 
 if TYPE_CHECKING:
     from ttsolve.live.solving import Solver
@@ -34,14 +35,14 @@ class Answerer:
             return request.plain()
         found = unscheduled(request) if journal.loaded and journal.chooses else None
         if (journal.plan_file and not journal.chooses) or (
-            found and key_of(found) in journal.loaded
+            found and journal.loaded_for(key_of(found))
         ):
-            return self._watched(journal.replay(request))
+            return self._watched(replayed(journal, request))
         plain = PlainBuild(request, self._watched(request.plain()))
-        size = plain.sizer.size(launch)
+        seen = plain.sizer.seen(launch)
         if journal.apply and not request.obstacle:
-            return AdaptiveKernel(journal, plain, self.solver).kernel(size)
-        self.solver().describe(plain, size)
+            return AdaptiveKernel(journal, plain, self.solver).kernel(seen)
+        self.solver().describe(plain, seen.size if seen else None)
         return plain.kernel
 
     def solver(self) -> Solver:

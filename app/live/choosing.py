@@ -14,20 +14,20 @@ from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
 from ttsolve.compiler.launching import spilled_bytes
 from ttsolve.inputs.compilation import Compilation, kernels_from
 from ttsolve.inputs.kernel import Kernel
+from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.rewrite.moves import Move
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.live import overflow
+from ttsolve.live.launches import LaunchSizer
 from ttsolve.live.parallel import in_parallel
 from ttsolve.live.plans import KernelPlan
 from ttsolve.live.replay import (
     Rejected,
     build_of,
-    compile_planned,
-    key_of,
+    compile_under,
     memory_of,
     read,
-    salt_of,
     try_plan,
 )
 from ttsolve.options import Options
@@ -35,6 +35,8 @@ from ttsolve.reports.report import KernelReport
 from ttsolve.solver.memory.moves import safe_moves
 
 _RESCUE_ATTEMPTS = 5
+_DEFAULT_WARPS = 4
+_LIMITS = (".maxnreg", ".maxntid", ".reqntid")  # PTX directives
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Candidate:
 @dataclass
 class Chooser:
     request: Request
+    ground: KernelPlan
+    """The facts and options under which `found`, `plain` and the rest are Triton's own."""
     found: Unscheduled
     plain: CompiledKernel
     kernel: Kernel
@@ -79,11 +83,14 @@ class Chooser:
     def depends_on_launch(self) -> bool:
         """Whether a launch of another size might lead to other candidates."""
         schedule = self.report.schedule
+        if self.options.search != ("latencies",) and LaunchSizer(self.plain).has_loop:
+            return True
         return schedule is not None and schedule.best is not None
 
     @property
     def tritons_own(self) -> Candidate:
-        return Candidate(KernelPlan(key_of(self.found), why="Triton's own is kept"), self.plain)
+        why = "Triton's own schedule" if self.ground.is_varied else "Triton's own is kept"
+        return self.candidate(self.plan(why), self.plain)
 
     def baseline(self) -> Candidate | None:
         """The build whose results the others must give: Triton's own, or else the plainest."""
@@ -92,7 +99,7 @@ class Chooser:
         with suppress(Rejected):
             plan = self._leanest()
             try_plan(self.found.text, build_of(self.found), plan)
-            return self._compile(plan)
+            return self.compile(plan)
         return None
 
     def recommended(self) -> Candidate:
@@ -101,6 +108,11 @@ class Chooser:
         if schedule and schedule.op_build and schedule.recommended == "best":
             with suppress(Rejected):
                 return self._of_ops(schedule.op_build)
+        if schedule and schedule.options and schedule.options.recommended == "best":
+            best = schedule.options.builds[0]
+            with suppress(Rejected):
+                plan = self.plan(str(best.options))
+                return self.compile(replace(plan, options=best.options, loops=best.plans))
         for loops, why in self._preferences():
             try:
                 return self._with_moves(loops, why)
@@ -128,7 +140,7 @@ class Chooser:
                 variants.append(variant)
         return variants
 
-    def op_contenders(self, count: int) -> list[Candidate]:
+    def op_contenders(self, count: int, seconds: float) -> list[Candidate]:
         """The best few schedules of every op that the race checker and ptxas have passed."""
 
         def build(each: OpBuild) -> Candidate | None:
@@ -139,15 +151,40 @@ class Chooser:
                 return None
 
         must_change = not self.plain_is_usable
-        builds, dropped = ranked_op_builds(self.kernel, self.options, count, must_change)
+        options = replace(self.options, time_limit=seconds)
+        builds, dropped = ranked_op_builds(self.kernel, options, count, must_change)
         if not builds:
             self.remarks += [f"no schedule of every op: {each}" for each in dropped]
         return list(filter(None, in_parallel(build, builds)))
 
     def rebuilt(self, candidate: Candidate) -> Candidate:
         """A candidate of another compilation with the same key, as a build of this one."""
-        build = self._compile(candidate.plan) if candidate.plan.changes else self.tritons_own
-        return replace(candidate, compiled=build.compiled)
+        return self.compile(candidate.plan) if candidate.plan.changes else self.tritons_own
+
+    def plan(
+        self, why: str, loops: Sequence[LoopPlan] = (), before: Function | None = None
+    ) -> KernelPlan:
+        bodies = [loop.body.ops for loop in loops_of(before or self.before.function)]
+        labels = {}
+        for loop in loops:
+            for position in {*loop.latencies, *loop.self_latencies, *loop.slots}:
+                op = bodies[loop.loop][position]
+                place = f"{PurePath(op.source.file).name}:{op.source.line}"
+                labels[loop.loop, position] = f"{op.source.name or op.name} at {place}"
+        why = ", ".join(filter(None, (why, self.ground.why)))
+        return replace(self.ground, loops=tuple(loops), labels=labels, why=why)
+
+    def compile(self, plan: KernelPlan) -> Candidate:
+        compiled = compile_under(self.request, plan)
+        if excess := memory_of(compiled).excess_over(self.limit):
+            raise Rejected(f"{plan.why} needs {excess}")
+        return self.candidate(plan, compiled)
+
+    def candidate(self, plan: KernelPlan, compiled: CompiledKernel) -> Candidate:
+        """Other layouts split a sum otherwise, and LLVM fuses other ops in other stages."""
+        warps = self.request.options.get("num_warps", _DEFAULT_WARPS)
+        has_other_warps = plan.options and plan.options.num_warps != warps
+        return Candidate(plan, compiled, not (plan.ops or plan.facts or has_other_warps))
 
     def why_nothing_fits(self) -> str:
         """About the kernel at its leanest, since pipelining is not what has to go."""
@@ -187,16 +224,14 @@ class Chooser:
             yield leanest.loops, leanest.why
 
     def _of_ops(self, build: OpBuild) -> Candidate:
-        """LLVM fuses other multiplications and additions once they are in other stages."""
-        plan = KernelPlan(key_of(self.found), why=build.what, ops=build.plan)
-        return replace(self._compile(plan), keeps_order=False)
+        return self.compile(replace(self.plan(build.what), ops=build.plan))
 
     def _leanest(self) -> KernelPlan:
-        return self._plan(overflow.unpipelined(self.before.function), "the least pipelining")
+        return self.plan("the least pipelining", overflow.unpipelined(self.before.function))
 
     def _with_moves(self, loops: Sequence[LoopPlan], why: str, timed: bool = False) -> Candidate:
         """Spills that Triton's own build lacks count against a schedule, unless it is timed."""
-        plan = self._plan(loops, why)
+        plan = self.plan(why, loops)
         kernel, memory, taken = self.kernel, self.report.memory, memory_of(self.plain)
         if loops:
             trial = try_plan(self.found.text, build_of(self.found), plan)
@@ -205,7 +240,7 @@ class Chooser:
         excess = taken.excess_over(self.limit)
         unmoved = None
         if not excess:
-            unmoved = self._compile(plan) if loops else self.tritons_own
+            unmoved = self.compile(plan) if loops else self.tritons_own
             if loops and self.plain_is_usable and not timed:
                 _refuse_more_spills(unmoved, self.tritons_own, why)
         for moves in _move_sets(kernel, memory, self.options) if memory else ():
@@ -230,28 +265,10 @@ class Chooser:
         after = OnChipMemory(trial.shared, trial.tmem)
         if after == taken or after.excess_over(taken):
             raise Rejected("Triton's allocator saves nothing by it")
-        variant = self._compile(plan)
+        variant = self.compile(plan)
         if unmoved:
             _refuse_more_spills(variant, unmoved, "that")
         return variant
-
-    def _compile(self, plan: KernelPlan) -> Candidate:
-        compiled, key = compile_planned(self.request, {plan.key: plan}, salt_of([plan]))
-        if key != plan.key:
-            raise Rejected("Triton made other TTIR of the kernel the second time")
-        if excess := memory_of(compiled).excess_over(self.limit):
-            raise Rejected(f"{plan.why} needs {excess}")
-        return Candidate(plan, compiled)
-
-    def _plan(self, loops: Sequence[LoopPlan], why: str) -> KernelPlan:
-        bodies = [loop.body.ops for loop in loops_of(self.before.function)]
-        labels = {}
-        for loop in loops:
-            for position in {*loop.latencies, *loop.self_latencies, *loop.slots}:
-                op = bodies[loop.loop][position]
-                place = f"{PurePath(op.source.file).name}:{op.source.line}"
-                labels[loop.loop, position] = f"{op.source.name or op.name} at {place}"
-        return KernelPlan(key_of(self.found), tuple(loops), labels=labels, why=why)
 
     def _kernel_of(self, final: str) -> Kernel:
         module, _ = read(final, self.kernel.name)
@@ -265,7 +282,7 @@ def same_code(one: Candidate, other: Candidate | None) -> bool:
 
 def _code(variant: Candidate) -> list[str]:
     lines = (line.strip() for line in variant.compiled.asm.get("ptx", "").splitlines())
-    code = [line for line in lines if line.endswith(";")]
+    code = [line for line in lines if line.endswith(";") or line.startswith(_LIMITS)]
     return code or [variant.compiled.hash]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, typical
@@ -12,6 +12,7 @@ from ttsolve.compiler.launching import failure_to_load
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.live.choosing import Candidate, Chooser, same_code
 from ttsolve.live.journal import Decision, KernelOutcome
+from ttsolve.live.launches import SeenLaunch
 from ttsolve.live.replay import memory_of
 from ttsolve.reports.report import KernelReport
 
@@ -43,11 +44,17 @@ class Contest:
         candidates = list(map(chooser.rebuilt, self.candidates))
         return Contest(chooser, baseline, candidates, chooser.rebuilt(self.shown))
 
-    def joined_by(self, other: Contest) -> Contest:
-        """With the candidates of a contest that was made for another launch."""
-        present = (self.baseline, *self.candidates)
-        more = [new for new in other.candidates if not any(same_code(new, old) for old in present)]
-        return replace(self, candidates=[*self.candidates, *more])
+    def with_more(self, more: Iterable[Candidate]) -> Contest:
+        candidates = list(self.candidates)
+        for new in more:
+            if not any(same_code(new, old) for old in (self.baseline, *candidates)):
+                candidates.append(new)
+        return replace(self, candidates=candidates)
+
+    def at(self, launch: SeenLaunch) -> Contest:
+        """Without the candidates that would be wrong at this launch."""
+        right = [each for each in self.candidates if launch.bears_out(each.plan.facts)]
+        return replace(self, candidates=right)
 
     def before_any_launch(self) -> Decision:
         remark = "; not compared with another build, since Triton has not launched it"
@@ -90,7 +97,7 @@ class Contest:
             if placing.agreement is Agreement.DIFFERENT
             else f"{candidate.plan.why} was not compared with {reference}: {placing.why}"
             for candidate, placing in placed
-            if placing.agreement is not Agreement.SAME
+            if placing.agreement in (Agreement.DIFFERENT, Agreement.NOT_COMPARED)
         ]
         chosen, remark = self.baseline, ""
         times = tuple((each.plan.why, typical(at.rounds)) for each, at in placed if at.rounds)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.ir.target import WARP_GROUP
-from ttsolve.live.adapting import IN_HEATS
+from ttsolve.live.heats import finals_until, heats, seconds_left
 from ttsolve.live.journal import Journal
 from ttsolve.live.parallel import in_parallel
 from ttsolve.live.remembering import KeptResults
+from ttsolve.options import Options
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import Request
@@ -21,60 +24,80 @@ FINALISTS = 2
 WITHIN_REACH = 1.2
 """A finalist takes at most this many times as long as the fastest configuration."""
 WITHIN_REACH_OF_ROLES = 1.35
+_LONGEST_TUNING = 1.4
+"""Under `--search all`, times as long as Triton alone would take with empty caches."""
+# Seconds for a configuration. Below the first they came from a cache, and the second is assumed.
+_CACHED_COMPILE, _USUAL_COMPILE = 0.05, 1.0
 
 
 def tune(
     journal: Journal, answer: Callable[[Request], object], tuning: Tuning
 ) -> list[Milliseconds]:
     kept, configs = KeptResults(tuning.identity, journal.salt), tuning.configs
-    times = kept.times(len(configs))
-    if times is None or journal.keeper:  # a plan needs an entry for each configuration
-        with _heats():
-            _compile_all(tuning, answer)
-    if times is not None:
+    times, started = kept.times(len(configs)), time.monotonic()
+    if times is not None and not journal.keeper:  # a plan needs an entry for each configuration
         return times
-    with _heats():
+    with heats():
+        alone = _compile_all(tuning, answer)
+        if times is not None:
+            return times
+        compiled = time.monotonic()
         times = list(map(tuning.time, configs))
-    finalists = _finalists(configs, [each[0] for each in times], journal.options.searches("roles"))
-    for at in finalists:
-        times[at] = tuning.time(configs[at])  # outside the heats, a launch has its kernel solved
-    if finalists:
+    alone += time.monotonic() - compiled
+    allowed = _LONGEST_TUNING * alone if journal.options.searches("all") else math.inf
+    solved, longest = 0, 0.0
+    with finals_until(started + allowed):
+        for at in _finalists(configs, [each[0] for each in times], journal.options):
+            if solved and seconds_left() < longest:
+                break
+            begun = time.monotonic()
+            times[at] = tuning.time(configs[at])  # outside the heats, a launch has it solved
+            solved, longest = solved + 1, max(longest, time.monotonic() - begun)
+    if solved:
         kept.keep_times(times)
-        if len(finalists) < len(configs):
+        if solved < len(configs):
             journal.say(
                 tuning.name,
-                f"of {len(configs)} configurations, only the {len(finalists)} fastest and those "
+                f"of {len(configs)} configurations, only the {solved} fastest and those "
                 "that do not fit were solved",
             )
     return times
 
 
-def _finalists(configs: Sequence[Any], times: Sequence[float], with_roles: bool) -> list[int]:
+def _finalists(configs: Sequence[Any], times: Sequence[float], options: Options) -> list[int]:
     """Roles gain most where warp groups share a tile, so the fastest of those come too."""
+
+    def one_for_each_tile(places: list[int]) -> list[int]:
+        fastest = {str(configs[at].kwargs): at for at in reversed(places)}.values()
+        return [at for at in places if at in fastest]
+
     ranked = sorted((at for at, x in enumerate(times) if x < math.inf), key=times.__getitem__)
     best = min(times, default=math.inf)
-    finalists = [at for at in ranked[:FINALISTS] if times[at] <= WITHIN_REACH * best]
-    by_tile: dict[str, int] = {}
-    for at in ranked if with_roles else ():
-        if configs[at].num_warps > WARP_GROUP and times[at] <= WITHIN_REACH_OF_ROLES * best:
-            by_tile.setdefault(str(configs[at].kwargs), at)
-    return list(dict.fromkeys([*finalists, *list(by_tile.values())[:FINALISTS]]))
+    near = [at for at in ranked if times[at] <= WITHIN_REACH * best]
+    finalists = (one_for_each_tile(near) if options.searches("options") else near)[:FINALISTS]
+    if options.searches("roles"):
+        near = [at for at in ranked if times[at] <= WITHIN_REACH_OF_ROLES * best]
+        shared = [at for at in near if configs[at].num_warps > WARP_GROUP]
+        finalists += one_for_each_tile(shared)[:FINALISTS]
+    return list(dict.fromkeys(finalists))
 
 
-def _compile_all(tuning: Tuning, answer: Callable[[Request], object]) -> None:
-    """Into Triton's cache, and the solver's, where the tuner's own compilations find them."""
+def _compile_all(tuning: Tuning, answer: Callable[[Request], object]) -> float:
+    """Into Triton's cache, and the solver's, where the tuner's own compilations find them.
 
-    def prepare(request: Request) -> None:
+    Gives the seconds that Triton takes for that, one after the other, with an empty cache.
+    """
+
+    def prepare(request: Request) -> float:
+        begun, seconds = time.thread_time(), 0.0
         with suppress(Exception):  # the tuner's own compilation raises it again
+            request.plain()
+            seconds = time.thread_time() - begun
             answer(request)
+        return seconds
 
-    in_parallel(prepare, [each for each in map(tuning.request, tuning.configs) if each])
-
-
-@contextmanager
-def _heats() -> Iterator[None]:
-    token = IN_HEATS.set(True)
-    try:
-        yield
-    finally:
-        IN_HEATS.reset(token)
+    requests = [each for each in map(tuning.request, tuning.configs) if each]
+    in_ptxas = -os.times().children_user
+    seconds = sum(in_parallel(prepare, requests))
+    seconds += in_ptxas + os.times().children_user
+    return seconds if seconds > _CACHED_COMPILE * len(requests) else _USUAL_COMPILE * len(requests)

@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING
 
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.live.plan_keeper import PlanKeeper
-from ttsolve.live.plans import KernelPlan, Key, stale_because
-from ttsolve.live.replay import Rejected, compile_planned, memory_of, salt_of
+from ttsolve.live.plans import KernelPlan, Key, Scope
+from ttsolve.live.replay import salt_of
 from ttsolve.options import Options
 from ttsolve.reports.report import KernelReport, Report
 from ttsolve.solver.machine.gpu import Gpu, dump_gpu, find_gpu, gpu_for_capability
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request
-    from ttsolve.live.launches import LaunchSize
 
 _FALL_BACKS = ("fell back", "stale")
 
@@ -92,18 +91,17 @@ class Journal:
     strict: bool
     verbosity: int
     plan_file: str | None
-    loaded: dict[Key, KernelPlan]
+    loaded: tuple[KernelPlan, ...]
     keeper: PlanKeeper | None
     process: int = field(default_factory=os.getpid)
-    chosen: dict[Key, KernelPlan] = field(default_factory=dict)
+    chosen: dict[Scope, KernelPlan] = field(default_factory=dict)
     explanations: dict[str, str] = field(default_factory=dict)
     """By a build's hash: what to add to its `OutOfResources`."""
     results: Session = field(default_factory=Session)
-    settled: set[tuple[str, LaunchSize | None]] = field(default_factory=set)
+    settled: set[tuple[str, Scope]] = field(default_factory=set)
     """The kernels and launches whose decision has been entered."""
     has_waiting_kernel: bool = False
     """Whether the program has a kernel that may run until a later one is launched."""
-    _planned_work: dict[Key, int] = field(default_factory=dict)
     _locks: dict[int, threading.RLock] = field(default_factory=dict)
     _places: dict[str, int] = field(default_factory=dict)
     """By kernel, its place among the outcomes."""
@@ -120,7 +118,7 @@ class Journal:
         if not self.apply and self.plan_file is None:
             return ""
         gpu = self.options.gpu and dump_gpu(find_gpu(self.options.gpu))
-        decisive = (self.apply, self.measure, self.options, gpu, salt_of(self.loaded.values()))
+        decisive = (self.apply, self.measure, self.options, gpu, salt_of(self.loaded))
         return hashlib.sha256(repr(decisive).encode()).hexdigest()[:16]
 
     def record(self, kernel: CompiledKernel, action: str, message: str) -> None:
@@ -134,17 +132,13 @@ class Journal:
         decision: Decision,
         report: KernelReport | None,
         *,
-        size: LaunchSize | None = None,
         provisional: bool = False,
     ) -> None:
         """Raises `PlanRefused` where a strict session does not accept it."""
-        key, work = decision.plan.key, size.work if size else 0
         with self.lock:
             if decision.outcome.action == "does not fit":
                 self.explanations[label] = decision.outcome.message
-            # A plan has one entry for a kernel, which is that of its largest launch.
-            if decision.has_entry and work >= self._planned_work.get(key, 0):
-                self._planned_work[key] = work
+            if decision.has_entry:
                 self.choose(decision.plan)
             self.note(label, decision.outcome, report, provisional, decision.uncompared)
 
@@ -205,31 +199,16 @@ class Journal:
 
     def choose(self, plan: KernelPlan) -> None:
         with self.lock:
-            self.chosen[plan.key] = plan
+            self.chosen[plan.scope] = plan
             if self.keeper:
-                self.keeper.add(plan, self.loaded.values())
+                self.keeper.add(plan, self.loaded)
 
-    def replay(self, request: Request) -> CompiledKernel:
-        """The kernel under the loaded plan, and as Triton makes it where that has none."""
-        if request.obstacle:
-            return request.plain()
-        try:
-            kernel, key = compile_planned(request, self.loaded, self.salt)
-            plan = self.loaded.get(key) if key else None
-            if plan and plan.changes:
-                if excess := memory_of(kernel).excess_over(self.limit_of(request)):
-                    raise Rejected(f"it needs {excess}")
-                message = f"compiled as planned, and not compared in this run: {plan.why}"
-                self.record(kernel, "replayed", message)
-        except Rejected as rejection:
-            kernel = request.plain()
-            self.record(
-                kernel, "fell back", f"its plan in {self.plan_file} is refused: {rejection}"
-            )
-            return kernel
-        if key and not plan and (cause := stale_because(key, self.loaded.values())):
-            self.record(kernel, "stale", f"its plan in {self.plan_file} is stale: {cause}")
-        return kernel
+    def has_chosen_for(self, key: Key) -> bool:
+        with self.lock:
+            return any(each.key == key for each in self.chosen.values())
+
+    def loaded_for(self, key: Key | None) -> list[KernelPlan]:
+        return [each for each in self.loaded if each.key == key]
 
     def gpu_of(self, request: Request) -> Gpu:
         name = self.options.gpu

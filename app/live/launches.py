@@ -6,18 +6,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from ttsolve.compiler.entrants import GuardedBuild, LaunchCall
 from ttsolve.ir.analysis.addresses import polls
 from ttsolve.ir.analysis.scalars import rule_of, trip_counts
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.parser import parse_modules
+from ttsolve.ir.types import is_integer
 from ttsolve.options import RANGES, Options
 
 if TYPE_CHECKING:
-    from ttsolve.compiler.entrants import LaunchCall
     from ttsolve.compiler.hooks import CompiledKernel
+    from ttsolve.solver.axis.widening import ArgumentFact
 
 # Beyond these, the last wave and the prologue are too small a part of the time to matter.
 _MANY_WAVES, _MANY_TRIPS = 8, 256
@@ -45,6 +48,25 @@ class LaunchSize:
         trips = sorted(min(each.trips or _MANY_TRIPS, _MANY_TRIPS) for each in (self, other))
         return waves[1] < _OTHER_WAVES * waves[0] and trips[1] < _OTHER_TRIPS * trips[0]
 
+    def distance_to(self, other: LaunchSize) -> float:
+        ratios = self.blocks / other.blocks, (self.trips or 1) / (other.trips or 1)
+        return sum(abs(math.log(ratio)) for ratio in ratios)
+
+
+@dataclass(frozen=True)
+class SeenLaunch:
+    """All that is solved for. It holds none of the launch's tensors."""
+
+    size: LaunchSize
+    integers: Mapping[int, int]
+    """By their position among the arguments in the IR."""
+    trips: tuple[int | None, ...]
+    """Of each `scf.for`."""
+
+    def bears_out(self, facts: Sequence[ArgumentFact]) -> bool:
+        known = self.integers
+        return all(x.position in known and x.holds_of(known[x.position]) for x in facts)
+
 
 def for_launch(options: Options, size: LaunchSize | None) -> Options:
     """What the user has set stays."""
@@ -71,26 +93,68 @@ class LaunchSizer:
         arguments = by_argument(self._function, places).items()
         return {value: at for value, at in arguments if value in needed}
 
-    def size(self, call: LaunchCall | None) -> LaunchSize | None:
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """By an integer argument's position in the IR, its place in a launch.
+
+        Guards rest on this, so it has none that lies between tuples or descriptors, each of which
+        is any number of arguments in the IR.
+        """
+        source = self._kernel.src
+        if self._function is None or not hasattr(source, "constants"):
+            return {}
+        fixed = {source.fn.arg_names[path[0]] for path in source.constants if len(path) == 1}
+        signature = enumerate(source.signature.items())
+        passed = [(at, x) for at, (name, x) in signature if x != "constexpr" and name not in fixed]
+        places: dict[int, int] = {}
+        for step in (1, -1):
+            single = takewhile(lambda each: _is_one_argument(each[1]), passed[::step])
+            pairs = zip(self._function.args[::step], single, strict=False)
+            places |= {value.index: at for value, (at, _) in pairs if is_integer(value.type)}
+        return places
+
+    @property
+    def has_loop(self) -> bool:
+        return any(name in self._kernel.asm.get("ttir", "") for name in ("scf.for", "scf.while"))
+
+    @property
+    def is_elementwise(self) -> bool:
+        names = ("tt.dot", "tt.reduce", "tt.scan")
+        return not (self.has_loop or any(x in self._kernel.asm.get("ttir", "") for x in names))
+
+    def hides_a_factor(self, launch: SeenLaunch) -> bool:
+        """Whether an argument that Triton knows nothing about is 1 or even."""
+        arguments = self._function.args if self._function else ()
+        unknown = (each.index for each in arguments if "tt.divisibility" not in each.attrs)
+        return any(x == 1 or x % 2 == 0 for x in (launch.integers.get(at, -1) for at in unknown))
+
+    def guarded(self, build: CompiledKernel, facts: Sequence[ArgumentFact]) -> GuardedBuild:
+        """Raises `KeyError` for a fact about an argument that has no place."""
+        tests = ((x.multiple_of - 1, 0) if x.multiple_of else (-1, x.equals or 0) for x in facts)
+        places = (self.places[fact.position] for fact in facts)
+        guard = tuple((at, *test) for at, test in zip(places, tests, strict=True))
+        return GuardedBuild(build, guard)
+
+    def seen(self, call: LaunchCall | None) -> SeenLaunch | None:
         if call is None or not (blocks := math.prod(call.grid)):
             return None
         if self._function is None:
-            return LaunchSize(blocks)
-        arguments = dict(enumerate(call.arguments))
-        given = {value: arguments.get(at) for value, at in self.watched.items()}
-        numbers = {value: each for value, each in given.items() if isinstance(each, int)}
+            return SeenLaunch(LaunchSize(blocks), {}, ())
+        given = {at: each for at, each in enumerate(call.arguments) if isinstance(each, int)}
+        numbers = {value: given[at] for value, at in self.watched.items() if at in given}
         trips, fixed = trip_counts(self._function, numbers, call.grid), self._fixed_trips
         inner = (op for op in self._loops if fixed[op] is None and _is_innermost(op))
         known = [max(count, 1) for op in inner if (count := trips[op]) is not None]
-        return LaunchSize(blocks, min(max(known), RANGES["trip_count"][-1]) if known else None)
+        size = LaunchSize(blocks, min(max(known), RANGES["trip_count"][-1]) if known else None)
+        integers = {position: given[at] for position, at in self.places.items() if at in given}
+        return SeenLaunch(size, integers, tuple(trips.values()))
 
     @cached_property
     def _function(self) -> Function | None:
-        text = self._kernel.asm.get("ttir", "")
-        if "scf.for" not in text:
+        if not self.has_loop:
             return None
         try:
-            module = parse_modules(text, f"the TTIR of {self._kernel.name}")[0]
+            module = parse_modules(self._kernel.asm["ttir"], f"the TTIR of {self._kernel.name}")[0]
         except InputError:
             return None  # the analysis says so
         return next(each for each in module.functions if each.is_public)
@@ -123,6 +187,10 @@ def may_wait_for_a_later_launch(kernel: CompiledKernel) -> bool:
         return ("scf.while" in text or "_poll" in text) and polls(parse_modules(text)[0])
     except InputError:
         return True
+
+
+def _is_one_argument(kind: object) -> bool:
+    return isinstance(kind, str) and not kind.startswith(("tensordesc", "nvTmaDesc"))
 
 
 def _is_innermost(loop: Op) -> bool:

@@ -15,10 +15,13 @@ _Result = TypeVar("_Result")
 _MOST_THREADS = 16  # each may hold a gigabyte in LLVM or ptxas
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+
+
 def in_parallel(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     """As `map`, with the caller's context variables. No thread outlives it."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    threads = min(cores, len(items), _MOST_THREADS)
+    threads = min(cores(), len(items), _MOST_THREADS)
     if threads <= 1:
         return list(map(function, items))
     # Triton's front end swaps the filters of warnings, which threads would leave mixed up.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ttsolve.ir.errors import InputError
-from ttsolve.live.plans import KernelPlan, Key, load_plans, save_plans
+from ttsolve.live.plans import KernelPlan, load_plans, save_plans, without_needless
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,22 @@ class PlanKeeper:
     def add(self, plan: KernelPlan, loaded: Iterable[KernelPlan]) -> None:
         # A worker may outlive the program, and a full disk is reported at the end.
         with suppress(OSError, InputError), self._locked():
-            chosen = _by_key(*_plans_in(self._chosen), plan).values()
+            chosen = _latest(*_plans_in(self._chosen), plan)
             save_plans(self._chosen, chosen)
             if self.destination.is_file() or not self.destination.exists():  # not a pipe
-                everything = _by_key(*_plans_in(self._earlier), *loaded, *chosen)
-                save_plans(self.destination, everything.values())
+                everything = _overlaid(_plans_in(self._earlier), loaded, chosen)
+                save_plans(self.destination, everything)
 
     def finish(self, own: Iterable[KernelPlan], loaded: Iterable[KernelPlan], ok: bool) -> bool:
         """Write this run's plan; `False` if it failed or has none, and an earlier one stays."""
         try:
             with self._locked():
-                plans = _by_key(*loaded, *own, *_plans_in(self._chosen))
+                plans = _overlaid(loaded, _latest(*own, *_plans_in(self._chosen)))
                 if self._earlier.exists() and not (ok and plans):
                     if self._chosen.exists():
                         shutil.copyfile(self._earlier, self.destination)
                     return False
-                save_plans(self.destination, plans.values())
+                save_plans(self.destination, plans)
                 return True
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
@@ -73,8 +73,17 @@ class PlanKeeper:
             os.close(descriptor)
 
 
-def _by_key(*plans: KernelPlan) -> dict[Key, KernelPlan]:
-    return {plan.key: plan for plan in plans}
+def _latest(*plans: KernelPlan) -> list[KernelPlan]:
+    return list({plan.scope: plan for plan in plans}.values())
+
+
+def _overlaid(*layers: Iterable[KernelPlan]) -> list[KernelPlan]:
+    """Each kernel has the entries of the last layer that knows it."""
+    plans: list[KernelPlan] = []
+    for layer in map(list, layers):
+        keys = {plan.key for plan in layer}
+        plans = [plan for plan in plans if plan.key not in keys] + layer
+    return list(without_needless(plans))
 
 
 def _plans_in(path: Path) -> list[KernelPlan]:

@@ -104,7 +104,7 @@ def estimate(launch: Launch, options: Options) -> Estimate:
     longest = max((count or 0 for count in trips.values()), default=0)
     options = replace(options, grid=blocks or None, trip_count=longest or options.trip_count)
 
-    if journal and key_of(found) in journal.loaded and journal.loaded[key_of(found)].changes:
+    if journal and any(each.changes for each in journal.loaded_for(key_of(found))):
         return Estimate()  # someone chose its schedule, and it was shown to fit
     if journal and journal.apply:
         result = analyze_schedule(kernel, options.without_ops)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ttsolve.compiler import installed
@@ -43,22 +43,23 @@ class KeptResults:
         cache = cache_folder()
         self._folder = cache / f"ttsolve-{digest[:40]}" if cache else None
 
-    def decisions(self) -> dict[LaunchSize | None, Decision]:
-        """By the launch that each was made for; `None` stands for every launch."""
-        found = {}
+    def decisions(self) -> list[Decision]:
+        found = []
         for path in sorted(self._folder.glob("launch-*.json")) if self._folder else ():
             with suppress(InputError, ValueError):
                 entry: _Remembered = Decoder().read(_Remembered, read_json(path))
                 (plan,) = load_plans(path.with_name(f"plan-{entry.digest}.json"))
                 if plan.digest == entry.digest:
                     flags = entry.has_entry, entry.plain_is_usable, entry.uncompared
-                    found[entry.size] = Decision(plan, entry.outcome, *flags)
+                    found.append(Decision(replace(plan, launch=entry.size), entry.outcome, *flags))
         return found
 
-    def keep(self, size: LaunchSize | None, decision: Decision) -> None:
+    def keep(self, decision: Decision) -> None:
+        size = decision.plan.launch
         flags = decision.has_entry, decision.plain_is_usable, decision.uncompared
         entry = _Remembered(size, decision.outcome, *flags, decision.plan.digest)
         name = f"{size.blocks}-{size.trips}" if size else "any"
+        name += "".join(f"-{x.position}_{x.multiple_of or 1}" for x in decision.plan.facts)
         with suppress(InputError):
             if self._folder:
                 make_folder(self._folder)

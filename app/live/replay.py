@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib.metadata import version
@@ -24,7 +24,9 @@ from ttsolve.ir.target import OnChipMemory
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.live.plans import KernelPlan, Key
+from ttsolve.solver.axis.widening import ArgumentFact
 from ttsolve.solver.schedule import emission, plan_check
+from ttsolve.solver.schedule.races import findings_of
 
 if TYPE_CHECKING:
     from ttsolve.compiler.hooks import CompiledKernel, Request, Unscheduled
@@ -60,15 +62,41 @@ def try_plan(before: str, build: Build, plan: KernelPlan) -> Trial:
     return trial
 
 
+def varied(request: Request, plan: KernelPlan) -> Request:
+    """The compilation that the plan's loops are those of."""
+    options = plan.options._asdict() if plan.options else {}
+    return request.varied(options, partial(_with_facts, plan.facts) if plan.facts else None)
+
+
+def compile_under(request: Request, plan: KernelPlan) -> CompiledKernel:
+    """For a plan that is known to be this kernel's."""
+    editor = _Editor({plan.key: plan}, plan.key if plan.is_varied else None)
+    kernel, key = _compile(varied(request, plan), editor, salt_of([plan]))
+    if key != plan.key:
+        raise Rejected("Triton made other TTIR of the kernel the second time")
+    return kernel
+
+
 def compile_planned(
     request: Request, plans: Mapping[Key, KernelPlan], salt: str
 ) -> tuple[CompiledKernel, Key | None]:
     """The kernel under its plan, if there is one, and its key. `salt` must stand for `plans`."""
-    editor = _Editor(plans)
+    return _compile(request, _Editor(plans), salt)
+
+
+def _with_facts(facts: Sequence[ArgumentFact], ttir: str) -> str:
+    from ttsolve.solver.axis.needs import specialised
+
+    module = parse_modules(ttir)[0]
+    kernel = next(each for each in module.functions if each.is_public)
+    return print_module(specialised(module, kernel, facts)[0])
+
+
+def _compile(request: Request, editor: _Editor, salt: str) -> tuple[CompiledKernel, Key | None]:
     try:
         kernel = request.edited(editor, salt)
     except Exception as error:
-        if editor.steps is None:
+        if editor.steps is None and not editor.is_varied:
             raise
         cause = str(error).strip().partition("\n")[0]
         raise Rejected(
@@ -121,6 +149,8 @@ class _Steps:
                 return emission.checked_text(module, final.name, rules, self._plan.ops, self._tidy)
         loops = self._plan.loops
         _reject_first(plan_check.problems(self._before, loops, final) if loops else ())
+        if self._plan.is_varied and not loops:
+            _reject_first(plan_check.races([x for x in findings_of(final) if x.decided]))
         if not self._plan.moves:
             return None
         try:
@@ -153,13 +183,13 @@ def _reject_first(reasons: Iterable[str]) -> None:
 
 
 class _Editor:
-    def __init__(self, plans: Mapping[Key, KernelPlan]) -> None:
-        self._plans = plans
-        self._key: Key | None = None
+    def __init__(self, plans: Mapping[Key, KernelPlan], key: Key | None = None) -> None:
+        """`key` is given for a varied compilation, whose own is another."""
+        self._plans, self._key, self.is_varied = plans, key, key is not None
         self.steps: _Steps | None = None
 
     def unscheduled(self, kernel: Unscheduled) -> str | None:
-        self._key = key_of(kernel)
+        self._key = self._key or key_of(kernel)
         plan = self._plans.get(self._key)
         if plan is None or not plan.changes:
             return None

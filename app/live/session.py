@@ -15,6 +15,7 @@ from ttsolve.compiler.patching import once_imported
 from ttsolve.heuristics.rules import NEWEST
 from ttsolve.inputs.heuristic import HeuristicFile, heuristic_of
 from ttsolve.ir.errors import InputError
+from ttsolve.live.heats import heats
 from ttsolve.live.journal import ACTIVE, Journal, Session
 from ttsolve.live.plan_keeper import PlanKeeper
 from ttsolve.live.plans import load_plans
@@ -92,7 +93,7 @@ def journal_for(
         strict=strict,
         verbosity=verbosity,
         plan_file=None if plan is None else str(plan),
-        loaded={} if plan is None else {each.key: each for each in load_plans(plan)},
+        loaded=() if plan is None else tuple({x.scope: x for x in load_plans(plan)}.values()),
         keeper=PlanKeeper.start(Path(save_plan).resolve()) if save_plan else None,
     )
 
@@ -105,6 +106,7 @@ def following(journal: Journal) -> Iterator[None]:
         with (
             once_imported("triton", lambda _: _hooked(journal)),
             inductor.through_triton_compile(journal.salt),
+            inductor.tuning_within(heats) if journal.apply else nullcontext(),
         ):
             yield
     finally:
@@ -166,7 +168,7 @@ def _hooked(journal: Journal) -> Iterator[None]:
 
 def _say_what_never_came(journal: Journal) -> None:
     results = journal.results
-    planned = {plan.key.name for plan in journal.loaded.values() if plan.changes}
+    planned = {plan.key.name for plan in journal.loaded if plan.changes}
     if unused := sorted(planned - {outcome.name for outcome in results.outcomes}):
         print(f"ttsolve: no plan was used for {', '.join(unused)} in this process", file=sys.stderr)
     elif not (
@@ -177,7 +179,7 @@ def _say_what_never_came(journal: Journal) -> None:
 
 def _save(journal: Journal, keeper: PlanKeeper, finished: bool) -> None:
     destination = keeper.destination
-    if not keeper.finish(journal.chosen.values(), journal.loaded.values(), finished):
+    if not keeper.finish(journal.chosen.values(), journal.loaded, finished):
         cause = "compiled nothing to plan" if finished else "did not finish"
         print(f"ttsolve: {destination} is left as it was: the program {cause}", file=sys.stderr)
     elif journal.verbosity:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from ttsolve.compiler.binary import Binary
+from ttsolve.compiler.trial import LaunchOptions
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
@@ -28,7 +29,7 @@ MOST_STAGES = 6
 MOST_WARPS = 32
 MOST_BUILDS = 8
 # The rest are assumptions.
-_AT_ONCE = 2
+_ROUNDS = 3  # of builds, where that makes more
 _USUAL_WARPS = (4, 8)
 _USUAL_CAPS = (168, 128)
 _LEAST_CAP = 0.6  # of the registers that ptxas takes unasked
@@ -41,12 +42,6 @@ _TIE = 1.01
 _ERRORS_FOR_OTHER_THREADS = {True: 2, False: 4}
 _SOLVING_SHARE = 0.1
 _MANY_WAVES = 96  # blocks for each SM, in a grid that is not known
-
-
-class LaunchOptions(NamedTuple):
-    num_warps: int
-    num_stages: int
-    maxnreg: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +72,9 @@ class Rated:
 
 
 class ProposalBuilder(Protocol):
+    at_once: int
+    """How many it compiles side by side."""
+
     def unscheduled(self, num_warps: int) -> tuple[Function, Copies] | None: ...
 
     def assemble(self, candidates: Sequence[Proposal]) -> Sequence[Assembled | None]: ...
@@ -129,9 +127,11 @@ class OptionSearch:
         mine = next(each for each in plain if each.options[:2] == self.own[:2] and not each.plans)
         if self.own.maxnreg:
             mine = self._with_cap(mine, self.own.maxnreg)
-        self._build([mine, *self._promising(plain, mine)[: _AT_ONCE - 1]])
-        while len(self.tried) < MOST_BUILDS and (budget.left or not any(self.tried.values())):
-            if not (more := self._promising(plain, mine)[:_AT_ONCE]):
+        at_once = self.builder.at_once
+        most = max(MOST_BUILDS, _ROUNDS * at_once)
+        self._build([mine, *self._promising(plain, mine)[: at_once - 1]])
+        while len(self.tried) < most and (budget.left or not any(self.tried.values())):
+            if not (more := self._promising(plain, mine)[:at_once]):
                 break
             self._build(more)
         return OptionsRanking(self.tried[mine], self._ranked(mine), len(plain) + len(self._capped))

@@ -199,8 +199,12 @@ def test_a_launch_that_differs_enough_gets_its_own_trial_and_build(program, tmp_
     assert tried == [True, False, True, False, False, False]
     assert [each.action for each in results.outcomes] == ["applied", "kept"]
     assert results.outcomes[1].message.startswith("for a launch of 1 block with 16 trips, ")
-    assert load_plans(tmp_path / "p.json")[0].changes  # as at the largest launch
-    assert program.out.tolist() == [6.0] * 1024
+    with ttsolve.session(plan=tmp_path / "p.json", strict=True, verbosity=0):
+        for steps, is_expected in ((8, False), (2048, True), (16, False)):
+            before = len(program.gpu.launches)
+            program.launch(steps=steps)
+            assert (program.ran_changed, len(program.gpu.launches)) == (is_expected, before + 1)
+    assert program.out.tolist() == [9.0] * 1024
 
 
 def test_a_grid_may_be_a_function_of_numpy_integers_or_empty(program):

@@ -52,8 +52,8 @@ def sizer_of(function):
 def test_trips_are_those_of_the_inner_loop_in_the_middle_block(function, arguments, watched, trips):
     sizer = sizer_of(function)
     assert sorted(sizer.watched.values()) == watched
-    assert sizer.size(LaunchCall((100, 2, 1), 0, arguments)) == LaunchSize(200, trips)
-    assert sizer.size(LaunchCall((100, 0, 1), 0, arguments)) is None
+    assert sizer.seen(LaunchCall((100, 2, 1), 0, arguments)).size == LaunchSize(200, trips)
+    assert sizer.seen(LaunchCall((100, 0, 1), 0, arguments)) is None
 
 
 @pytest.mark.parametrize(

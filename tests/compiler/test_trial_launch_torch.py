@@ -13,10 +13,16 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ttsolve.compiler import agreement, trial_launch
 from ttsolve.compiler.dispatching import dispatching
-from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, Placing
+from ttsolve.compiler.entrants import GuardedBuild, (
+    Agreement,
+    Entrant,
+    Findings,
+    LaunchCall,
+    Placing,
+)
 from ttsolve.compiler.first_launch import try_builds
 
-SAME, DIFFERENT, NOT_COMPARED = Agreement
+SAME, DIFFERENT, NOT_COMPARED, BEATEN = Agreement
 N = 16
 
 
@@ -233,7 +239,8 @@ def test_a_winner_must_be_clearly_and_steadily_faster():
 
 def try_at_first_launch(reference, entrants, shown, choose):
     picker = SimpleNamespace(
-        stopgap=lambda: None, pick=lambda call: choose(try_builds(reference, entrants, call))
+        stopgap=lambda call: None,
+        pick=lambda call: [GuardedBuild(choose(try_builds(reference, entrants, call)))],
     )
     return dispatching(shown, [reference], [], picker)
 

@@ -10,7 +10,7 @@ from ttsolve.analyses.schedule.faults import faults_in
 from ttsolve.analyses.schedule.options_result import OptionsBuild, OptionsResult
 from ttsolve.analyses.schedule.reading import has_unscheduled_form, why_no_schedule
 from ttsolve.compiler import child
-from ttsolve.compiler.trial import Build, unscheduled
+from ttsolve.compiler.trial import Build, LaunchOptions, unscheduled
 from ttsolve.compiler.variants import assemble_all
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.inputs.kernel import Kernel
@@ -28,7 +28,6 @@ from ttsolve.solver.schedule import plan_check
 from ttsolve.solver.schedule.kernel_model import ModelInputs
 from ttsolve.solver.schedule.option_search import (
     Assembled,
-    LaunchOptions,
     OptionSearch,
     Proposal,
     Rated,
@@ -40,6 +39,8 @@ _CAP = re.compile(r'"?ttg\.maxnreg"? = \d+ : i32, |, "?ttg\.maxnreg"? = \d+ : i3
 
 class TritonBuilder:
     """Without the kernel's TTIR, it has only the warps that the kernel was compiled for."""
+
+    at_once = 2
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.before = kernel, kernel.before or kernel

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ttsolve.compiler.trial import LaunchOptions
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
-from ttsolve.solver.schedule.option_search import LaunchOptions, Rated
+from ttsolve.solver.schedule.option_search import Rated
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +43,7 @@ class OptionsBuild:
 
     @property
     def line(self) -> str:
-        """To paste into a launch or a `triton.Config`."""
-        given = self.options._asdict().items()
-        return ", ".join(f"{name}={value}" for name, value in given if value is not None)
+        return str(self.options)
 
     def to_json(self) -> dict[str, Any]:
         figures = {key: it for key, it in vars(self).items() if key not in ("options", "plans")}

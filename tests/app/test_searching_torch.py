@@ -1,0 +1,179 @@
+"""The wider searches under `run --apply`. Only the driver is stood in for."""
+
+import json
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+triton = pytest.importorskip("triton")
+
+import triton.language as tl
+from stand_in_gpu import StandInGpu, memory
+
+import ttsolve
+from ttsolve.ir.errors import InputError
+from ttsolve.live.plans import load_plans
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    for folder in Path(os.environ["TRITON_CACHE_DIR"]).glob("ttsolve-*"):
+        shutil.rmtree(folder)
+    return StandInGpu().install(lambda *what: monkeypatch.setattr(*what, raising=False))
+
+
+def searching(*names, **keywords):
+    options = ttsolve.Options(search=names, max_stages=2)
+    return ttsolve.session(options, apply=True, verbosity=0, **keywords)
+
+
+def text_of(metadata, form):
+    folder = triton.runtime.cache.get_cache_manager(metadata.hash)
+    return Path(folder.get_file(f"{metadata.name}.{form}")).read_text()
+
+
+def strided_sum(unused, x, out, step: int, count, N: tl.constexpr):
+    total = tl.zeros((N,), tl.float32)
+    for row in range(count):
+        total += tl.load(x + (row * N + tl.arange(0, N)) * step)
+    tl.store(out + tl.arange(0, N), total)
+
+
+class Strided:
+    """A build with wide loads ignores the stride, as its binary would, and is faster."""
+
+    def __init__(self, gpu, kernel=None):
+        self.gpu, self.jit = gpu, kernel or triton.jit(strided_sum)
+        self.x = torch.arange(2.0**15)
+        gpu.execute = self.execute
+
+    def execute(self, metadata, unused, x, out, step, count, size):
+        is_wide = re.search(r"ld\.global\.v4|cp\.async\.cg", text_of(metadata, "ptx"))
+        stride = 1 if is_wide else step
+        memory(out, 128).copy_(memory(x, 128 * stride)[::stride])
+        self.was_wide = bool(is_wide)
+        return self.time(self.was_wide, size)
+
+    def time(self, is_wide, size):
+        return 0.1 if is_wide else 1.0
+
+    def launch(self, step, **keywords):
+        out, keywords = torch.zeros(512), keywords or {"N": 512, "num_stages": 1}
+        self.kernel = self.jit[1,]((3, (), 5), self.x, out, step, 16, **keywords)
+        assert out[:128].equal(self.x[::step][:128])
+        return self.was_wide
+
+
+def test_facts_serve_only_the_launches_that_they_are_true_of(gpu, tmp_path, monkeypatch):
+    program, plan, steps = Strided(gpu), tmp_path / "plan.json", [1, 3, 1, 16, 3, 1]
+    wide = [step == 1 for step in steps]
+    with searching("facts", save_plan=plan, strict=True) as results:
+        assert program.launch(1)
+        assert "v4" not in re.findall(r"ld\.global\S*", program.kernel.asm["ptx"])[0]
+        gpu.capturing = True
+        assert list(map(program.launch, steps)) == wide
+        gpu.capturing = False
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(program.launch, steps * 4))
+    assert "for launches where step is 1" in results.outcomes[0].message
+    assert "10.00x as fast" in results.outcomes[0].message
+
+    monkeypatch.setattr("ttsolve.live.solving.Solver", lambda _: pytest.fail("it solves"))
+    for again in (searching("facts"), ttsolve.session(plan=plan, strict=True, verbosity=0)):
+        gpu.launches.clear()
+        with again:
+            assert list(map(program.launch, steps[1:])) == wide[1:]
+        assert len(gpu.launches) == len(steps) - 1
+
+    document = json.loads(plan.read_text())
+    (fact,) = [fact for each in document["kernels"] for fact in each.get("facts", ())]
+    assert document["format"] == 2 and fact == {"argument": "step", "position": 4, "equals": 1}
+    fact["position"] = 2  # a pointer
+    plan.write_text(json.dumps(document))
+    with ttsolve.session(plan=plan, verbosity=0) as results:
+        assert not program.launch(1)
+    assert "no integer argument to guard" in results.outcomes[0].message
+    fact["multiple_of"] = 6
+    plan.write_text(json.dumps(document))
+    with pytest.raises(InputError, match="a power of two"):
+        load_plans(plan)
+
+
+def test_facts_need_a_trial(gpu):
+    gpu.capturing = True
+    with searching("facts") as results:
+        assert not Strided(gpu).launch(1)
+    assert "CUDA graph" in results.outcomes[0].message
+
+
+def test_an_autotuner_ranks_its_configurations_with_their_facts(gpu):
+    configs = [triton.Config({"N": size}, num_stages=1) for size in (512, 1024)]
+    program = Strided(gpu, triton.autotune(configs, [])(triton.jit(strided_sum)))
+    program.time = lambda is_wide, size: 100 / size if is_wide else size
+    with searching("facts"):
+        assert program.launch(1, debug=False) and not program.launch(3, debug=False)
+    assert program.jit.best_config is configs[1]
+
+
+def row_sums(x, out, count, N: tl.constexpr):
+    total = tl.zeros((N,), tl.float32)
+    for row in range(count):
+        total += tl.load(x + row * N + tl.arange(0, N))
+    tl.store(out + tl.program_id(0), tl.sum(total))
+
+
+def summing(gpu, error, function=row_sums):
+    """More warps are faster, and add `error`."""
+
+    def execute(metadata, x, out, *_):
+        memory(out, 1).fill_(1 + error * (metadata.num_warps > 1))
+        return 1 / metadata.num_warps
+
+    gpu.execute, out = execute, torch.zeros(4)
+    triton.jit(function)[4,](out, out, 64, 1024, num_warps=1, num_stages=1)
+    return gpu.launches[-1].num_warps
+
+
+def test_other_warps_may_change_the_last_bits_and_are_kept_and_replayed(gpu, tmp_path):
+    plan = tmp_path / "plan.json"
+    with searching("options", save_plan=plan, strict=True) as results:
+        warps = summing(gpu, 2**-20)
+    assert warps > 1 and f"applied num_warps={warps}, num_stages=" in results.outcomes[0].message
+    assert load_plans(plan)[0].options.num_warps == warps
+    for again in (searching("options"), ttsolve.session(plan=plan, strict=True, verbosity=0)):
+        gpu.launches.clear()
+        with again:
+            assert summing(gpu, 0) == warps and len(gpu.launches) == 1
+
+
+def test_other_warps_may_change_no_more(gpu):
+    with searching("options") as results:
+        assert summing(gpu, 2**-11) == 1
+    assert "gives other results" in results.outcomes[0].message
+
+
+threads = tl.extra.cuda.num_threads
+
+
+def sums_for_each_thread(x, out, count, N: tl.constexpr):
+    total = tl.zeros((N,), tl.float32)
+    for row in range(count):
+        total += tl.load(x + row * N + tl.arange(0, N))
+    tl.store(out + tl.program_id(0) * threads(), tl.sum(total))
+
+
+def test_the_warps_stay_if_the_kernel_asks_for_them_under_another_name(gpu):
+    with searching("options"):
+        assert summing(gpu, 0, sums_for_each_thread) == 1
