@@ -39,3 +39,10 @@ def why_never_tried(build: Any) -> str | None:
     except NoTrial as obstacle:
         return str(obstacle)
     return None
+
+
+def wants_the_same_bits() -> bool:
+    """Whether the program has asked PyTorch for results that no timing may change."""
+    torch, inductor = sys.modules.get("torch"), sys.modules.get("torch._inductor.config")
+    asked = torch and torch.are_deterministic_algorithms_enabled()
+    return bool(asked or getattr(inductor, "deterministic", False))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ttsolve.compiler.entrants import Agreement, Entrant, Findings, LaunchCall, typical
-from ttsolve.compiler.first_launch import try_builds
+from ttsolve.compiler.first_launch import try_builds, wants_the_same_bits
 from ttsolve.compiler.hooks import CompiledKernel
 from ttsolve.compiler.launching import failure_to_load
 from ttsolve.ir.rewrite.loop_plan import loops_of
@@ -70,7 +70,10 @@ class Contest:
     def decide(self, call: LaunchCall) -> tuple[Decision, CompiledKernel]:
         if not self.candidates:
             return self.unopposed(), self.shown.compiled
-        entrants = [Entrant(each.compiled, each.keeps_order) for each in self.candidates]
+        is_exact = wants_the_same_bits()
+        entrants = [
+            Entrant(each.compiled, each.keeps_order or is_exact) for each in self.candidates
+        ]
         findings = try_builds(self.baseline.compiled if self.baseline else None, entrants, call)
         chosen, decision = self._without_trial(findings) or self._after_trial(findings)
         return replace(decision, lasting=decision.lasting and findings.lasting), chosen.compiled

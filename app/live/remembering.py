@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ttsolve.compiler import installed
+from ttsolve.compiler.first_launch import wants_the_same_bits
 from ttsolve.ir.documents import Decoder, encode
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, read_json, write_whole
@@ -39,7 +40,8 @@ class KeptResults:
         """`subject` stands for the kernel or the tuning, and `salt` for what was asked."""
         from ttsolve.compiler.launching import cache_folder
 
-        digest = hashlib.sha256(repr((subject, salt, installed.gpu_present())).encode()).hexdigest()
+        decisive = subject, salt, installed.gpu_present(), wants_the_same_bits()
+        digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
         cache = cache_folder()
         self._folder = cache / f"ttsolve-{digest[:40]}" if cache else None
 

@@ -23,7 +23,18 @@ SIZE = 4096
 BATCHES, LAUNCHES = 50, 200
 
 
-def program():
+def batch(launch):
+    """Microseconds for each of so few launches that the host never waits for the GPU."""
+    import torch
+
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(LAUNCHES):
+        launch()
+    return (time.perf_counter() - start) / LAUNCHES * 1e6
+
+
+def program(batches):
     import torch
     import triton
 
@@ -46,21 +57,17 @@ def program():
     first_call = time.perf_counter() - start
     torch.testing.assert_close(out, expected, rtol=1e-2, atol=5e-2)
 
-    def batch():
-        """Of launches so small that the GPU keeps up with the host."""
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(LAUNCHES):
-            kernels.gemm[1, 1](a, b, out, 64, 64, 64, 64, 64, 32)
-        return (time.perf_counter() - start) / LAUNCHES * 1e6
+    def small():
+        kernels.gemm[1, 1](a, b, out, 64, 64, 64, 64, 64, 32)
 
-    print(json.dumps({"seconds": first_call, "launch": min(batch() for _ in range(BATCHES))}))
+    launch = min((batch(small) for _ in range(batches)), default=0)
+    print(json.dumps({"seconds": first_call, "launch": launch}))
 
 
-def cold_and_warm(prefix):
+def cold_and_warm(prefix, batches=BATCHES):
     with tempfile.TemporaryDirectory() as cache:
         caches = dict.fromkeys(("TRITON_CACHE_DIR", "TTSOLVE_CACHE_DIR"), cache)
-        command = [sys.executable, *prefix, __file__, "--program"]
+        command = [sys.executable, *prefix, __file__, "--program", str(batches)]
         cold, warm = (
             json.loads(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)
         )
@@ -70,10 +77,10 @@ def cold_and_warm(prefix):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--program", action="store_true", help="be the program that is measured")
+    parser.add_argument("--program", type=int, help="be the program, with so many batches")
     arguments, flags = parser.parse_known_args()
-    if arguments.program:
-        return program()
+    if arguments.program is not None:
+        return program(arguments.program)
     arms = {"plain": [], "applied": ["-m", "ttsolve", "run", "--apply", *flags]}
     rounds = {name: [] for name in arms}
     for _ in range(arguments.rounds):

@@ -122,14 +122,23 @@ def _keeping_launches(workload: str) -> Any:
                 if recording.has_loop(metadata):
                     origin = WORKLOADS[workload].package, workload
                     name = recording.case_name(*origin, metadata, seen[metadata.name])
-                    arguments = given[9:]
-                    memory = [(each, each.clone()) for each in _storages(arguments)]
-                    _kept[name] = _Kept(source, metadata, launcher, given[:6], arguments, memory)
+                    keep(name, source, metadata, launcher, given)
             launcher(*given)
 
         return launch
 
     return patch.object(driver, "launcher_cls", launcher_cls)
+
+
+def keep(name: str, source: Any, metadata: Any, launcher: Any, given: tuple[Any, ...]) -> None:
+    """Just before a launch, of which `given` is all that the driver gets. The first one stays."""
+    if name not in _kept:
+        memory = [(each, each.clone()) for each in _storages(given[9:])]
+        _kept[name] = _Kept(source, metadata, launcher, given[:6], given[9:], memory)
+
+
+def options_of(metadata: Any) -> dict[str, Any]:
+    return {key: getattr(metadata, key) for key in _OPTIONS if hasattr(metadata, key)}
 
 
 def _storages(arguments: Sequence[Any]) -> list[torch.Tensor]:
@@ -151,7 +160,7 @@ def _describe(name: str, workload: str, configs: list, scratch: Path) -> tuple[L
     if not ttir.exists():
         ttir.parent.mkdir(parents=True)
         ttir.write_text(recording.cached_files(metadata)[".ttir"].read_text())
-    own = {key: getattr(metadata, key) for key in _OPTIONS if hasattr(metadata, key)}
+    own = options_of(metadata)
     offered = {(each["num_warps"], each["num_stages"]) for each in [own, *configs]}
     names = source.fn.arg_names
     if len(names) > len(kept.arguments):  # Inductor may leave the constants out
@@ -223,13 +232,13 @@ def count_trips(name: str, files: Files) -> tuple[tuple[float, int], ...]:
     return tuple((round(float(each.double().mean()), 2), int(each.max())) for each in counts)
 
 
-def prepare(name: str) -> None:
+def prepare(name: str, must_write: bool = True) -> None:
     """Learn what the package's own build writes."""
     kept = _kept[name]
     kept.reset()
     kept.launch()
     kept.written = [(now, old, now.clone()) for now, old in kept.memory if not _same(now, old)]
-    if not kept.written:
+    if must_write and not kept.written:
         raise RuntimeError("the package's own build changes nothing")
 
 
@@ -243,7 +252,7 @@ def check(name: str, files: Files) -> tuple[float, float]:
     kept.reset()
     torch.cuda._sleep(_REST_CYCLES)
     start, end = _timed(kept.launch, kernel)
-    error = max(_error(*each) for each in kept.written)
+    error = max((_error(*each) for each in kept.written), default=0.0)
     torch.cuda.synchronize()
     return error, 1000 * start.elapsed_time(end)
 

@@ -200,7 +200,7 @@ def test_a_launch_that_differs_enough_gets_its_own_trial_and_build(program, tmp_
     assert [each.action for each in results.outcomes] == ["applied", "kept"]
     assert results.outcomes[1].message.startswith("for a launch of 1 block with 16 trips, ")
     with ttsolve.session(plan=tmp_path / "p.json", strict=True, verbosity=0):
-        for steps, is_expected in ((8, False), (2048, True), (16, False)):
+        for steps, is_expected in ((32, False), (2048, True), (16, False)):
             before = len(program.gpu.launches)
             program.launch(steps=steps)
             assert (program.ran_changed, len(program.gpu.launches)) == (is_expected, before + 1)

@@ -108,3 +108,16 @@ def test_a_plan_survives_a_sudden_end_and_a_failure_leaves_the_earlier_one(folde
     (folder / "script.py").write_text(f"{COMPILES}    work(4)\n    {ending}\n")
     done = python(*APPLY)
     assert [plan.key.name for plan in load_plans("plan.json")] == names, done.stderr
+
+
+def test_ctrl_c_ends_it_by_the_signal_once_its_files_are_written(folder):
+    (folder / "script.py").write_text(
+        "import signal, sys\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "log = open('log', 'a')\n"
+        "log.write('kept')\n"
+        "signal.raise_signal(signal.SIGINT)\n"
+    )
+    plain, ours = python("script.py"), python(*RUN, "script.py")
+    assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
+    assert plain.returncode < 0 and (folder / "log").read_text() == "kept" * 2

@@ -13,6 +13,7 @@ torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
 import triton.language as tl
+from op_kernels import masked
 from stand_in_gpu import StandInGpu, memory
 
 import ttsolve
@@ -158,9 +159,11 @@ def test_other_warps_may_change_the_last_bits_and_are_kept_and_replayed(gpu, tmp
             assert summing(gpu, 0) == warps and len(gpu.launches) == 1
 
 
-def test_other_warps_may_change_no_more(gpu):
+@pytest.mark.parametrize(("error", "deterministic"), [(2**-11, False), (2**-20, True)])
+def test_other_warps_may_change_no_more(gpu, monkeypatch, error, deterministic):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
     with searching("options") as results:
-        assert summing(gpu, 2**-11) == 1
+        assert summing(gpu, error) == 1
     assert "gives other results" in results.outcomes[0].message
 
 
@@ -177,3 +180,33 @@ def sums_for_each_thread(x, out, count, N: tl.constexpr):
 def test_the_warps_stay_if_the_kernel_asks_for_them_under_another_name(gpu):
     with searching("options"):
         assert summing(gpu, 0, sums_for_each_thread) == 1
+
+
+def test_a_schedule_of_every_op_is_raced_kept_and_replayed(gpu, tmp_path):
+    def launch():
+        gpu.launches.clear()
+        tile, out = torch.zeros(1, dtype=torch.float16), torch.zeros(4)
+        triton.jit(masked.fn)[132,](tile, tile, tile, None, out, 4096, num_warps=8)
+        return gpu.launches[-1]
+
+    def execute(metadata, a, b, c, index, out, n):
+        has_producer = "warp_specialize" in text_of(metadata, "ttgir")
+        memory(out, 4).fill_(1 + 2**-20 * has_producer)
+        return 0.5 if has_producer else 1.0
+
+    gpu.execute, plan = execute, tmp_path / "plan.json"
+    options = ttsolve.Options(search=("roles",), deterministic=True, time_limit=2)
+    with ttsolve.session(options, measure=2, save_plan=plan, verbosity=0) as results:
+        chosen = launch()
+    assert "applied a schedule of every op with a producer" in results.outcomes[0].message
+    with ttsolve.session(options, measure=2, verbosity=0):
+        assert launch().hash == chosen.hash and len(gpu.launches) == 1
+    with ttsolve.session(plan=plan, strict=True, verbosity=0):
+        assert text_of(launch(), "ttgir") == text_of(chosen, "ttgir")
+
+    document = json.loads(plan.read_text())
+    document["kernels"][0]["schedule_of_ops"]["loops"][0]["body"].reverse()
+    plan.write_text(json.dumps(document))
+    with ttsolve.session(plan=plan, verbosity=0) as results:
+        assert launch().num_warps == 8
+    assert results.outcomes[0].action == "fell back"

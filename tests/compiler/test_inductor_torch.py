@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,7 @@ torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
 import triton.language as tl
-from stand_in_gpu import StandInGpu
+from stand_in_gpu import StandInGpu, memory
 
 import ttsolve
 
@@ -88,6 +89,40 @@ def test_inductor_keeps_its_quick_launcher_for_kernels_that_have_no_choice(monke
         flat = triton.jit(copies).warmup(torch.float16, torch.float16, grid=(1,))
         launchers = [Static.can_statically_launch(each, {}, {}, None) for each in (looping, flat)]
     assert launchers == [None, "its own"]
+
+
+def test_only_the_winner_of_inductors_autotuner_is_solved(gpu, monkeypatch):
+    from torch._inductor.runtime import hints
+    from torch._inductor.runtime import triton_heuristics as inductor
+
+    device = SimpleNamespace(current_device=int, get_raw_stream=int)
+    device.exchange_device = device.maybe_exchange_device = device.synchronize = int
+    timer = SimpleNamespace(benchmark=lambda fn, **_: gpu.get_benchmarker()(fn, [0.5])[0])
+    monkeypatch.setattr(inductor.CachingAutotuner, "get_device_interface", lambda _: device)
+    monkeypatch.setattr(inductor.triton_helpers, "set_driver_to_gpu", lambda: None)
+    monkeypatch.setattr(inductor, "benchmarker", timer)
+
+    def execute(metadata, a, b, out, *_):
+        memory(out, 4).fill_(1)
+        return 1 / metadata.num_warps / (1 + getattr(metadata, "ttsolve_changed", 0))
+
+    gpu.execute, out = execute, torch.zeros(4)
+    kinds = {"a": "*fp16", "b": "*fp16", "out": "*fp32", "steps": "i32", "M": "constexpr"}
+    aligned = {(at,): [["tt.divisibility", 16]] for at in range(3)}
+    properties = hints.DeviceProperties("cuda", 0, 132, 90, major=9, warp_size=32)
+    with ttsolve.session(ttsolve.Options(max_stages=3), apply=True, verbosity=0) as results:
+        inductor.CachingAutotuner(
+            triton.jit(product),
+            {"signature": kinds, "device": properties, "constants": {}, "configs": [aligned]},
+            [triton.Config({"M": 64}, warps, 1) for warps in (1, 4, 2)],
+            None,
+            [],
+            False,
+            hints.HeuristicType.USER_AUTOTUNE,
+            inductor_meta={"grid_type": "FixedGrid", "fixed_grid": ["8", "1", "1"]},
+        ).run(out.half(), out.half(), out, 256, stream=0)
+    assert [each.action for each in results.outcomes] == ["kept", "applied", "kept"]
+    assert len(results.report.kernels) == 1 and gpu.launches[-1].ttsolve_changed
 
 
 def pruned():

@@ -13,10 +13,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ttsolve.compiler import agreement, trial_launch
 from ttsolve.compiler.dispatching import dispatching
-from ttsolve.compiler.entrants import GuardedBuild, (
+from ttsolve.compiler.entrants import (
     Agreement,
     Entrant,
     Findings,
+    GuardedBuild,
     LaunchCall,
     Placing,
 )
@@ -226,6 +227,30 @@ def test_the_programs_dispatch_modes_see_nothing(gpu):
     arguments = torch.ones(N), torch.ones(N)
     with torch.inference_mode(), Refusing():
         assert verdicts(trial(accumulate, *arguments, timed=True)) == [SAME, SAME]
+
+
+def test_of_large_results_only_those_that_would_win_are_compared(gpu, monkeypatch):
+    monkeypatch.setattr(trial_launch, "COMPARED_BYTES", 0)
+    x, out = torch.ones(N), torch.zeros(N)
+    reference, slower, fastest = builds(accumulate, x, out)
+    for wrong, expected in ((None, [BEATEN, SAME]), (2, [SAME, DIFFERENT])):
+
+        def execute(metadata, x, out, *_, wrong=wrong):
+            memory(out, N).add_(1 + (metadata.num_warps == wrong))
+            return {4: 3, 1: 2, 2: 1}[metadata.num_warps]
+
+        gpu.execute, call = execute, LaunchCall((1, 1, 1), 0, (x, out))
+        found = try_builds(reference, [Entrant(slower), Entrant(fastest)], call)
+        assert verdicts(found) == expected and found.winner == expected.index(SAME)
+
+
+def test_a_cooperative_grid_gets_no_trial(gpu):
+    x, out = torch.ones(N), torch.zeros(N)
+    build = builds(accumulate, x, out)[0]
+    metadata = build.metadata._replace(launch_cooperative_grid=True)
+    cooperative = SimpleNamespace(asm=build.asm, metadata=metadata)
+    found = try_builds(cooperative, [Entrant(build)], LaunchCall((1, 1, 1), 0, (x, out)))
+    assert "cooperative" in found.placings[0].why and not gpu.launches
 
 
 def test_a_winner_must_be_clearly_and_steadily_faster():
