@@ -13,7 +13,6 @@ torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
 import triton.language as tl
-from op_kernels import masked
 from stand_in_gpu import StandInGpu, memory
 
 import ttsolve
@@ -182,14 +181,23 @@ def test_the_warps_stay_if_the_kernel_asks_for_them_under_another_name(gpu):
         assert summing(gpu, 0, sums_for_each_thread) == 1
 
 
+def two_dots(a, b, out, count):
+    rows, columns = tl.arange(0, 128)[:, None] * 32, tl.arange(0, 32)
+    left, total = tl.load(a + rows + columns), tl.zeros((128, 32), tl.float32)
+    for step in range(count):
+        right = tl.load(b + step * 1024 + columns[:, None] * 32 + columns)
+        total = tl.dot(tl.exp2(tl.dot(left, right.T)).to(tl.float16), right, total)
+    tl.store(out + rows + columns, total)
+
+
 def test_a_schedule_of_every_op_is_raced_kept_and_replayed(gpu, tmp_path):
     def launch():
         gpu.launches.clear()
         tile, out = torch.zeros(1, dtype=torch.float16), torch.zeros(4)
-        triton.jit(masked.fn)[132,](tile, tile, tile, None, out, 4096, num_warps=8)
+        triton.jit(two_dots)[132,](tile, tile, out, 64, num_warps=8)
         return gpu.launches[-1]
 
-    def execute(metadata, a, b, c, index, out, n):
+    def execute(metadata, a, b, out, count):
         has_producer = "warp_specialize" in text_of(metadata, "ttgir")
         memory(out, 4).fill_(1 + 2**-20 * has_producer)
         return 0.5 if has_producer else 1.0
