@@ -10,10 +10,11 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ttsolve.api import Jit, analyze, schedule_problems
+    from ttsolve.api import Jit, analyze, dependence_graphs, schedule_problems
     from ttsolve.gate.api import assert_passes, check
     from ttsolve.gate.verdict import Verdict
     from ttsolve.heuristics.axis import Axis, AxisInfo
+    from ttsolve.heuristics.memory.tmem_tile import TmemTile
     from ttsolve.ir.errors import InputError
     from ttsolve.ir.problems.files import load_problem, save_problem
     from ttsolve.ir.problems.packing import Buffer, Gap, Packing, PackingProblem
@@ -49,12 +50,14 @@ __all__ = [
     "Report",
     "ScheduleProblem",
     "Status",
+    "TmemTile",
     "Verdict",
     "analyze",
     "assert_passes",
     "check",
     "compare_packing",
     "compare_schedule",
+    "dependence_graphs",
     "export_model",
     "load_problem",
     "loop_problem",
@@ -72,9 +75,10 @@ if os.path.basename(__path__[0]) == "app":
 
 # Each is imported on first use, so that `import ttsolve` loads no solver and no Triton.
 _NAMES_IN = {
-    "api": "Jit analyze schedule_problems",
+    "api": "Jit analyze dependence_graphs schedule_problems",
     "gate.api": "assert_passes check",
     "heuristics.axis": "Axis AxisInfo",
+    "heuristics.memory.tmem_tile": "TmemTile",
     "gate.verdict": "Verdict",
     "ir.errors": "InputError",
     "ir.problems.packing": "Buffer Gap Packing PackingProblem",

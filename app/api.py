@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from ttsolve.batch.runner import Batch
 from ttsolve.heuristics.rules import RULE_SETS
@@ -23,6 +23,11 @@ from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
 from ttsolve.options import ANALYSES, RANGES, SEEDS, Options, search_of
 from ttsolve.reports.report import Report
 from ttsolve.solver.machine.gpu import find_gpu
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from ttsolve.solver.schedule.kernel_model import KernelModel
 
 _TEXT = "<text>"
 
@@ -97,6 +102,25 @@ def schedule_problems(
     A bad input gives a warning and the rest go on; if there is no problem at all, it is raised.
     Memory figures are estimates, whereas `analyze` has Triton confirm them where it can.
     """
+    for kernel, model in _models(source, options):
+        yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
+
+
+def dependence_graphs(
+    source: Source | Iterable[Source], options: Options | None = None
+) -> Iterator[nx.MultiDiGraph[int]]:
+    """That of each loop whose ops may be reordered, in the kernels of `schedule_problems`."""
+    from ttsolve.solver.schedule.graph import graphs_of
+
+    for kernel, model in _models(source, options):
+        for graph in graphs_of(model):
+            graph.graph.update(file=kernel.file, kernel=kernel.name)
+            yield graph
+
+
+def _models(
+    source: Source | Iterable[Source], options: Options | None
+) -> Iterator[tuple[Kernel, KernelModel]]:
     from ttsolve.analyses.schedule import model_of
     from ttsolve.ir.rewrite.loop_plan import loops_of
 
@@ -108,11 +132,11 @@ def schedule_problems(
                 raise kernel
             has_loops = loops_of((kernel.before or kernel).function)
             if has_loops and (model := model_of(kernel, options)).spaces:
-                yield KernelProblem(kernel.file, kernel.name, model.problem, model.heuristic)
+                yield kernel, model
                 found = True
         except InputError as error:
             errors.append(error)
-            warnings.warn(str(error), stacklevel=2)
+            warnings.warn(str(error), stacklevel=3)
     if errors and not found:
         raise errors[0]
 

@@ -25,7 +25,7 @@ _COMMANDS = {
     "check": "Fail if a heuristic is out of bounds, unsound or worse than a baseline.",
     "diff": "Show what changed between two builds of the same kernels.",
     "sweep": "Analyse kernels under many settings, to CSV or JSON Lines.",
-    "export": "Write kernels' problems as JSON, CP-SAT protos and SMT-LIB.",
+    "export": "Write kernels' problems as JSON, CP-SAT protos, SMT-LIB, DOT and SSP.",
     "pack": "Pack the buffers of a MiniMalloc CSV file.",
     "calibrate": "Measure the GPU in this machine and write a model of it.",
 }

@@ -7,6 +7,7 @@ expressions, so `CpModel(model.proto)` can go on from it.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from ortools.sat.python.cp_model_helper import (
     BoundedLinearExpression,
     CpModelProto,
+    FlatFloatExpr,
     FlatIntExpr,
     IntVar,
     LinearExpr,
@@ -25,6 +27,7 @@ __all__ = ["Constraint", "Expression", "IntVar", "Interval", "LinearExpr", "Lite
 
 Expression = LinearExpr | int
 _UNBOUNDED = (-(2**63), 2**63 - 1)
+_NINE_DIGITS = 10**8
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,11 @@ class Interval:
 class Constraint:
     proto: Any
 
-    def only_enforce_if(self, *literals: Literal) -> Constraint:
-        self.proto.enforcement_literal.extend(_indices(literals))
+    def only_enforce_if(self, *literals: Literal | Iterable[Literal]) -> Constraint:
+        for each in literals:
+            self.proto.enforcement_literal.extend(
+                _indices(each if isinstance(each, Iterable) else [each])
+            )
         return self
 
 
@@ -151,6 +157,27 @@ class Model:
         for term in terms:
             _write(arguments.exprs.add(), term)
         return constraint
+
+
+def in_whole_numbers(objective: Expression | float) -> tuple[Expression, int, float]:
+    """`whole`, `scale` and `offset`, where the objective is `whole / scale + offset`.
+
+    Factors are rounded to nine digits of the largest.
+    """
+    if isinstance(objective, float):
+        return 0, 1, objective
+    if isinstance(objective, int) or objective.is_integer():
+        return objective, 1, 0
+    flat = FlatFloatExpr(objective)
+    factors, scale = list(flat.coeffs), 1
+    if not all(map(math.isfinite, factors)):
+        raise ValueError("an objective needs finite factors")
+    while not all(math.isclose(each * scale, round(each * scale)) for each in factors):
+        if max(map(abs, factors)) * scale >= _NINE_DIGITS:
+            break
+        scale *= 10
+    terms = zip(factors, flat.vars, strict=True)
+    return sum(round(factor * scale) * variable for factor, variable in terms), scale, flat.offset
 
 
 def _indices(items: Iterable[Literal | Interval]) -> list[int]:

@@ -12,7 +12,7 @@ _KINDS = "linear bool_or bool_and exactly_one lin_max interval no_overlap no_ove
 
 def to_smtlib(proto: Any) -> str:
     """Variable i is `v<i>`. `minimize` is an extension that Z3 and OptiMathSAT know."""
-    lines = ["(set-logic QF_LIA)"]
+    lines = ["(set-option :produce-models true)", "(set-logic QF_LIA)"]
     for index, variable in enumerate(proto.variables):
         remark = f" ; {' '.join(variable.name.split())}" if variable.name else ""
         lines.append(f"(declare-const v{index} Int){remark}")
@@ -21,7 +21,7 @@ def to_smtlib(proto: Any) -> str:
         for condition in _conditions(constraint, proto.constraints):
             lines.append(f"(assert {_given(constraint.enforcement_literal, condition)})")
     objective = _sum(proto.objective.vars, proto.objective.coeffs, int(proto.objective.offset))
-    lines += [f"(minimize {objective})", "(check-sat)", "(get-objectives)"]
+    lines += [f"(minimize {objective})", "(check-sat)", "(get-objectives)", "(get-model)"]
     return "\n".join(lines) + "\n"
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ttsolve.ir.problems.files import Problem
 
 _SUFFIXES = {"json": ".json", "cpsat": ".pb.txt", "smtlib": ".smt2"}
+_OF_A_LOOP = {"dot": ".dot", "ssp": ".ssp.mlir"}
 
 
 @click.command("export")
@@ -35,15 +36,16 @@ _SUFFIXES = {"json": ".json", "cpsat": ".pb.txt", "smtlib": ".smt2"}
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
     metavar="FOLDER",
-    help="Where to write NAME.schedule.*, NAME.shared.* and NAME.tmem.*.",
+    help="Where to write NAME.schedule.*, NAME.shared.*, NAME.tmem.* and NAME.loopN.*.",
 )
 @click.option(
     "--format",
     "forms",
-    type=click.Choice(list(_SUFFIXES)),
+    type=click.Choice([*_SUFFIXES, *_OF_A_LOOP]),
     multiple=True,
     default=list(_SUFFIXES),
-    help="The problem, its model as a CP-SAT text proto, or that as SMT-LIB. Default: all three.",
+    help="The problem, its model as a CP-SAT text proto, or that as SMT-LIB; or each loop's "
+    "dependence graph, for Graphviz or as CIRCT's SSP. Default: the first three.",
 )
 @solver_options
 def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) -> None:
@@ -83,19 +85,29 @@ def command(paths: list[str], folder: Path, forms: list[Any], **arguments: Any) 
 def _export(
     kernel: Kernel, options: Options, stem: Path, forms: list[Any], outputs: Outputs
 ) -> None:
+    from ttsolve.analyses.schedule import model_of, why_no_schedule
     from ttsolve.ir.problems.files import save_problem
     from ttsolve.solver.export import export_model
+    from ttsolve.solver.schedule.graph import graphs_of, to_dot, to_ssp
 
     kinds = []
-    for kind, problem in _problems(kernel, options):
+    of_problems = [form for form in _SUFFIXES if form in forms]
+    for kind, problem in _problems(kernel, options) if of_problems else ():
         kinds.append(kind)
-        for form in dict.fromkeys(forms):
+        for form in of_problems:
             path = f"{stem}.{kind}{_SUFFIXES[form]}"
             outputs.claim("-o", path)
             if form == "json":
                 save_problem(path, problem)
             else:
-                write_whole(path, export_model(problem, form))
+                write_whole(path, export_model(problem, "cpsat" if form == "cpsat" else "smtlib"))
+    of_loops = [form for form in _OF_A_LOOP if form in forms]
+    has_loops = of_loops and not why_no_schedule(kernel)
+    for graph in graphs_of(model_of(kernel, options)) if has_loops else ():
+        kinds.append(f"loop{graph.graph['loop']}")
+        for form in of_loops:
+            outputs.claim("-o", path := f"{stem}.{kinds[-1]}{_OF_A_LOOP[form]}")
+            write_whole(path, to_dot(graph) if form == "dot" else to_ssp(graph))
     say(f"{stem}.*: {', '.join(kinds) or 'no problem'} of {kernel.name} in {kernel.file}")
 
 

@@ -46,7 +46,7 @@ class Row:
     """The least speed-up of the recommended schedule, whichever `num_stages` Triton is given."""
 
 
-def judge(kernel: table.Measured, knows_launch: bool) -> Row:
+def options_for(kernel: table.Measured, knows_launch: bool) -> Options:
     options = Options(
         rules=rules_for_version(kernel.triton),
         num_stages=kernel.num_stages,
@@ -56,7 +56,12 @@ def judge(kernel: table.Measured, knows_launch: bool) -> Row:
         deterministic=True,
     )
     if knows_launch:
-        options = replace(options, grid=kernel.blocks, trip_count=round(kernel.trips))
+        return replace(options, grid=kernel.blocks, trip_count=round(kernel.trips))
+    return options
+
+
+def judge(kernel: table.Measured, knows_launch: bool) -> Row:
+    options = options_for(kernel, knows_launch)
     module = read_modules(kernel.ir)[0]
     loop = loops_of(module.functions[0])[0]
 

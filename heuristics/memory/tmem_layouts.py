@@ -7,6 +7,7 @@ of the shapes of `tcgen05.ld` and `tcgen05.st`.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from ttsolve.heuristics.memory.versions import MEMORY_RULES
 from ttsolve.ir.attributes import DialectAttr
@@ -51,6 +52,18 @@ def suitable_layout(memdesc: MemDescType, num_warps: int, rules: str) -> str | N
         layout = _listed_scales(shape_per_cta(memdesc), num_warps)
     else:
         return _listed_blocked(memdesc, num_warps).text
+    return _spelt(layout)
+
+
+def usual_layouts(memdesc: MemDescType, num_warps: int, rules: str) -> Iterator[str]:
+    """Triton's choice, then the others that its passes use. Not each suits every tile."""
+    if first := suitable_layout(memdesc, num_warps, rules):
+        yield first
+        if num_warps in (4, 8):
+            yield from map(_spelt, islice(_listed(memdesc, num_warps, rules), 1, None))
+
+
+def _spelt(layout: Layout) -> str:
     bases = (f"{level} = {[list(at) for at in _vectors(layout, level)]}" for level in LEVELS)
     return f"#ttg.linear<{{{', '.join(bases)}}}>"
 

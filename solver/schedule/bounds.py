@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.tasks import Tasks, why_not_scheduled
+from ttsolve.ir.problems.schedule import Edge
 from ttsolve.solver.machine.costs import DRAM, L2
 from ttsolve.solver.schedule.body_model import COPY_ENGINE, FREE_SLOT, BodyInputs, BodyModel
 from ttsolve.solver.schedule.check import LoopScore, least_interval, total
@@ -32,7 +33,7 @@ def bounds_of(model: BodyModel) -> IntervalBounds:
     """Bandwidths are shared by all that is in flight, so they bound the cycles but no interval."""
     busy = {unit: n for unit, n in model.busy().items() if unit not in (L2, DRAM, SHARED)}
     unit = max(busy, key=busy.__getitem__)
-    data = [edge for edge in model.edges if edge.cause not in (FREE_SLOT, COPY_ENGINE)]
+    data = data_edges(model)
     recurrence, _, cycle = least_interval(len(model.names), [(x, total(x.delay, ())) for x in data])
     in_order = sum(each.issue + each.stalls for each in model.reservations if not each.stalls)
     return IntervalBounds(
@@ -44,13 +45,18 @@ def bounds_of(model: BodyModel) -> IntervalBounds:
     )
 
 
-def bounds_as_written(kernel: KernelModel, body: LoopBody) -> IntervalBounds | None:
+def data_edges(model: BodyModel) -> list[Edge]:
+    """Those that hold however many slots there are."""
+    return [edge for edge in model.edges if edge.cause not in (FREE_SLOT, COPY_ENGINE)]
+
+
+def as_written(kernel: KernelModel, body: LoopBody) -> BodyModel | None:
     """For a loop as it stands, with all warps in step; `None` if its ops cannot be reordered."""
     if why_not_scheduled(body.loop):
         return None
     widths = {load: kernel.copies.vector_bytes(load) for load in body.named(["tt.load"])}
     inputs = BodyInputs(costs=kernel.costs, vector_bytes=widths, slots={}, max_stages=1)
-    return bounds_of(BodyModel(Tasks(body, {}), inputs))
+    return BodyModel(Tasks(body, {}), inputs)
 
 
 def what_binds(model: BodyModel, loop: LoopScore, cycles: int) -> str:

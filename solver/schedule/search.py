@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ttsolve.ir.problems.schedule import Assignment, ScheduleProblem
 from ttsolve.solver.budget import Budget
@@ -38,7 +38,8 @@ class Solution:
     schedule: Assignment | None = None
     score: Score | None = None
     bound: int | None = None
-    """No schedule has a lower total, or a lower value of the objective that was given."""
+    """No schedule has a lower total, or a lower value of the objective that was given.
+    It is a float if that has floats."""
 
 
 def solve_schedule(
@@ -62,6 +63,7 @@ def solve_schedule(
     if plain and (settled := _without_search(problem, excluded)):
         return settled
 
+    from ttsolve.encodings.cpsat_model import in_whole_numbers
     from ttsolve.encodings.schedule import ScheduleModel
 
     encoded = ScheduleModel(problem)
@@ -71,8 +73,11 @@ def solve_schedule(
         constrain(encoded)
     if known and known.score:
         encoded.model.add(encoded.total <= known.score.total)
-    goals = [objective(encoded)] if objective else []
+    goal, scale, offset = in_whole_numbers(objective(encoded)) if objective else (0, 1, 0)
+    goals = [goal] if objective else []
     solution = minimise(encoded, [*goals, encoded.total, _lightness(encoded)], budget, plain)
+    if solution.bound is not None and (scale, offset) != (1, 0):
+        return replace(solution, bound=cast(int, solution.bound / scale + offset))
     if known and solution.status is Status.INFEASIBLE:
         raise CheckFailed("the schedule model rules out a schedule that the checker allows")
     if known and _rank(known) <= _rank(solution):

@@ -20,7 +20,7 @@ from ttsolve.heuristics.schedule.stages import why_no_stages, written_stages
 from ttsolve.ir.analysis.dependences import LoopBody, trip_count
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.core import Op
-from ttsolve.solver.schedule.bounds import IntervalBounds, bounds_as_written
+from ttsolve.solver.schedule.bounds import IntervalBounds, as_written, bounds_of
 from ttsolve.solver.schedule.causes import LOST_BLOCK, ORDER, ROLES, cause_of_gap
 from ttsolve.solver.schedule.check import holds, total
 from ttsolve.solver.schedule.confirm import Scored
@@ -70,7 +70,7 @@ def loop_reports(
             heuristic=replace(_schedule(model, index, own), read_from=read_from),
             best=_schedule(model, index, best) if best else None,
             bound=bound and reference.cycles[index] * bound // max(reference.total, 1),
-            mii=mii_of(bounds) if (bounds := bounds_as_written(model, body)) else None,
+            mii=mii_of(bounds_of(written)) if (written := as_written(model, body)) else None,
             warnings=tuple(_warnings(space)),
             unexpanded=built.unexpanded,
             differences=built.differences,
