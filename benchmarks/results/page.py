@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import re
 import statistics
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ttsolve.ir.files import write_whole
+from ttsolve.solver.schedule.causes import CAUSES
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 WORTH_MOVING = 0.05
@@ -173,31 +175,39 @@ def cost(run: Record) -> str:
                 }
             )
     triton = f"Triton {run['triton']}" if run["triton"] else "no Triton"
-    errors = sum(bool(case["before"]["errors"] or case["final"]["errors"]) for case in cases)
+    stages = ("before", "final", *run["searches"])
+    errors = sum(any(case[x]["errors"] for x in stages if x in case) for case in cases)
+    others = "".join(f" `{x}` took {run[x]['cpu_seconds']:.0f} s." for x in run["searches"])
     return (
-        f"All three analyses of {len(cases)} `before` files took {run['before']['seconds']:.0f} s "
-        f"({run['before']['cpu_seconds']:.0f} s of CPU) "
-        f"and at most {run['before']['peak_bytes'] / 1e6:.0f} MB, summed over all processes, with "
-        f"{run['jobs']} jobs on {run['machine']} and {triton} installed. The load average at the "
-        f"start was {run['load']:.1f}, the limit was {run['time_limit']:g} s for each problem, and "
-        f"{errors} cases ended in an error.\n\n{table(rows)}"
+        f"All three analyses of {len(cases)} cases took {run['before']['cpu_seconds']:.0f} s "
+        f"and at most {run['before']['peak_bytes'] / 1e6:.0f} MB, on {run['machine']} with "
+        f"{triton} installed.{others} The limit was {run['time_limit']:g} s of the solvers' work "
+        f"for each problem, and {errors} cases ended in an error.\n\n{table(rows)}"
     )
+
+
+def searched(run: Record, search: str) -> list[Record]:
+    """The kernels that all searches were run on, as this one found them."""
+    cases = (case for case in run["cases"].values() if case.keys() >= set(run["searches"]))
+    found = (case["before" if search == "latencies" else search] for case in cases)
+    return [kernel for kernel in found if kernel.get("schedule")]
 
 
 def search_rows(run: Record) -> Iterator[Row]:
     for search in ("latencies", *run["searches"]):
-        stage = "before" if search == "latencies" else search
-        found = [each for case in run["cases"].values() if (each := case[stage].get("schedule"))]
+        found = [kernel["schedule"] for kernel in searched(run, search)]
+        count = len(found)
         if search == "options":
             found = [each["options"] for each in found if each["options"]["best"]]
             found = [each for each in found if "microseconds" in each["heuristic"]]
             times = ([each[key]["microseconds"] for key in ("heuristic", "best")] for each in found)
             gaps = [max(own / best - 1, 0) for own, best in times]
         else:
-            found = [x for x in found if x["heuristic_allowed"] and x["gap"] is not None]
+            found = [each for each in found if has_gap(each, search)]
             gaps = [each["gap"] for each in found]
         yield {
             "`--search`": f"`{search}`",
+            "cases": count,
             "compared": len(found),
             "proved": share(each.get("status") == "optimal" for each in found),
             "worth changing": share(each["recommended"] == "best" for each in found),
@@ -205,6 +215,37 @@ def search_rows(run: Record) -> Iterator[Row]:
             "mean gap": percent(mean_gap, gaps),
             "largest gap": percent(max, gaps),
         }
+
+
+def has_gap(schedule: Record, search: str) -> bool:
+    is_compared = schedule["heuristic_allowed"] and schedule["gap"] is not None
+    return is_compared and schedule["search"] == search
+
+
+def gaps_by_cause(kernels: list[Record], search: str) -> dict[str, list[float]]:
+    """Each kernel's gap, as a logarithm, is shared among its loops as the lost cycles are."""
+    parts = defaultdict(list)
+    for kernel in (each for each in kernels if has_gap(each["schedule"], search)):
+        loops = [loop for loop in kernel["loops"] if loop["cause"]]
+        lost = [x["trips"] * (x["heuristic"]["cycles"] - x["best"]["cycles"]) for x in loops]
+        for loop, cycles in zip(loops, lost, strict=True):
+            parts[loop["cause"]].append(math.log1p(kernel["schedule"]["gap"]) * cycles / sum(lost))
+    return parts
+
+
+def cause_rows(run: Record) -> Iterator[Row]:
+    whole = [case["before"] for case in run["cases"].values() if case["before"].get("schedule")]
+    columns = {"latencies": gaps_by_cause(whole, "latencies")} | {
+        search: gaps_by_cause(searched(run, search), search)
+        for search in run["searches"]
+        if search != "options"
+    }
+    for cause in CAUSES:
+        row: Row = {"cause": cause}
+        for search, parts in columns.items():
+            own, everything = parts.get(cause, []), sum(map(sum, parts.values()))
+            row[f"`{search}`"] = f"{sum(own) / everything:.0%} ({len(own)})" if everything else "-"
+        yield row
 
 
 def corpus(run: Record) -> str:
@@ -228,6 +269,7 @@ def sections(run: Record) -> dict[str, str]:
         "summary": table([*summary_rows(run["cases"])]),
         "schedule": table([*schedule_rows(cases)]),
         "searches": table([*search_rows(run)]),
+        "causes": table([*cause_rows(run)]),
         "shared": table([*memory_rows(cases, "shared", "bytes")]),
         "tmem": table([*memory_rows(cases, "tmem", "columns")]),
         "axis": table([*axis_rows(cases)]),

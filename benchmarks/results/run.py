@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import platform
 import sys
@@ -39,16 +40,25 @@ class Task(NamedTuple):
     only: tuple[str, ...]
 
 
+def cpu_seconds() -> float:
+    """Of this process and of Triton's, which is its child."""
+    this, spent = psutil.Process(), 0.0
+    for process in (this, *this.children(recursive=True)):
+        with suppress(psutil.Error):
+            spent += sum(process.cpu_times()[:4])
+    return spent
+
+
 def analysed(task: Task) -> dict[str, Any]:
-    """The kernel's JSON object, with the seconds that each analysis took."""
+    """The kernel's JSON object, with the seconds of CPU that each analysis took."""
     kernel = next(load_kernels(task.path, task.options))
     if isinstance(kernel, InputError):
         return {"errors": [kernel.cause]}
     record: dict[str, Any] = {"seconds": {}, "errors": []}
     for name in task.only:
-        started = time.perf_counter()
+        started = cpu_seconds()
         report = analyze_kernel(kernel, task.options, [name])
-        record["seconds"][name] = time.perf_counter() - started
+        record["seconds"][name] = cpu_seconds() - started
         record["errors"] += [error.cause for error in report.errors]
         record |= report.to_json()
     return record
@@ -89,6 +99,8 @@ def read_arguments() -> argparse.Namespace:
     add("--page", type=Path, default=page.PAGE, help="the page whose tables are rewritten")
     add("--search", nargs="*", choices=OTHER_SEARCHES, default=None, help="besides latencies")
     add("--every", type=int, default=1, help="only every n-th case, in all versions")
+    add("--search-every", type=int, default=1, help="the other searches on every n-th of those")
+    add("--time-limit", type=float, default=Options().time_limit, help="in the solvers' work")
     add("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     folders = (arguments.corpus, arguments.corpus / "corpus")
@@ -97,8 +109,8 @@ def read_arguments() -> argparse.Namespace:
             f"{arguments.corpus} has no index.jsonl. To make a corpus: "
             f"python benchmarks/published/build.py {arguments.corpus}"
         )
-    if min(arguments.every, arguments.jobs) < 1:
-        parser.error("--every and --jobs must be 1 or more")
+    if not min(arguments.every, arguments.search_every, arguments.jobs, arguments.time_limit) > 0:
+        parser.error("--every, --search-every, --jobs and --time-limit must be above 0")
     if not arguments.output and not arguments.page.is_file():
         parser.error(f"{arguments.page} is missing: --page takes a copy of {page.PAGE.name}")
     if arguments.search is None:
@@ -107,9 +119,15 @@ def read_arguments() -> argparse.Namespace:
     return arguments
 
 
-def task_of(corpus: Path, case: dict[str, Any], stage: str) -> Task:
+def task_of(corpus: Path, case: dict[str, Any], stage: str, limit: float) -> Task:
     """A stage is `before`, `final`, or a search, which starts from `before`."""
-    options = Options(rules=rules_for_version(case["triton"]), num_stages=case["num_stages"])
+    options = Options(
+        rules=rules_for_version(case["triton"]),
+        num_stages=case["num_stages"],
+        grid=math.prod(case.get("grid", [0])) or None,
+        time_limit=limit,
+        deterministic=True,
+    )
     file = f"{'final' if stage == 'final' else 'before'}.ttgir.gz"
     if "file" in case:  # as in Triton's cache, where the other stages are found beside it
         file = case["file"]
@@ -135,12 +153,14 @@ def main() -> None:
         "machine": f"{os.cpu_count()} cores ({platform.machine()})",
         "load": os.getloadavg()[0],
         "triton": installed.triton_version(),
-        "time_limit": Options().time_limit,
+        "time_limit": arguments.time_limit,
         "cases": {case["case"]: {key: case[key] for key in described} for case in chosen},
     }
     stages = [*ANALYSES_OF, *arguments.search]
     for stage in stages:
-        tasks = [task_of(corpus, case, stage) for case in chosen]
+        some = names[:: 1 if stage in ANALYSES_OF else arguments.search_every]
+        cases = (case for case in chosen if case["case"].partition("/")[2] in some)
+        tasks = [task_of(corpus, case, stage, arguments.time_limit) for case in cases]
         with watched() as run[stage]:
             for task, record in in_processes(analysed, tasks, arguments.jobs):
                 record = run["cases"][task.case][stage] = record or {"errors": ["its process died"]}
@@ -154,7 +174,8 @@ def main() -> None:
         write_whole(arguments.output, json.dumps(run))
     else:
         page.write(run, arguments.page)
-    sys.exit(any(case[stage]["errors"] for case in run["cases"].values() for stage in stages))
+    records = (case[stage] for case in run["cases"].values() for stage in stages if stage in case)
+    sys.exit(any(record["errors"] for record in records))
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ttsolve.ir.problems.schedule import ScheduleProblem
+from ttsolve.ir.ops import DOTS
+from ttsolve.ir.problems.schedule import ScheduleProblem, Values
 from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.schedule.check import score
 from ttsolve.solver.schedule.confirm import Scored
 from ttsolve.solver.schedule.kernel_model import KernelModel
+from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.status import gap
 
 _FEW_TRIPS = 8
@@ -22,6 +24,8 @@ def doubt_about(model: KernelModel, own: Scored, best: Scored) -> str | None:
     gpu, gain = model.setting.gpu, gap(own.score.total, best.score.total)
     if gain <= gpu.model_error:
         return "that is within the model's error"
+    if any(map(_is_overrated, model.spaces, best.assignment)):
+        return "it pipelines a loop without a dot, which the model overrates; --measure times it"
     loses_a_level = _levels_in_reach(model, best) < _levels_in_reach(model, own)
     if loses_a_level and gain <= _ERRORS_FOR_A_BLOCK * gpu.model_error:
         return "it may cost the SM a block, which the model cannot price well enough"
@@ -36,6 +40,13 @@ def doubt_about_ops(gpu: Gpu, gain: float) -> str | None:
     """ptxas reorders what it is given, so this model errs more than that of latencies."""
     is_small = gain <= _ERRORS_OF_OPS * gpu.model_error
     return "that is within the model's error" if is_small else None
+
+
+def _is_overrated(space: LoopSpace, values: Values) -> bool:
+    """LLVM unrolls such a loop and its warps drift apart, which hides waits that are modelled."""
+    body = space.body
+    is_left_alone = not body.named(DOTS) and "tt.num_stages" not in body.loop.attrs
+    return is_left_alone and space.tritons.stages == 1 < space.schedule(values).stages
 
 
 def _levels_in_reach(model: KernelModel, scored: Scored) -> int:

@@ -14,6 +14,7 @@ from ttsolve.solver.schedule.kernel_model import KernelModel
 
 TOO_SHALLOW, TOO_DEEP, LEFT_OUT = "too shallow", "too deep", "a load left out"
 LOST_BLOCK, REGISTERS, ORDER, ROLES = "a lost block", "registers", "order", "roles"
+CAUSES = (TOO_SHALLOW, TOO_DEEP, LOST_BLOCK, LEFT_OUT, ORDER, ROLES, REGISTERS)
 
 
 def cause_of_gap(model: KernelModel, index: int, own: Scored, best: Scored) -> str | None:
