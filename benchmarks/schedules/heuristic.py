@@ -9,7 +9,7 @@ import argparse
 import math
 import statistics
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -56,8 +56,8 @@ class Entry:
     refusal: str | None = None
 
 
-def own_kernels(folder: Path) -> Iterator[Timed]:
-    for each in table.load(folder):
+def own_kernels(measured: Iterable[table.Measured]) -> Iterator[Timed]:
+    for each in measured:
         options = options_for(each, knows_launch=True)
         times = {(x.latencies,): x.time for x in (*each.uniform.values(), *each.assigned.values())}
         times[each.default.latencies,] = each.default.time
@@ -199,7 +199,7 @@ def main() -> None:
         title = f"Published, {'held out' if arguments.held_out else 'to derive on'}"
     else:
         folder = table.HELD_OUT_FOLDER if arguments.held_out else table.FOLDER
-        kernels, title = own_kernels(folder), folder.name
+        kernels, title = own_kernels(table.load(folder)), folder.name
     try:
         given = {
             str(file): file for file in arguments.files if file.resolve() != BASELINE.resolve()

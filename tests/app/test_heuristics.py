@@ -2,15 +2,20 @@
 
 import csv
 import json
+import re
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 from click.testing import CliRunner
 from loop_ir import GEMM, dot, gathered, load, text
+from measured import heuristic as bench
+from measured import judge, table
 
 import ttsolve
 from ttsolve.batch import pool
 from ttsolve.cli import main
+from ttsolve.inputs.heuristic import heuristic_of
 
 ROOT = Path(__file__).parents[2]
 RESEARCH, IR = ROOT / "examples" / "research", ROOT / "examples" / "ir"
@@ -140,3 +145,53 @@ def test_a_table_without_the_columns_is_left_alone(gemm, tmp_path):
     (tmp_path / "old.csv").write_bytes(old)
     result = run("sweep", gemm, "-o", tmp_path / "old.csv", "--per-loop")
     assert result.exit_code == 2 and (tmp_path / "old.csv").read_bytes() == old
+
+
+def test_rings_are_not_recommended_for_a_loop_without_a_dot_unless_it_asks_for_stages():
+    asking = (IR / "row_distance.before.ttgir").read_text()
+    silent = re.sub(r"\{tt.num_stages = \d+ : i32\}", "", asking)
+    asking = re.sub(r"tt.num_stages = \d+", "tt.num_stages = 1", asking)
+    launch = {"max_stages": 4, "grid": 132, "trip_count": 64}
+    doubted, trusted = (schedule_of(each, **launch) for each in (silent, asking))
+    assert doubted.best == trusted.best < doubted.heuristic
+    assert "without a dot" in doubted.doubt and trusted.recommended == "best"
+    assert (doubted.cause, trusted.cause) == ("a load left out", "too shallow")
+
+
+@pytest.mark.parametrize(
+    ("name", "ahead", "cause"),
+    [
+        ("gemm_128x256x64", (1, 1), "too shallow"),
+        ("attention_d128_64x64", (3, 3), "a lost block"),
+        ("fp8_scaled_128x128x128", (2, 2, 0), "a load left out"),
+    ],
+)
+def test_the_cause_of_a_measured_loss_is_named(name, ahead, cause):
+    kernel = next(each for each in table.load() if each.name == name)
+    assert kernel.assigned[ahead].time > 1.1 * kernel.best.time
+    options = vars(judge.options_for(kernel, knows_launch=True)) | {"heuristic": lambda _: ahead}
+    del options["use_triton"]
+    assert schedule_of(kernel.ir, **options).loops[0].proposed_cause == cause
+
+
+def test_a_long_prologue_for_a_short_loop_is_too_deep(gemm):
+    found = schedule_of(gemm, num_stages=6, trip_count=2, grid=1)
+    assert found.gap > 0 and found.cause == "too deep"
+
+
+def test_the_bench_looks_up_what_the_shipped_heuristic_chooses():
+    names = "paged_prefill_128x64", "attention_d128_64x64", "gemm_256x128x128"
+    measured = [each for each in table.load() if each.name in names]
+    given = {"ours": heuristic_of(bench.BASELINE), "deep": lambda loop: [5] * len(loop.loads)}
+    rows = {timed.name: bench.entries(timed, given) for timed in bench.own_kernels(measured)}
+    assert [rows[name]["ours"].latencies for name in names] == [
+        ((0, 0, 2, 2),),
+        ((2, 2),),
+        ((1, 2),),
+    ]
+    gain = geometric_mean(each.default.time / each.best.time for each in measured)
+    assert f"| {gain:.3f} | 1.000 | 100% | 0 | 0 |" in bench.summary("ours", list(rows.values()))
+    loss = measured[0].default.time / measured[0].assigned[5, 5].time  # the others are refused
+    line = bench.summary("deep", list(rows.values()))
+    assert f"| {loss ** (1 / 3):.3f} | {loss:.3f} | -" in line and line.endswith("| 2 | 0 |")
+    assert len(bench.BASELINE.read_text().splitlines()) <= 40
