@@ -23,7 +23,7 @@ from ttsolve.ir.files import make_folder, write_whole
 from ttsolve.ir.types import MemDescType, is_integer, pointee
 from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of
-from ttsolve.solver.axis.remedies import python_name
+from ttsolve.solver.axis.remedies import is_part_of_a_statement, python_name
 from ttsolve.solver.axis.results import AxisResult
 from ttsolve.solver.axis.verify import Verifier, unknown
 from ttsolve.solver.axis.widening import together
@@ -138,8 +138,10 @@ def _chosen(
     if options.value:
         everywhere = [v for function in kernel.module.functions for v in _values_of(function)]
         spelt = "%" + options.value.removeprefix("%")
-        named = [value for value in everywhere if value.name == spelt]
-        named = named or [value for value in everywhere if python_name(value) == spelt[1:]]
+        in_ir = [value for value in everywhere if value.name == spelt]
+        alike = (value for value in everywhere if python_name(value) == spelt[1:])
+        in_python = [value for value in alike if not is_part_of_a_statement(value)]
+        named = in_ir or in_python if options.value == spelt else in_python or in_ir
         if not named:
             raise InputError(f"no integer, float or pointer is called {spelt}")
         return [value for value in values if value in named]

@@ -101,8 +101,16 @@ class Remedies:
         return inputs[:_MOST_CANDIDATES], computed[-_MOST_CANDIDATES:]
 
 
-def _is_a_variable(value: Value) -> bool:
+def is_part_of_a_statement(value: Value) -> bool:
     """Triton gives each part of an expression the name that the whole is assigned to."""
+    if not (value.op and (place := value.op.source).name):
+        return False
+    later = (user.source for user in value.users if user.results and not user.regions)
+    return any((each.name, each.line) == (place.name, place.line) for each in later)
+
+
+def _is_a_variable(value: Value) -> bool:
+    """Whether its name still means this value once all that is computed from it has been."""
     name = python_name(value)
     later = (result for user in value.users if not user.regions for result in user.results)
     return name is None or all(python_name(result) != name for result in later)

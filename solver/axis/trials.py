@@ -84,14 +84,16 @@ class Trials:
 
     def is_barred(self, node: Node, ignored: Collection[Op], budget: Budget) -> bool:
         """Whether it is proved that no input gets to a node, even without these premises."""
-        prover = Prover(self._prover.program, self.targets, ignored=ignored)
-        execution = self._execute(prover, _ATTEMPTS[0][0])
+        # Once its premises are ignored, nothing else may keep the way to the node in the slice.
+        deciders = self._prover.slicer.deciders[node]
+        prover = Prover(self._prover.program, [*self.targets, *deciders], ignored=ignored)
+        execution = self._execute(prover, _ATTEMPTS[0][0], *deciders)
         reached = prover.terms.any(place.reached for place in execution.visits[node])
         query = [reached, *self._lanes.premises(execution)]
         return _solution(Circuit(query), query, budget) is NoModel.IMPOSSIBLE
 
-    def _execute(self, prover: Prover, depth: int) -> Execution:
-        part = Slice(prover.slicer, *self.targets)
+    def _execute(self, prover: Prover, depth: int, *more: Part) -> Execution:
+        part = Slice(prover.slicer, *self.targets, *more)
         try:
             return prover.execute(part, self._no_overflow, depth)
         except TooLarge:

@@ -95,6 +95,58 @@ def test_an_impure_call_writes_memory(call, pure, verdict):
     assert on_v(body, divisibility=[4]).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("spelling", "verdict"),
+    [
+        ("", "proved"),
+        ("{isVolatile = true}", "refuted"),
+        ("cacheModifier = cv", "refuted"),
+        ("{cache = 7 : i32}", "refuted"),
+        ("{cachePolicy = #tt.cache_policy<cache_modifier = cv>}", "refuted"),
+    ],
+)
+def test_polling_brings_the_writes_of_other_blocks_into_view(spelling, verdict):
+    body = f"""%q = tt.bitcast %p : !tt.ptr<f32> -> !tt.ptr<i32>
+        %lock = tt.addptr %q, %c16 : !tt.ptr<i32>, i32
+        %a = tt.load %q : !tt.ptr<i32>
+        %ready = tt.load %lock {spelling} : !tt.ptr<i32>
+        %b = tt.load %q : !tt.ptr<i32>
+        %v = arith.subi %a, %b : i32"""
+    assert on_v(body, divisibility=[4]).verdict == verdict
+
+
+@pytest.mark.parametrize(("combine", "verdict"), [("addi", "proved"), ("subi", "unknown")])
+def test_a_reduction_is_not_taken_to_have_an_order(combine, verdict):
+    """From the left, 0 - 1 - 2 ... - 15 is -120. Another order gives another number."""
+    body = f"""%v = "tt.reduce"(%lanes) <{{axis = 0 : i32}}> ({{
+        ^bb0(%a: i32, %b: i32):
+          %c = arith.{combine} %a, %b : i32
+          tt.reduce.return %c : i32
+        }}) : ({T}) -> i32"""
+    assert on_v(body, divisibility=[8]).verdict == verdict
+
+
+@pytest.mark.parametrize("opening", ["scf.for %i = %c0 to %k step %c1 : i32", "scf.if %some"])
+def test_a_contradiction_is_found_in_code_that_holds_no_claim(opening):
+    """Only runs that skip it would be left, and in those the maximum is 0."""
+    body = f"""%some = arith.cmpi sgt, %k, %c0 : i32
+        {opening} {{
+          %never = arith.cmpi slt, %k, %c0 : i32
+          llvm.intr.assume %never : i1
+        }}
+        %v = arith.maxsi %k, %c0 : i32"""
+    result = analysed(body, value="%v", claim='{"divisibility": 16}')
+    assert [note.kind for note in result.premises] == ["contradiction"]
+    assert result.claims[0].verdict == "unknown"
+
+
+@pytest.mark.parametrize(("name", "value"), [("v", "%v_0"), ("%v", "%v")])
+def test_a_python_name_means_what_is_assigned_and_not_its_first_part(name, value):
+    body = """%v = arith.muli %k, %c16 : i32 loc("v"("k.py":3:4))
+        %v_0 = arith.addi %v, %c1 : i32 loc("v"("k.py":3:9))"""
+    assert [claim.value for claim in analysed(body, value=name).claims] == [value]
+
+
 @pytest.mark.parametrize(("kind", "verdict"), [("unsigned", "refuted"), ("", "proved")])
 def test_an_unsigned_loop_passes_the_largest_signed_number(kind, verdict):
     body = f"""%start = arith.constant 0 : i8

@@ -15,6 +15,8 @@ from ttsolve.ir.types import I1
 
 MAX_OPS = 200_000
 MAX_CALL_DEPTH = 32
+_BLOCKS = (effects.Sync.CLUSTER, effects.Sync.GRID)
+_CV = 7
 _Leave = Callable[[Node, list[Value]], None]
 
 
@@ -40,7 +42,7 @@ def flatten(function: Function, promises: Callable[[Value], tuple[Property, ...]
         for op in node.ops if node not in written else ():
             if _writes(op):
                 break
-            if op.name == "tt.load" and not op.attrs.get("isVolatile"):
+            if op.name == "tt.load":
                 op.attrs = op.attrs | {"settled": True}
     return program
 
@@ -48,9 +50,17 @@ def flatten(function: Function, promises: Callable[[Value], tuple[Property, ...]
 def _writes(op: Op) -> bool:
     """Waiting for another block counts, since that block's writes then come into view."""
     return op.name != HINT and any(
-        effects.writes_global(each) or effects.of(each).synchronises is effects.Sync.GRID
+        effects.writes_global(each) or effects.of(each).synchronises in _BLOCKS or _polls(each)
         for each in (op.walk() if op.regions else [op])
     )
+
+
+def _polls(op: Op) -> bool:
+    """A load that is volatile or `.cv`, in any release's spelling, expects a write from outside."""
+    policy = getattr(op.attrs.get("cachePolicy"), "params", {})
+    modifiers = policy.get("cache_modifier"), op.attrs.get("cacheModifier")
+    fetches_again = "cv" in modifiers or op.attrs.get("cache") == _CV
+    return op.name == "tt.load" and bool(op.attrs.get("isVolatile") or fetches_again)
 
 
 class _Builder:

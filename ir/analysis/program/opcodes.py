@@ -42,6 +42,8 @@ MOVES = frozenset(
 )
 GRID = {"tt.get_program_id": "program_id", "tt.get_num_programs": "num_programs"}
 _LONGEST_FOLD = 256
+_IN_ANY_ORDER = BINARY - DIVISIONS - SHIFTS - {"arith.subi"}
+"""The layout chooses the order of a reduction, so only these have one result."""
 _ARITY = {
     **dict.fromkeys(ELEMENTWISE | COPIES | MOVES | {"tt.reduce", "tt.scan", ASSUME}, 1),
     **dict.fromkeys(BINARY | {"arith.cmpi", "tt.addptr", "tt.mulhiui", "tt.join", "tt.gather"}, 2),
@@ -80,7 +82,7 @@ def combiner(op: Op) -> str | None:
     first = body.ops[0]
     plain = len(body.ops) == 2 and set(first.operands) == set(body.args)
     plain = plain and body.terminator.operands == first.results
-    return first.name if plain and first.name in BINARY - DIVISIONS - SHIFTS else None
+    return first.name if plain and first.name in _IN_ANY_ORDER else None
 
 
 def reads_memory(op: Op) -> bool:
