@@ -48,6 +48,8 @@ class Options:
     claim: str | None = None
     strongest: bool = False
     smtlib: str | None = None
+    reduce: str | None = None
+    rule: str | None = None
     reorder: bool = True
     heuristic: str | os.PathLike[str] | LatencyHeuristic | None = None
     """A file, or in Python also the function itself."""

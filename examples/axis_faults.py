@@ -1,7 +1,10 @@
-"""Kernels about which Triton 3.9 makes a false axis-info claim, one for each kind of fault.
+"""Kernels about which Triton makes a false axis-info claim, one for each kind of fault.
 
 `python examples/axis_faults.py` compiles them, which needs no GPU, and prints what ttsolve finds.
+With a FOLDER after it, a reduced test of each fault is written there. See docs/faults.md.
 """
+
+import sys
 
 import triton
 import triton.language as tl
@@ -78,6 +81,45 @@ def pointer_offset(x, y, start):
     tl.store(y + lanes, tl.load(x + places))
 
 
+@triton.jit
+def sum_of_runs(x, y, start):
+    """Two runs add up to steps of 2, which keep the divisibility of the runs' starts."""
+    lanes, taps = tl.arange(0, BLOCK), tl.arange(0, 4)
+    firsts = (start + lanes) + lanes
+    tl.store(y + lanes, tl.sum(tl.load(x + firsts[:, None] + taps[None, :]), 1))
+
+
+@triton.jit
+def remainder_by_a_run(x, y, start):
+    """Only the first divisor is a multiple of 16, so only the first remainder is."""
+    lanes, taps = tl.arange(0, BLOCK), tl.arange(0, 4)
+    firsts = start % (16 + lanes)
+    tl.store(y + lanes, tl.sum(tl.load(x + firsts[:, None] + taps[None, :]), 1))
+
+
+@triton.jit
+def maximum_with_a_number(x, y, start):
+    """The run is given up, but not the divisibility of its start."""
+    lanes, taps = tl.arange(0, BLOCK), tl.arange(0, 4)
+    firsts = tl.maximum(lanes, start)
+    tl.store(y + lanes, tl.sum(tl.load(x + firsts[:, None] + taps[None, :]), 1))
+
+
+@triton.jit
+def choice_between_runs(x, y, start):
+    """The same, where each lane chooses for itself."""
+    lanes, taps = tl.arange(0, BLOCK), tl.arange(0, 4)
+    firsts = tl.where(lanes % 3 == 0, lanes, start + lanes)
+    tl.store(y + lanes, tl.sum(tl.load(x + firsts[:, None] + taps[None, :]), 1))
+
+
+@triton.jit
+def masked_load(x, y, start):
+    """One address and one mask bit do not make one value, if `other` differs."""
+    lanes = tl.arange(0, BLOCK)
+    tl.store(y + lanes, tl.load(x + lanes * 0, mask=start > 0, other=lanes) + 1)
+
+
 KERNELS = [
     signed_division,
     signed_remainder,
@@ -88,13 +130,25 @@ KERNELS = [
     sign_extension,
     pointer_offset,
 ]
+SOUND_IN_3_9 = [
+    sum_of_runs,
+    remainder_by_a_run,
+    maximum_with_a_number,
+    choice_between_runs,
+    masked_load,
+]
 SIGNATURE = {"x": "*i32", "y": "*i32", "start": "i32:16"}
 
 
-def analyze() -> ttsolve.Report:
-    kernels = [ttsolve.Jit(kernel, SIGNATURE, target="sm_90") for kernel in KERNELS]
-    return ttsolve.analyze(kernels, only="axis")
+def kernels() -> list[ttsolve.Jit]:
+    release = tuple(map(int, triton.__version__.split(".")[:2]))
+    chosen = KERNELS + (SOUND_IN_3_9 if release < (3, 9) else [])
+    return [ttsolve.Jit(kernel, SIGNATURE, target="sm_90") for kernel in chosen]
+
+
+def analyze(folder: str | None = None) -> ttsolve.Report:
+    return ttsolve.analyze(kernels(), ttsolve.Options(reduce=folder), only="axis")
 
 
 if __name__ == "__main__":
-    print(analyze())
+    print(analyze(*sys.argv[1:2]))

@@ -261,6 +261,8 @@ class Module:
     aliases: dict[str, str]
     notes: tuple[str, ...] = ()
     """What the reader had to leave out or make up."""
+    remarks: Mapping[int, list[str]] = field(default_factory=dict)
+    """In a lit test, what `expected-remark` comments say of each line."""
 
     @property
     def file(self) -> str:

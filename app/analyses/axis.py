@@ -6,12 +6,15 @@ import json
 import re
 import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from ttsolve.analyses.proposed_rules import read_rules
 from ttsolve.analyses.widening import Widenings
 from ttsolve.compiler import installed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
 from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.heuristics.axis.remarks import remarked_claims
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.program import opcodes
@@ -24,7 +27,8 @@ from ttsolve.ir.types import MemDescType, is_integer, pointee
 from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of
 from ttsolve.solver.axis.remedies import is_part_of_a_statement, python_name
-from ttsolve.solver.axis.results import AxisResult
+from ttsolve.solver.axis.results import AxisResult, RuleEffect
+from ttsolve.solver.axis.rule_effects import effects_of_rules
 from ttsolve.solver.axis.verify import Verifier, unknown
 from ttsolve.solver.axis.widening import together
 from ttsolve.solver.budget import Budget
@@ -32,20 +36,47 @@ from ttsolve.solver.budget import Budget
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
 
 _SHARE_OF_ONE_CLAIM = 0.5
+_REMARKS = "expected-remark lines"
 _CANNOT_ERR = opcodes.MOVES | opcodes.COPIES | {"arith.constant", "tt.make_range", "tt.addptr"}
 
 
 def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
-    kernel = kernel.addressed
+    proposed = read_rules(options.rule) if options.rule else None
+    by_rules = partial(infer_axis_info, rules=kernel.rules, proposed=proposed)
+    result = _checked(kernel.addressed, options, by_rules(kernel.addressed.module))
+    if options.reduce:
+        from ttsolve.analyses.reducing import write_reduced
+
+        return replace(
+            result, reduced=write_reduced(kernel, result, by_rules, Path(options.reduce))
+        )
+    return result
+
+
+def _checked(kernel: Kernel, options: Options, by_rules: AxisClaims) -> AxisResult:
     accesses, values = accesses_of(kernel.function), _values_of(kernel.function)
     chosen = _chosen(kernel, options, accesses, values)
-    claims, claimed_by, notes = _claims(kernel, chosen, values)
+    remarks = {} if options.rule else remarked_claims(kernel.module, by_rules)
+    remarks = {v: remarks[v] for v in (chosen if options.value else values) if v in remarks}
+    notes: tuple[str, ...] = ()
+    if options.rule:
+        claims, claimed_by = by_rules, f"rules {kernel.rules} with {options.rule}"
+    else:
+        claims, claimed_by, notes = _claims(
+            kernel, by_rules, [v for v in chosen if v not in remarks], values
+        )
+    if remarks:
+        claimed_by = f"{claimed_by} and {_REMARKS}" if set(chosen) - set(remarks) else _REMARKS
+        chosen = [*dict.fromkeys([*chosen, *remarks])]
+        claims = replace(claims, known={**claims.known, **remarks})
     targets = {value: claims.of(value) for value in chosen}
     if options.claim:
         given, claimed_by = parse_claim(options.claim), "--claim"
         targets = {value: _fitted(given, value) for value in chosen}
     try:
-        verifier = Verifier(kernel.function, claims, accesses, targets, bool(options.value))
+        verifier = Verifier(
+            kernel.function, claims, accesses, targets, bool(options.value), remarks
+        )
     except Unsupported as reason:
         undecided = (unknown(v, claim, accesses, str(reason)) for v, claim in targets.items())
         return AxisResult(tuple(undecided), claimed_by, notes=notes)
@@ -72,7 +103,7 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
         return other.check(value, budget.part(share)).verdict == "proved"
 
     by_hints = [*wider.by_hints(truth, is_true)]
-    by_facts, doubts = ([], []) if options.value else wider.by_facts(options)
+    by_facts, doubts = ([], []) if options.value or options.rule else wider.by_facts(options)
     reached = {(each.op, each.source): each.possible for each in by_hints}
     by_facts = [each for each in by_facts if each.possible > reached.get((each.op, each.source), 0)]
     needs = together(need for each in by_facts for need in each.needs)
@@ -86,7 +117,16 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
         tuple(dict.fromkeys([*by_facts, *by_hints])),
         (*notes, *doubts),
         wider.source.for_needs(needs) if needs else (),
+        _rule_effects(kernel, options, claims) if options.rule else None,
     )
+
+
+def _rule_effects(kernel: Kernel, options: Options, new: AxisClaims) -> tuple[RuleEffect, ...]:
+    old, budget = (
+        infer_axis_info(kernel.module, kernel.rules),
+        Budget(options.limit, solver_time_only=True),
+    )
+    return tuple(effects_of_rules(kernel.function, accesses_of(kernel.function), old, new, budget))
 
 
 def parse_claim(text: str) -> dict[str, tuple[int, ...]]:
@@ -158,9 +198,8 @@ def _chosen(
 
 
 def _claims(
-    kernel: Kernel, chosen: list[Value], values: list[Value]
+    kernel: Kernel, by_rules: AxisClaims, chosen: list[Value], values: list[Value]
 ) -> tuple[AxisClaims, str, tuple[str, ...]]:
-    by_rules = infer_axis_info(kernel.module, kernel.rules)
     if not (kernel.build and chosen):
         return by_rules, f"rules {kernel.rules}", ()
     from ttsolve.compiler.axis_probe import read_claims

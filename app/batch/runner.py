@@ -74,8 +74,8 @@ class Batch:
 
     @property
     def replays(self) -> bool:
-        """Whether Triton is asked for missing forms. Axis info needs none."""
-        return set(self.only) != {"axis"}
+        """Whether Triton is asked for missing forms. Axis info needs none, but rings do."""
+        return set(self.only) != {"axis"} or bool(self.options.reduce)
 
     def of_files(self, inputs: Sequence[str | InputError], jobs: int = 1) -> Iterator[Report]:
         """A report for each input, in their order, so that `jobs` changes no result."""

@@ -112,7 +112,7 @@ def _show(arguments: dict[str, Any], outputs: Outputs, kernel: KernelReport) -> 
     if kernel.schedule and not arguments.get("curve"):
         kernel = replace(kernel, schedule=replace(kernel.schedule, curve=()))
     terminal.print_kernel(kernel, arguments["verbose"])
-    if stdout_error() and not (outputs.any or arguments.get("smtlib")):
+    if stdout_error() and not (outputs.any or arguments.get("smtlib") or arguments.get("reduce")):
         sys.exit(EXIT_BAD_INPUT)  # as under `| head`: nobody would see the rest
 
 

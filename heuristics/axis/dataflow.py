@@ -7,7 +7,7 @@ out, with a block's ops all queued when control first reaches it.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Mapping
 from math import gcd
 from typing import Any
@@ -18,6 +18,13 @@ from ttsolve.heuristics.axis.rules import apply_rule, fits, unbounded
 from ttsolve.heuristics.axis.versions import SWITCHES
 from ttsolve.heuristics.axis.widths import AxisClaims
 from ttsolve.ir.core import Block, Function, Module, Op, Value
+from ttsolve.ir.errors import InputError
+
+ProposedRule = Callable[..., AxisInfo]
+"""Called with the op and the `AxisInfo` of each operand."""
+JOIN = "scf.if"
+"""The name under which a rule is proposed for what holds of a value that is one of two."""
+_MOST_CHANGES = 1000
 
 
 def infer_axis_info(
@@ -25,12 +32,14 @@ def infer_axis_info(
     rules: str,
     assumed: Mapping[Value, AxisInfo] | None = None,
     only: Container[Value] | None = None,
+    proposed: Mapping[str, ProposedRule] | None = None,
 ) -> AxisClaims:
     """What a rule set claims about every value of a module, with `assumed` for some arguments.
 
-    `only` saves time. It holds the values of interest, and all that they come from.
+    `only` saves time. It holds the values of interest, and all that they come from. `proposed`
+    rules take the place of the set's own.
     """
-    analysis = _Analysis(rules, assumed or {}, only)
+    analysis = _Analysis(rules, assumed or {}, only, proposed or {})
     for function in _callers_first(module):
         analysis.run(function)
     return AxisClaims(analysis.known, rules)
@@ -52,9 +61,14 @@ def _callers_first(module: Module) -> list[Function]:
 
 class _Analysis:
     def __init__(
-        self, rules: str, assumed: Mapping[Value, AxisInfo], only: Container[Value] | None
+        self,
+        rules: str,
+        assumed: Mapping[Value, AxisInfo],
+        only: Container[Value] | None,
+        proposed: Mapping[str, ProposedRule],
     ) -> None:
-        self.rules, self._assumed, self._only = rules, assumed, only
+        self.rules, self._assumed, self._only, self._proposed = rules, assumed, only, proposed
+        self._changes = Counter[Value]()
         self.switches = SWITCHES[rules]
         self.known: dict[Value, AxisInfo] = {}
         self._passed: dict[Value, dict[str, int]] = {}
@@ -156,7 +170,7 @@ class _Analysis:
                 guess = unbounded(AxisInfo.nothing(operand.type).rank)
                 self._join(operand, guess.with_hints(operand.op.attrs) if operand.op else guess)
         operands = [self.known[operand] for operand in op.operands]
-        self._join(op.result, apply_rule(op, operands, self.rules))
+        self._join(op.result, apply_rule(op, operands, self.rules, self._proposed.get(op.name)))
         for result in op.results[1:]:
             self._join(result, AxisInfo.nothing(result.type).with_hints(op.attrs))
         if self._reached.issuperset(op.operands):
@@ -175,8 +189,16 @@ class _Analysis:
             return
         if not fits(info, value.type) or (old and old.rank != info.rank):
             old, info = None, AxisInfo.nothing(value.type)
-        new = self.switches.join(old, info) if old else info
+        new = self._joined(value, old, info) if old else info
         changed, self.known[value] = new != self.known.get(value), new
         if tell_users and changed:
             self._queue.extend((self._arrive, place) for place in self._watchers.get(value, ()))
             self._queue.extend((self._visit, op) for op in value.users if op.block in self._live)
+
+    def _joined(self, value: Value, old: AxisInfo, info: AxisInfo) -> AxisInfo:
+        if JOIN not in self._proposed:
+            return self.switches.join(old, info)
+        self._changes[value] += 1
+        if self._changes[value] > _MOST_CHANGES:
+            raise InputError(f"under the proposed join, the claim on {value.name} never settles")
+        return self._proposed[JOIN](value.op or value.home.region.op, old, info)

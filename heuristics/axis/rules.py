@@ -183,11 +183,13 @@ def fits(info: AxisInfo, type_: Type) -> bool:
     return isinstance(type_, OpaqueType) or info.rank == len(extents(type_))
 
 
-def apply_rule(op: Op, operands: list[AxisInfo], rule_set: str) -> AxisInfo:
+def apply_rule(
+    op: Op, operands: list[AxisInfo], rule_set: str, instead: _Rule | None = None
+) -> AxisInfo:
     """What a rule set says of an op's first result, the op's own hints included."""
     switches, rule = SWITCHES[rule_set], rules_of(rule_set).get(op.name)
     nothing = AxisInfo.nothing(op.result.type)
-    info = rule(op, switches, *operands) if rule else None
+    info = instead(op, *operands) if instead else rule(op, switches, *operands) if rule else None
     if info is None or not fits(info, op.result.type):
         info = nothing
     if not switches.mature:

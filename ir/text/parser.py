@@ -10,6 +10,7 @@ from ttsolve.ir.text.binding_syntax import SYNTAXES, read_generic
 from ttsolve.ir.text.custom_syntax import read_custom
 from ttsolve.ir.text.lexer import Tokens
 from ttsolve.ir.text.reader import Reader, Syntax
+from ttsolve.ir.text.remarks import remarks_in
 from ttsolve.ir.text.verify import verify
 
 _OLD_DIALECT = re.compile(r"triton_(nvidia_)?gpu\.")
@@ -26,8 +27,10 @@ def parse_modules(text: str, file: str = "<string>", first_line: int = 1) -> lis
         modules = Reader(tokens, file, _syntax_of).modules()
     except InputError as error:
         raise error.at(file, tokens.previous_line) from None
+    remarks = remarks_in(text, first_line)
     for module in modules:
         verify(module.op)
+        module.remarks = remarks
     return modules
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from ttsolve.encodings.axis.elementwise import ElementOp
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
+from ttsolve.heuristics.axis.dataflow import JOIN, ProposedRule
 from ttsolve.heuristics.axis.info import FIELDS
 from ttsolve.heuristics.axis.rules import apply_rule, rules_of
 from ttsolve.heuristics.axis.versions import SWITCHES
@@ -19,16 +20,13 @@ from ttsolve.ir.analysis.program.statements import Property, step_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.text.parser import parse_modules
-from ttsolve.solver.axis.audit_cases import FORMS, MERGE, AuditedOp, bounds_of
+from ttsolve.solver.axis.audit_cases import FORMS, AuditedOp, bounds_of
 from ttsolve.solver.axis.lemmas import Operand, follows
 from ttsolve.solver.axis.premises import promised
 from ttsolve.solver.axis.prover import Prover, Refuted, Undecided
 from ttsolve.solver.axis.witness import Witness, statements_of, witness_of
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.status import Limit
-
-ProposedRule = Callable[..., AxisInfo]
-"""Called with the op and the `AxisInfo` of each operand."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +89,13 @@ def audit_rules(
         raise InputError(
             f"no audit for {', '.join(sorted(unknown))}; there is one for {', '.join(FORMS)}"
         )
-    for name in proposed or (name for name in FORMS if name in rules_of(rules) or name == MERGE):
+    for name in proposed or (name for name in FORMS if name in rules_of(rules) or name == JOIN):
         rule = proposed[name] if proposed else partial(_built_in, rules)
         yield audit_rule(name, rule, rules, limit or Limit())
 
 
 def _built_in(rules: str, op: Op, *operands: AxisInfo) -> AxisInfo:
-    if op.name == MERGE:
+    if op.name == JOIN:
         return SWITCHES[rules].join(*operands)
     return apply_rule(op, list(operands), rules)
 
@@ -109,7 +107,7 @@ def audit_rule(name: str, rule: ProposedRule, rules: str, limit: Limit) -> RuleA
         assert op
         for operands in form.facts(SWITCHES[rules]):
             audit.cases += 1
-            claim = _checked(rule(op, *operands), op)
+            claim = rule(op, *operands)
             for statement in statements_of(claim, op.result.type):
                 known = audit.counterexamples.get(statement.name)
                 if known and not known.overflow_only:
@@ -117,20 +115,6 @@ def audit_rule(name: str, rule: ProposedRule, rules: str, limit: Limit) -> RuleA
                 if not _follows(op, operands, statement, steady=bool(known)):
                     _decide(audit, form, operands, claim, statement, limit)
     return audit
-
-
-def _checked(claim: object, op: Op) -> AxisInfo:
-    rank = len(op.result.type.shape) or 1
-    figures = [getattr(claim, name, ()) for name in FIELDS]
-    valid = all(
-        len(each) == rank and all(isinstance(n, int) and n > 0 for n in each) for each in figures
-    )
-    if not (valid and isinstance(claim, AxisInfo)):
-        raise InputError(
-            f"the rule for {op.name} must give an AxisInfo with {rank} positive figures in each "
-            f"field, not {claim!r}"
-        )
-    return claim
 
 
 def _follows(op: Op, operands: tuple[AxisInfo, ...], statement: Property, steady: bool) -> bool:

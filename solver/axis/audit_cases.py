@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ttsolve.heuristics.axis import Axis, AxisInfo
 from ttsolve.heuristics.axis.constants import as_stored
+from ttsolve.heuristics.axis.dataflow import JOIN
 from ttsolve.heuristics.axis.info import FIELDS
 from ttsolve.heuristics.axis.versions import AxisSwitches
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.text.inherent import PREDICATES
 
-MERGE = "scf.if"
 """Stands for every place where control flow joins."""
 _POINTER = "!tt.ptr<i32>"
 _CONSTANTS = (0, 1, 2, 3, 4, -1, -4)
@@ -158,7 +158,7 @@ def _forms() -> dict[str, list[AuditedOp]]:
         for test in (_Type((), "i1"), mask)
     ]
     branches = " else ".join(f"{{ scf.yield %{name} : {line} }}" for name in "ab")
-    forms[MERGE] = [AuditedOp(f"scf.if %taken -> ({line}) {branches}", (line, line))]
+    forms[JOIN] = [AuditedOp(f"scf.if %taken -> ({line}) {branches}", (line, line))]
     forms["tt.load"] = [
         AuditedOp(f"tt.load {', '.join(['%a', '%b', '%c'][: len(types)])} : {pointers}", types)
         for types in ((pointers,), (pointers, mask), (pointers, mask, words))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ttsolve.heuristics.axis import AxisInfo
 from ttsolve.ir.locations import Source
@@ -112,6 +112,36 @@ class PremiseNote:
         }
 
 
+class RuleEffect(NamedTuple):
+    """What proposed rules do to one access. Widths are in elements."""
+
+    op: str
+    source: Source
+    width: int
+    proposed_width: int
+    effect: Literal["widens", "breaks", "narrows", "undecided"]
+    barring_overflow: bool = False
+    witness: Witness | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        witness = self.witness and self.witness.to_json()
+        return self._asdict() | {"source": str(self.source), "witness": witness}
+
+
+@dataclass(frozen=True)
+class ReducedTest:
+    kind: str
+    source: Source
+    file: str | None = None
+    ops: int | None = None
+    script: str | None = None
+    note: str | None = None
+    """Why there is no file or no script."""
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"source": str(self.source)}
+
+
 @dataclass(frozen=True)
 class AxisResult:
     claims: tuple[ClaimResult, ...]
@@ -123,6 +153,8 @@ class AxisResult:
     notes: tuple[str, ...] = ()
     fixes: tuple[Fix, ...] = ()
     """For the needs of all the widenings at once."""
+    rule_effects: tuple[RuleEffect, ...] | None = None
+    reduced: tuple[ReducedTest, ...] | None = None
 
     @property
     def faults(self) -> list[ClaimResult]:
@@ -138,7 +170,13 @@ class AxisResult:
         return [claim for claim in self.claims if claim.verdict == "unknown"]
 
     def to_json(self) -> dict[str, Any]:
+        asked_for = {"axis_rule_effects": self.rule_effects, "axis_reduced": self.reduced}
         return {
+            **{
+                key: [x.to_json() for x in part]
+                for key, part in asked_for.items()
+                if part is not None
+            },
             "axis": [claim.to_json() for claim in self.claims],
             "axis_claimed_by": self.claimed_by,
             "axis_hints": [note.to_json() for note in self.premises],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from ttsolve.solver.axis.remedies import Remedies, Remedy, python_name
 from ttsolve.solver.axis.results import AxisFault, ClaimResult, PremiseNote, Use
 from ttsolve.solver.axis.strongest import strongest
 from ttsolve.solver.axis.trials import Trials
-from ttsolve.solver.axis.witness import cause_of, false_statements, fields_of, place_of, witness_of
+from ttsolve.solver.axis.witness import cause_of, fields_of, place_of, statements_of, witness_of
 from ttsolve.solver.budget import Budget
 
 _CONTRADICTION = "hints, assumptions or undefined behaviour rule out every input"
@@ -56,13 +56,15 @@ class Verifier:
         accesses: list[Access],
         targets: Mapping[Value, AxisInfo],
         thorough: bool = False,
+        with_constant: Container[Value] = (),
     ) -> None:
         """`thorough` proves each witness the smallest, and seeks remedies for overflows too.
+        For the targets `with_constant`, a claimed constant is checked besides the figures.
 
         Raises `Unsupported`.
         """
         self._claims, self._accesses, self._targets = claims, accesses, targets
-        self._thorough = thorough
+        self._thorough, self._with_constant = thorough, with_constant
         self._program = program = flatten(function, lambda value: premises.promised(value, claims))
         self._equal_groups = [
             value
@@ -96,7 +98,7 @@ class Verifier:
     def check(self, value: Value, budget: Budget) -> ClaimResult:
         claim, program = self._targets[value], self._program
         result = unknown(value, claim, self._accesses, "")
-        statements, copies = claim.properties(value.type), program.copies.get(value)
+        statements, copies = self._statements(value, claim), program.copies.get(value)
         for region in self._barred:
             if any(program.dominates(region.node, program.homes[copy]) for copy in copies or ()):
                 return replace(result, reason=_CONTRADICTION if region.core else _NO_RUN_FOUND)
@@ -116,7 +118,7 @@ class Verifier:
                 result, reason=verdict.reason, holds_barring_overflow=verdict.holds_barring_overflow
             )
         if isinstance(verdict, Proved):
-            return self._proved(result, copies if copies and statements else [], budget)
+            return self._proved(result, copies if copies and statements else [], statements, budget)
         breaks_access = (
             isinstance(for_access, Refuted) and for_access.overflow_only == verdict.overflow_only
         )
@@ -188,10 +190,14 @@ class Verifier:
 
     def queries(self, value: Value) -> Iterator[str]:
         """SMT-LIB scripts, one for each call that reaches the value."""
-        statements = self._targets[value].properties(value.type)
+        statements = self._statements(value, self._targets[value])
         for copy in self._program.copies.get(value, ()) if statements else ():
             text, _ = to_smtlib(self._prover.query(copy, statements, no_overflow=False))
             yield f"(set-logic QF_UFBV)\n{text}\n(check-sat)\n"
+
+    def _statements(self, value: Value, claim: AxisInfo) -> list[Property]:
+        checked = claim if value in self._with_constant else replace(claim, constant=None)
+        return statements_of(checked, value.type)
 
     def _judge(
         self, copies: list[Value], statements: Sequence[Property], budget: Budget
@@ -204,9 +210,10 @@ class Verifier:
         worst_first: list[Verdict] = [*real, *undecided, *(v for v in verdicts if v != Proved())]
         return worst_first[0] if worst_first else Proved()
 
-    def _proved(self, result: ClaimResult, copies: list[Value], budget: Budget) -> ClaimResult:
+    def _proved(
+        self, result: ClaimResult, copies: list[Value], statements: list[Property], budget: Budget
+    ) -> ClaimResult:
         for copy in copies:
-            statements = result.claim.properties(copy.type)
             if self._wary and self._wary.decide(copy, statements, budget, False) != Proved():
                 return replace(result, reason=_ONLY_IF_BARRED)
             self._trials.confirm(copy, statements, budget.part(0.05))
@@ -222,15 +229,15 @@ class Verifier:
     ) -> ClaimResult:
         cell, remedy = refuted.breach.cell, None
         cause = cause_of(refuted, self._program, self._claims)
+        statements = self._statements(value, result.claim)
         if not self._barred and (self._thorough or not refuted.overflow_only):
-            statements = result.claim.properties(value.type)
             remedy = self._remedies.find(cell.value, statements, refuted.overflow_only, budget)
         merges = bool(
             cause and "constancy" in cause.false_fields and cause.op in opcodes.ELEMENTWISE
         )
         fault = AxisFault(
             witness=witness_of(refuted, self._program),
-            false_fields=fields_of(false_statements(cell, replace(result.claim, constant=None))),
+            false_fields=fields_of([p for p in statements if cell.breach_of(p) is not None]),
             cause=cause,
             effect="access" if breaks_access else "values" if merges else "none",
             trigger=_trigger(refuted, remedy),

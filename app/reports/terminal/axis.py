@@ -15,7 +15,7 @@ from ttsolve.heuristics.axis.info import FIELDS, AxisInfo
 
 if TYPE_CHECKING:
     from ttsolve.solver.axis.audit import RuleAudit
-    from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult
+    from ttsolve.solver.axis.results import AxisFault, AxisResult, ClaimResult, RuleEffect
     from ttsolve.solver.axis.widening import Fix, Widening
     from ttsolve.solver.axis.witness import Witness
 
@@ -76,6 +76,14 @@ def _details(result: AxisResult, verbose: bool) -> Iterator[tuple[int, Text]]:
         example = f": {_inputs(note.witness)} breaks it" if note.witness else ""
         style = {"contradiction": "bold red", "undecided": "yellow"}.get(note.kind, "dim")
         yield 0, Text(f"{note.sources[0]}: {note.message}{example}", style)
+    for effect in result.rule_effects or ():
+        yield 0, _effect_line(effect)
+    for test in result.reduced or ():
+        files = " and ".join(
+            filter(None, (test.file and f"{test.file} ({test.ops} ops)", test.script))
+        )
+        told = "; ".join(filter(None, (files and f"wrote {files}", test.note)))
+        yield 0, Text(f"{test.source}: {test.kind}: {told}")
     asked = [claim for claim in result.claims if claim.strongest]
     if asked and not (alone or result.widenings):
         yield 0, Text("no access could be wider", "dim")
@@ -102,6 +110,16 @@ def fault_lines(group: Sequence[ClaimResult], fault: AxisFault) -> Iterator[tupl
     if fault.remedy:
         proviso = ", if nothing overflows" if fault.remedy_barring_overflow else ""
         yield 1, Text.assemble(f"proved true{proviso}, given ", ("; ".join(fault.remedy), "bold"))
+
+
+def _effect_line(each: RuleEffect) -> Text:
+    verb = "may widen" if each.effect == "undecided" else each.effect
+    text = (
+        f"{each.source}: the rule {verb} {each.op}: {each.width} to {each.proposed_width} elements"
+    )
+    text += ", right if nothing overflows" * each.barring_overflow
+    text += f"; wrong for {_inputs(each.witness)}" if each.witness else ""
+    return Text(text, {"breaks": "red", "widens": "green"}.get(each.effect, "yellow"))
 
 
 def _elements(witness: Witness) -> str:
