@@ -40,14 +40,14 @@ class AdaptiveKernel:
         """For a launch that cannot be solved for."""
         self._for_heats: GuardedBuild | None = None
 
-    def kernel(self, launch: SeenLaunch | None) -> CompiledKernel:
-        """`launch` is the one that is to follow, if one is."""
+    def kernel(self, call: LaunchCall | None) -> CompiledKernel:
+        """`call` is the launch that is to follow, if one is."""
         self._recall()
+        launch = self._plain.sizer.seen(call)
         if self._earlier and (launch is None or IN_HEATS.get()):
-            shown = self._general(
-                max((x.plan for x, _ in self._earlier), key=lambda x: x.work).launch
-            )
-        elif launch and self._is_decided(launch):
+            largest = max((each.plan for each, _ in self._earlier), key=lambda plan: plan.work)
+            shown = self._general(largest.launch)
+        elif call and launch and self._is_decided(launch.size, call):
             shown = self._general(launch.size)
         elif IN_HEATS.get() and self._can_be_put_off(launch):
             shown = self._put_off(launch)
@@ -69,11 +69,10 @@ class AdaptiveKernel:
     def pick(self, call: LaunchCall) -> list[GuardedBuild]:
         launch = self._plain.sizer.seen(call)
         assert launch
-        if not any(each.serves(call) for each in self._known(launch.size)):
+        if not self._is_decided(launch.size, call):
             self._decide(launch, call)
         known = self._known(launch.size)
-        is_served = any(each.serves(call) for each in known)
-        return known if is_served else [*known, GuardedBuild(self._fallback)]
+        return known + [GuardedBuild(self._fallback)] * (not self._is_decided(launch.size, call))
 
     @property
     def _fallback(self) -> CompiledKernel:
@@ -153,9 +152,8 @@ class AdaptiveKernel:
         is_followed = any(each is self._journal for each in ACTIVE)
         return is_followed and is_safe and len(self._builds) < MOST_SIZES
 
-    def _is_decided(self, launch: SeenLaunch) -> bool:
-        plans = (decision.plan for decision, _ in self._earlier)
-        return any(self._alike(launch.size, x.launch) and launch.bears_out(x.facts) for x in plans)
+    def _is_decided(self, size: LaunchSize, call: LaunchCall) -> bool:
+        return any(each.serves(call) for each in self._known(size))
 
     def _general(self, size: LaunchSize | None) -> CompiledKernel:
         return next((each.build for each in self._known(size) if not each.guard), self._fallback)

@@ -9,12 +9,15 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
 import triton
 
 import ttsolve
+from ttsolve.live.plans import load_plans, save_plans
+from ttsolve.solver.axis.widening import ArgumentFact
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "support"))
 
@@ -56,7 +59,17 @@ def microseconds(launch, lengths):
     return best / LAUNCHES * 1e6
 
 
-def main():
+def with_guards(cases, plan):
+    """No trial can be won here, so the facts come from a plan. The dispatch is the same."""
+    with ttsolve.session(save_plan=plan, verbosity=0):
+        for launch, lengths in cases.values():
+            launch(lengths[0])
+    facts = tuple(ArgumentFact(name, at, multiple_of=16) for at, name in enumerate("MNK", 3))
+    save_plans(plan, [replace(each, facts=facts) for each in load_plans(plan)])
+    return lambda: ttsolve.session(plan=plan, strict=True, verbosity=0)
+
+
+def main(folder):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=15)
     rounds = parser.parse_args().rounds
@@ -74,20 +87,21 @@ def main():
         "autotuned": (lambda length: tuned[64, 64](*tensors, 4096, 4096, length), [8192]),
     }
     arms = {"plain": nullcontext, "applied": lambda: ttsolve.session(apply=True, verbosity=0)}
+    arms["with three facts"] = with_guards(cases, Path(folder, "plan.json"))
     times = {(case, arm): [] for case in cases for arm in arms}
     for _ in range(rounds):
         for case, arm in times:
             with arms[arm]():
                 times[case, arm].append(microseconds(*cases[case]))
     extras = []
-    for case in cases:
-        plain, applied = (min(times[case, arm]) for arm in arms)
-        extras.append(applied - plain)
-        print(f"{case}: {applied:.2f} us against {plain:.2f} us, {extras[-1]:+.2f} us")
+    for case, arm in (each for each in times if each[1] != "plain"):
+        plain, ours = min(times[case, "plain"]), min(times[case, arm])
+        extras.append(ours - plain)
+        print(f"{case}, {arm}: {ours:.2f} us against {plain:.2f} us, {extras[-1]:+.2f} us")
     sys.exit(max(extras) > MOST_MICROSECONDS)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("TRITON_CACHE_DIR", cache)
-        main()
+        main(cache)

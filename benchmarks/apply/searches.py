@@ -21,11 +21,11 @@ import triton.language as tl
 import ttsolve
 
 LEAST_GAIN = 10
-ROUNDS = 9
+ROUNDS = 5
 TILE, DEPTH = 128, 64
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["b_step"])  # so that only the guard tells its values apart
 def product(
     a, b, out, size: int, a_row: int, a_step: int, b_step: int, b_column: int,
     TILE: tl.constexpr, DEPTH: tl.constexpr,
@@ -49,8 +49,10 @@ class Strides:
         a, b = (torch.randint(-8, 8, (size, size), device="cuda", dtype=torch.int8) for _ in "ab")
         self.expected = (a.double() @ b.double()).int()
         self.usual = a, b.T.contiguous().T
-        spaced = a.repeat_interleave(3, 1)[:, ::3]  # Triton's own key is that of the usual launch
-        self.other = spaced, b.T.repeat_interleave(3, 1)[:, ::3].T
+        self.others = [
+            (a, b.T.repeat_interleave(3, 1)[:, ::3].T),
+            (a.repeat_interleave(3, 1)[:, ::3], self.usual[1]),
+        ]
         self.out = torch.zeros_like(self.expected)
 
     def launch(self, operands, out, blocks=None):
@@ -88,13 +90,13 @@ def facts(size, folder):
     """Gives each line of the report, and whether it is as it should be."""
     os.environ["TRITON_CACHE_DIR"] = folder
     strides, options, plan = Strides(size), ttsolve.Options(search=("facts",)), f"{folder}/plan"
-    both = [strides.usual, strides.other]
+    kinds = [strides.usual, *strides.others]
     with ttsolve.session(options, apply=True, save_plan=plan, verbosity=0) as results:
         yield "right at the first launch", strides.is_right(strides.usual)
-        yield "right at other strides", strides.is_right(strides.other)
-        yield "right in CUDA graphs", all(map(strides.is_right_in_a_graph, both))
+        yield "right at other strides", all(map(strides.is_right, strides.others))
+        yield "right in CUDA graphs", all(map(strides.is_right_in_a_graph, kinds))
         with ThreadPoolExecutor(4) as threads:
-            yield "right from threads", all(threads.map(strides.is_right, both * 4))
+            yield "right from threads", all(threads.map(strides.is_right, kinds * 4))
         strides.host_microseconds()
     for outcome in results.outcomes:
         yield outcome.message, outcome.action != "fell back"
@@ -104,7 +106,7 @@ def facts(size, folder):
         "plan": lambda: ttsolve.session(plan=plan, strict=True, verbosity=0),
     }
     with arms["plan"]():
-        yield "right from the plan", all(map(strides.is_right, reversed(both)))
+        yield "right from the plan", all(map(strides.is_right, reversed(kinds)))
     times = {arm: [] for arm in arms}
     for _ in range(ROUNDS):
         for arm in random.sample(list(arms), len(arms)):

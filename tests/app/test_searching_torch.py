@@ -52,10 +52,13 @@ def strided_sum(unused, x, out, step: int, count, N: tl.constexpr):
 
 
 class Strided:
-    """A build with wide loads ignores the stride, as its binary would, and is faster."""
+    """A build with wide loads ignores the stride, as its binary would, and is faster.
+
+    Unspecialised, all strides reach one kernel; annotated, Triton has one for each kind.
+    """
 
     def __init__(self, gpu, kernel=None):
-        self.gpu, self.jit = gpu, kernel or triton.jit(strided_sum)
+        self.gpu, self.jit = gpu, kernel or triton.jit(strided_sum, do_not_specialize=["step"])
         self.x = torch.arange(2.0**15)
         gpu.execute = self.execute
 
