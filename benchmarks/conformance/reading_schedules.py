@@ -1,8 +1,8 @@
 """Read each case's schedule from its final IR alone, and hold it against its scheduled IR.
 
-Compared for each loop: its stages, each load's latency and slots, and which MMAs run on. A load is
-known by its tile, since the scheduled IR has no locations and later passes reorder loads. Also
-checked: with the unscheduled IR beside it, what is read is what the rules give.
+Compared for each loop: its stages and trips, each load's latency and slots, and which MMAs run on. A
+load is known by its tile, since the scheduled IR has no locations and later passes reorder loads.
+Also checked: with the unscheduled IR beside it, what is read is what the rules give.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ def outline(model: KernelModel) -> list[tuple]:
     return [
         (
             own.stages,
+            model.trips(own.body.loop),
             sorted((x.result.type.bytes, own.latency(x), own.slots(x)) for x in own.body.loads),
             sum(op.name in ops.MMAV5 for op in own.waits),
         )

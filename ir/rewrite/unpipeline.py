@@ -12,11 +12,12 @@ from itertools import pairwise
 
 import networkx as nx
 
+from ttsolve.ir import ops
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.pipelines import Buffers, LoopReading, PipelinedLoop
 from ttsolve.ir.core import Function, Module, Op, Value
 from ttsolve.ir.rewrite import edits, unlower
-from ttsolve.ir.rewrite.builder import clone
+from ttsolve.ir.rewrite.builder import Builder, clone
 from ttsolve.ir.rewrite.dead_code import remove_dead_code
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.rewrite.partitions import merge_partitions
@@ -54,6 +55,7 @@ def unpipeline(module: Module, name: str) -> Recovered:
     staging = {loop.body.loop: list(_staging_arguments(loop)) for loop in loops}
     prologues = [op for loop in loops for op in loop.prologue if op.name != "tt.load"]
     for loop in readings:
+        _restore_last_trip(loop)
         _drop_epilogue(loop)
     loads = unlower.undo_lowering(function, prologues)
     readings = {loop: reading.of_ops(loads) for loop, reading in readings.items()}
@@ -65,6 +67,17 @@ def unpipeline(module: Module, name: str) -> Recovered:
     for loop, reading in readings.items():
         _sort(LoopBody(loop), list(reading.fetches))
     return Recovered(module, function, readings)
+
+
+def _restore_last_trip(loop: Op) -> None:
+    """With constant bounds, a peeled iteration shows only in a wait on what the loop hands out."""
+    assert loop.block
+    upper, step = map(ops.constant_int, loop.operands[1:3])
+    waits = (op for op in loop.block.ops if op.name == "ttng.wait_barrier")
+    if upper is not None and step and any(x.op is loop for op in waits for x in op.operands):
+        text = f"%whole = arith.constant {upper + step} : {loop.operands[1].type}"
+        whole = Builder.before(loop).spell(text).result
+        edits.link(loop, [loop.operands[0], whole, *loop.operands[2:]])
 
 
 def _drop_epilogue(loop: Op) -> None:

@@ -53,9 +53,9 @@ def caller(x, out, n):
     add_rows(x, out, n, 3)
 
 
-def compiled(function, *types):
+def compiled(function, *types, capability=90):
     source = source_of(function, dict(zip(function.arg_names, types, strict=True)), {})
-    return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_stages": 2})
+    return triton.compile(source, GPUTarget("cuda", capability, 32), {"num_stages": 2})
 
 
 def faults(kernel):
@@ -109,3 +109,18 @@ def test_the_limit_of_check_counts_trials_by_their_size(name, tmp_path, monkeypa
     (kernel,) = ttsolve.check(file, options, only="schedule").report.kernels
     assert any("time limit" in note for note in (*kernel.notes, *kernel.schedule.notes))
     assert kernel.schedule.loops[0].heuristic.estimated
+
+
+@triton.jit
+def five_trips(x, out):
+    at, total = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64), tl.zeros([64, 64], tl.float32)
+    for i in range(5):
+        total = tl.dot(tl.load(x + i * 4096 + at), tl.load(out + i * 4096 + at), total)
+    tl.store(out + at, total.to(tl.float16))
+
+
+def test_a_last_trip_that_was_peeled_off_still_counts():
+    text = compiled(five_trips, "*fp16", "*fp16", capability=100).asm["ttgir"]
+    assert "to %c4_i32" in text
+    (report,) = ttsolve.analyze(text, ttsolve.Options(use_triton=False), only="schedule").kernels
+    assert [loop.trips for loop in report.schedule.loops] == [5]
