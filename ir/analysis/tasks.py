@@ -311,11 +311,16 @@ def why_not_scheduled(loop: Op) -> str | None:
     return None
 
 
+def behind_views(value: Value) -> Value:
+    while value.op and value.op.name in ops.MEMDESC_VIEWS:
+        value = value.op.operands[0]
+    return value
+
+
 def _is_written_later(buffer: Value) -> bool:
     """Whether a buffer has other contents than those that it was allocated with."""
-    while buffer.op and buffer.op.name in ops.MEMDESC_VIEWS:
-        buffer = buffer.op.operands[0]
-    return not (buffer.op and buffer.op.name == "ttg.local_alloc" and buffer.op.operands)
+    maker = behind_views(buffer).op
+    return not (maker and maker.name == "ttg.local_alloc" and maker.operands)
 
 
 def _adds_partial_sums(dot: Op) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
@@ -24,10 +25,10 @@ from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
-from ttsolve.ir.target import Target
+from ttsolve.ir.target import WARP_GROUP, Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
-from ttsolve.ir.types import MemDescType
+from ttsolve.ir.types import I1, MemDescType
 from ttsolve.solver.machine.costs import VECTOR_BYTES
 from ttsolve.solver.schedule import plan_check
 from ttsolve.solver.schedule.races import Hazard, RaceFinding, findings_of
@@ -35,6 +36,9 @@ from ttsolve.solver.schedule.races import Hazard, RaceFinding, findings_of
 BLOCK_BARRIERS = {"3.6": "ttg.local_barrier", "3.9": "ttg.barrier local"}
 """By the releases whose IR can be written."""
 _HOPPER = 90
+_MOST_WARPS = 32
+_INVERTED_BY = "ttsolve.inverted_by"
+_PTX_OF_THE_WHOLE_BLOCK = re.compile(r"\bbar(rier)?\.(?!warp)|%n?tid|%n?warpid|setmaxnreg")
 _SCHEDULE_ATTRS = (
     "tt.latency tt.self_latency loop.stage loop.cluster tt.scheduled_max_stage".split()
 )
@@ -118,6 +122,20 @@ def why_not_emitted(loop: Op) -> str | None:
     return why_not_scheduled(loop)
 
 
+def why_no_producer(function: Function) -> str | None:
+    """Triton keeps further warps out of its own barriers, but not out of those of foreign code."""
+    if function.op.num_warps + WARP_GROUP > _MOST_WARPS:
+        return f"a block has at most {_MOST_WARPS} warps"
+    for op in function.walk():
+        callee = function.callee(op) if op.name == "tt.call" else None
+        if callee and (reason := why_no_producer(callee)):
+            return reason
+        is_foreign = effects.of(op).opaque and not callee and "asm_string" not in op.attrs
+        if is_foreign or _PTX_OF_THE_WHOLE_BLOCK.search(op.attrs.get("asm_string", "")):
+            return f"the {op.name} at {op.source} may count on all the warps of the block"
+    return None
+
+
 def leave_unpipelined(function: Function, loops: Iterable[int]) -> None:
     """Mark loops of unscheduled IR, so that Triton gives them neither stages nor waits."""
     for loop in _numbered(function, list(loops)):
@@ -132,44 +150,56 @@ def checked_text(
 ) -> str:
     """Final IR that runs the plan, and in which the race checker finds nothing new.
 
-    A loop's own bounds may keep the checker from reaching some of its expansion. That part is then
-    checked in the same kernel with loops that can make any number of trips.
+    A loop's own bounds and conditions may keep the checker from reaching some of its expansion.
+    That part is then checked in the same kernel with loops that can make any number of trips, and
+    conditions that can go either way.
     """
 
-    def written(source: Module) -> tuple[str, list[RaceFinding]]:
-        text = tidy(print_module(emit(source, source.function(name), rules, plan)))
+    def checked(emitted: Module) -> tuple[str, list[RaceFinding]]:
+        text = tidy(print_module(emitted))
         return text, findings_of(parse_module(text).function(name), rules)
 
-    text, findings = written(module)
+    text, findings = checked(emit(module, module.function(name), rules, plan))
     if findings and all(each.kind is Hazard.NOT_FOLLOWED for each in findings):
-        _, findings = written(_with_free_trips(module, name, plan))
+        _, findings = checked(_emitted_with_free_paths(module, name, rules, plan))
     for finding in plan_check.races(findings, module.function(name), rules):
         raise Declined(f"the race checker refuses it: {finding}")
     return text
 
 
-def _with_free_trips(module: Module, name: str, plan: OpPlan) -> Module:
+def _emitted_with_free_paths(module: Module, name: str, rules: str, plan: OpPlan) -> Module:
+    """Conditions are freed in the expanded loops, since another op could make another task."""
     module = replace(module, op=clone(module.op))
     function = module.function(name)
     for loop in _numbered(function, [each.loop for each in plan.loops]):
+        for choice in (op for op in loop.walk() if op.name == "scf.if"):
+            choice.set_attr(_INVERTED_BY, edits.add_argument(function.op.body, I1).index)
         start, _, step, *carried = loop.operands
         builder, trips = KernelBuilder.before(loop), edits.add_argument(function.op.body, step.type)
         stop = builder.arith("addi", start, builder.arith("muli", trips, step))
         edits.link(loop, [start, stop, step, *carried])
+    module = emit(module, function, rules, plan)
+    function = module.function(name)
+    for choice in [op for op in function.walk() if _INVERTED_BY in op.attrs]:
+        inverts = function.args[choice.attrs[_INVERTED_BY]]
+        edits.link(choice, [KernelBuilder.before(choice).arith("xori", choice.operands[0], inverts)])
+    for op in (op for op in function.walk() if op.name == "ttg.warp_specialize"):
+        edits.capture_outer_values(op)
     return module
 
 
 def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module:
     """A changed copy of the module. Raises `Declined` for a plan that does not fit it."""
     numbers = [each.loop for each in plan.loops]
+    has_producer = plan.producer_registers is not None
     reasons = [why_no_emitter(Target.of(function.op), rules)]
+    reasons += [why_no_producer(function)] if has_producer else []
     if reason := next(
         filter(None, [*reasons, *map(why_not_emitted, _numbered(function, numbers))]), None
     ):
         raise Declined(reason)
     barrier = BLOCK_BARRIERS[rules]
     space = Workspace(module, function.name, rules, numbers)
-    has_producer = plan.producer_registers is not None
     scheduled = [_scheduled(space, each, has_producer) for each in plan.loops]
     tritons = set(space.function.walk())
     space.module.op.set_attr("ttg.maxnreg", plan.registers or module.attrs.get("ttg.maxnreg"))

@@ -27,7 +27,7 @@ from ttsolve.solver.schedule.body_model import BodyInputs, BodyModel
 from ttsolve.solver.schedule.body_search import SolvedBody, best_body, in_program_order, timed
 from ttsolve.solver.schedule.bounds import bounds_of
 from ttsolve.solver.schedule.check import score, total
-from ttsolve.solver.schedule.emission import Workspace
+from ttsolve.solver.schedule.emission import Workspace, why_no_producer
 from ttsolve.solver.schedule.kernel_model import TIME, KernelModel
 from ttsolve.solver.schedule.search import UNLIMITED
 from ttsolve.solver.status import Status
@@ -96,6 +96,7 @@ class OpSearch:
         self._tasks: dict[tuple[tuple[int, ...], ...], _Prepared] = {}
         self._writes = any(Hazards(body).writes for body in model.bodies)
         self._plain = Workspace(module, model.function.name, model.copies.rules, tritons)
+        self.no_producer = why_no_producer(self._plain.function)
         self._matched = {
             loop: as_tasks.matching_loads(self._plain.loads(loop), schedule)
             for loop, schedule in tritons.items()
@@ -108,7 +109,7 @@ class OpSearch:
     def setups(self, with_roles: bool) -> list[Setup]:
         """Those that may fit, the most promising first."""
         found = []
-        for has_producer in (False, True)[: 1 + with_roles]:
+        for has_producer in (False, True)[: 1 + (with_roles and not self.no_producer)]:
             for rings in dict.fromkeys(self._ring_sets()):
                 found += [Setup(has_producer, n, rings) for n in self._block_counts(has_producer)]
         possible = (each for each in found if any(each.rings) or not each.has_producer)

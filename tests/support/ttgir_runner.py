@@ -10,6 +10,7 @@ from functools import reduce
 import numpy as np
 
 from ttsolve.ir.attributes import Dense
+from ttsolve.ir.core import Function
 from ttsolve.ir.types import MemDescType, PointerType, TensorDescType, is_integer, pointee
 
 ARGUMENT_BITS = 40
@@ -20,6 +21,7 @@ PLAIN = {
     "shli": np.left_shift, "shrsi": np.right_shift, "remsi": np.fmod, "select": np.where,
     "exp": np.exp, "exp2": np.exp2, "log": np.log, "log2": np.log2, "sqrt": np.sqrt,
     "fma": lambda a, b, c: a * b + c, "divsi": lambda a, b: (a - np.fmod(a, b)) // b,
+    "ceildivsi": lambda a, b: -(-a // b),
     "fptosi": np.nan_to_num, "dot warp_group_dot": lambda a, b, c, on=1: a @ b + (c if on else 0),
     "extf truncf extsi trunci sitofp fp_to_fp splat broadcast convert_layout local_load int_to_ptr "
     "ptr_to_int": np.copy,
@@ -123,6 +125,13 @@ class Runner:
                     raise TooLong
                 carried = yield from self.run(op.body, [np.int64(counter), *carried])
             return carried
+        if name == "while":
+            test, body = (region.blocks[0] for region in op.regions)
+            while (tested := (yield from self.run(test, operands)))[0]:
+                operands = yield from self.run(body, tested[1:])
+            return tested[1:]
+        if name == "call":
+            return (yield from self.run(Function(op.function).callee(op).op.body, operands))
         if name == "if":
             arms = op.regions[:1] if operands[0] else op.regions[1:]
             blocks = [block for arm in arms for block in arm.blocks]
@@ -175,6 +184,8 @@ class Runner:
             return np.arange(attrs["start"], attrs["end"])
         if name in ("expand_dims", "reshape", "unsplat"):
             return np.reshape(operands[0], op.result.type.shape)
+        if name == "join":
+            return np.stack(operands, -1)
         if name == "trans":
             return operands[0].transpose(attrs["order"])
         if name in ("get_program_id", "get_num_programs"):
@@ -185,7 +196,7 @@ class Runner:
             return PLAIN[name](*operands)
         if attrs.get("asm_string", "").startswith("shr.u32 $0, $1, 31"):
             return unsigned(operands[0], types[0]) >> np.uint64(31)
-        if op.name.startswith("math.") or name in ("bitcast", "extern_elementwise"):
+        if op.name.startswith("math.") or name == "bitcast" or attrs.get("pure"):
             return np.sin(sum((at + 1.5) * each for at, each in enumerate(operands)))  # any will do
         raise NotImplementedError(op.name)
 

@@ -98,9 +98,12 @@ class OpComparison:
             for at, loop in enumerate(latencies.loops)
             if at not in own.bodies and loop.heuristic
         )
+        no_producer = self.options.searches("roles") and self.search.no_producer
+        notes = [f"no schedule with a producer is searched: {no_producer}"] if no_producer else []
         return replace(
             latencies,
             loops=tuple(loops),
+            notes=(*latencies.notes, *notes),
             status=status,
             reason=template.reason,
             heuristic=own.total + rest,

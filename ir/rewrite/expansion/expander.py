@@ -12,8 +12,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ttsolve.ir import effects, ops
+from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.analysis.schedule import Role, Schedule
-from ttsolve.ir.analysis.tasks import TaskKind, Tasks
+from ttsolve.ir.analysis.tasks import TaskKind, Tasks, behind_views
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.rewrite import edits
 from ttsolve.ir.rewrite.expansion import fetching
@@ -50,6 +51,7 @@ def expand(
 ) -> Value:
     """Gives the number of iterations. `first_turn` counts those of the rings' earlier loops."""
     loop = tasks.body.loop
+    tasks = Tasks(LoopBody(loop), tasks.slots)  # results of other loops may have been replaced
     builder = KernelBuilder.before(loop)
     if _reads_fresh_stores(loop):
         fence(builder)
@@ -89,12 +91,10 @@ def _reads_fresh_stores(loop: Op) -> bool:
             return False
         if any(map(_stores_to_shared, op.walk())):
             break
-    return any(map(_is_filled_by_threads, ops.nested_operands(loop)))
+    return any(map(_is_filled_by_threads, map(behind_views, ops.nested_operands(loop))))
 
 
 def _is_filled_by_threads(value: Value) -> bool:
-    while value.op and value.op.name in ops.MEMDESC_VIEWS:
-        value = value.op.operands[0]
     is_copied = any(user.name in ops.TMA_LOADS for user in value.users)
     return isinstance(value.type, MemDescType) and not is_copied
 

@@ -66,10 +66,10 @@ class RingMemory:
     def deallocate(self, builder: KernelBuilder) -> None:
         """An mbarrier that keeps its bytes to the kernel's end need not be invalidated."""
         builder.spell(f"ttg.local_dealloc %0 : {self.tiles.type}", self.tiles)
-        is_outermost = builder.block.region.op.name == "tt.func"
-        last = KernelBuilder.at_end(builder.block) if is_outermost else builder
+        ends_the_kernel = builder.block.terminator.name == "tt.return"
+        last = KernelBuilder.at_end(builder.block) if ends_the_kernel else builder
         for array in filter(None, (self.full, self.free)):
-            for slot in () if is_outermost else range(self.slots):
+            for slot in () if ends_the_kernel else range(self.slots):
                 builder.inval_barrier(builder.memdesc_index(array, slot))
             last.spell(f"ttg.local_dealloc %0 : {array.type}", array)
 

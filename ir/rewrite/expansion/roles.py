@@ -7,12 +7,12 @@ repeats the address computations, in layouts for its own number of warps.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.schedule import Schedule
-from ttsolve.ir.analysis.tasks import Tasks
+from ttsolve.ir.analysis.tasks import Tasks, behind_views
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.rewrite import edits
 from ttsolve.ir.rewrite.expansion.expander import expand
@@ -71,10 +71,19 @@ def specialise(run: Sequence[Scheduled], registers: int, block_barrier: str) -> 
         memory.deallocate(builder)
 
     first_turn = None
-    for (tasks, schedule), own in zip(run, rings, strict=True):
+    for at, ((tasks, schedule), own) in enumerate(zip(run, rings, strict=True)):
         after = KernelBuilder.after(tasks.body.loop)
+        later = loops[at + 1 :]
+        if later and _buffers_of([loops[at]], held) - _buffers_of(later, held):
+            after.spell(block_barrier)  # or their bytes are reused under another warp group's dot
         count = expand(tasks, schedule, own, block_barrier, first_turn)
         first_turn = after.arith("addi", first_turn, count) if first_turn else count
+
+
+def _buffers_of(loops: Sequence[Op], makers: Collection[Op]) -> set[Value]:
+    """Those that the loops read from outside, if one of `makers` allocates them."""
+    read = (behind_views(value) for loop in loops for value in ops.nested_operands(loop))
+    return {value for value in read if isinstance(value.type, MemDescType) and value.op in makers}
 
 
 def _produce(
@@ -173,9 +182,9 @@ def _needs_a_tile(op: Op) -> bool:
 
 def _comes_first(op: Op) -> bool:
     """Whether no thread can have used shared memory before this op."""
-    assert op.block
-    held = op.block.ops
-    return op.block.region.op.name == "tt.func" and all(
+    held = list(op.function.children())
+    return op in held and all(
         _only_asks(each) or (_is_cheap(each) and not any(len(v.type.shape) for v in each.operands))
         for each in held[: held.index(op)]
+        if each.name not in ops.TERMINATORS
     )
