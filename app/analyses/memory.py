@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from ttsolve.analyses.fitting import advise
+from ttsolve.compiler import child
+from ttsolve.compiler.trial import trial_compile, trial_expand
 from ttsolve.heuristics.memory.buffers import (
     TMEM_ADDRESS_BYTES,
     FunctionBuffers,
@@ -14,6 +16,9 @@ from ttsolve.heuristics.memory.buffers import (
 from ttsolve.heuristics.memory.versions import memory_rules
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
+from ttsolve.ir.errors import InputError
+from ttsolve.ir.target import OnChipMemory
+from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import peers_of
@@ -21,7 +26,7 @@ from ttsolve.solver.machine.occupancy import occupancy
 from ttsolve.solver.memory import faults
 from ttsolve.solver.memory.compare import compare_space
 from ttsolve.solver.memory.moves import Given, Reordered, find_moves
-from ttsolve.solver.memory.results import MemoryResult
+from ttsolve.solver.memory.results import MemoryResult, Pipelined
 from ttsolve.solver.memory.survey import Survey
 
 __all__ = ["MemoryResult", "analyze_memory", "analyze_reorder", "survey_of"]
@@ -34,6 +39,49 @@ _NOT_PIPELINED = (
 def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
     if kernel.form == Form.TTIR:
         return MemoryResult(skipped="TTIR has no layouts or buffers yet; give the kernel's .ttgir")
+    result = _as_written(kernel, options)
+    if not _may_lack_rings(kernel):
+        return result
+    pipelined = _compiled(kernel, options) or _estimated(kernel, options)
+    if pipelined and pipelined.memory == _totals(result):
+        return result
+    return replace(result, pipelined=pipelined, notes=(_NOT_PIPELINED, *result.notes))
+
+
+def _compiled(kernel: Kernel, options: Options) -> Pipelined | None:
+    if not kernel.build or options.scratch_size:
+        return None
+    compile_ = trial_expand if kernel.is_scheduled else trial_compile
+    try:
+        with child.limited_to(None if options.deterministic else options.time_limit):
+            text = compile_(print_module(kernel.module), kernel.build).final
+    except child.TritonFailed:
+        return None
+    module = parse_module(text, f"{kernel.file} (final)")
+    final = replace(kernel, module=module, function=module.function(kernel.name), before=kernel)
+    built = _as_written(final, options)
+    return Pipelined(_totals(built), all(it.fits for it in built.spaces.values()), built)
+
+
+def _estimated(kernel: Kernel, options: Options) -> Pipelined | None:
+    from ttsolve.analyses.schedule import model_of
+
+    try:
+        model = model_of(kernel, options)
+    except InputError:
+        return None
+    if not any(space.tritons.stages > 1 or space.tritons.rings for space in model.spaces):
+        return None
+    memory = OnChipMemory(*model.footprint.totals(model.heuristic))
+    limit = OnChipMemory(kernel.smem_limit, kernel.gpu.tmem_columns)
+    return Pipelined(memory, not memory.excess_over(limit))
+
+
+def _totals(result: MemoryResult) -> OnChipMemory:
+    return OnChipMemory(*(space.heuristic for space in result.spaces.values()))
+
+
+def _as_written(kernel: Kernel, options: Options) -> MemoryResult:
     survey = survey_of(kernel, options)
     function = survey.buffers
     points = tuple(map(faults.point_of, function.liveness.ops))
@@ -67,7 +115,7 @@ def analyze_memory(kernel: Kernel, options: Options) -> MemoryResult:
         advice=()
         if all(it.fits for it in (shared, tmem) if it)
         else advise(kernel, function, options),
-        notes=(*[_NOT_PIPELINED] * _may_lack_rings(kernel), *survey.notes),
+        notes=tuple(survey.notes),
     )
 
 
@@ -99,9 +147,7 @@ def analyze_reorder(
 def _may_lack_rings(kernel: Kernel) -> bool:
     if not kernel.built_for.assigns_latencies:
         return False
-    is_known_final = kernel.before is not None or kernel.metadata.triton_version is not None
-    is_early = kernel.form == Form.SCHEDULED or (kernel.form == Form.BEFORE and not is_known_final)
-    return is_early and any(op.name == "scf.for" for op in kernel.function.walk())
+    return not kernel.is_final and any(op.name == "scf.for" for op in kernel.function.walk())
 
 
 def _ask_triton(kernel: Kernel, options: Options, tmem: bool) -> int | None:

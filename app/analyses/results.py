@@ -31,6 +31,11 @@ class KernelResult:
     smem_limit: int
     num_stages_from: str = "default"
     """"option" or "metadata"; or else a guess: "inferred" from the IR, or "default"."""
+    num_warps: int | None = None
+    tiles: tuple[tuple[int, ...], ...] = ()
+    """The shapes of its largest loads, which tell an autotuner's builds apart."""
+    max_stages: int | None = None
+    """The option, where it was given."""
     recorded_shared: int | None = None
     """`shared` in Triton's metadata, where that is of the build analysed."""
     notes: tuple[str, ...] = ()
@@ -43,6 +48,10 @@ class KernelResult:
     @property
     def num_stages_guessed(self) -> bool:
         return self.num_stages_from not in ("option", "metadata")
+
+    @property
+    def has_own_limit(self) -> bool:
+        return self.smem_limit != self.gpu.shared_per_block
 
     @property
     def shared_mismatch(self) -> str | None:
@@ -67,6 +76,8 @@ class KernelResult:
             "stage": self.stage,
             "num_stages": self.num_stages,
             "num_stages_from": self.num_stages_from,
+            "num_warps": self.num_warps,
+            "tiles": [list(shape) for shape in self.tiles],
             "recorded_shared": self.recorded_shared,
             "shared_mismatch": self.shared_mismatch,
             "gpu": {

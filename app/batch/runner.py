@@ -10,6 +10,7 @@ from typing import Any
 
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.inputs.paths import load_kernels
+from ttsolve.ir.analysis.dimensions import loaded_tiles
 from ttsolve.ir.analysis.form import unknown_ops
 from ttsolve.ir.errors import InputError
 from ttsolve.options import ANALYSES, Options
@@ -38,6 +39,9 @@ def analyze_kernel(
         stage=kernel.form.value,
         num_stages=kernel.num_stages,
         num_stages_from=kernel.num_stages_from,
+        num_warps=kernel.function.op.inherited("ttg.num-warps"),
+        tiles=loaded_tiles(kernel.function),
+        max_stages=options.max_stages,
         recorded_shared=kernel.recorded_shared,
         gpu=kernel.gpu,
         smem_limit=kernel.smem_limit,

@@ -66,7 +66,7 @@ def say_omissions(paths: Iterable[str]) -> None:
 
 
 def analyze_paths(only: Collection[str], arguments: dict[str, Any], outputs: Outputs) -> Report:
-    """Prints each kernel as it comes, unless JSON is asked for, and writes the page."""
+    """Writes the page. Findings are printed at the end, in order, and figures as they come."""
     outputs.claim("--html", arguments["html"])
     say_omissions(arguments["paths"])
     options = options_from(arguments)
@@ -74,10 +74,10 @@ def analyze_paths(only: Collection[str], arguments: dict[str, Any], outputs: Out
     inputs = list(find_inputs(arguments["paths"]))
     show = partial(_show, arguments, outputs)
     report = collect(Batch(options, only), inputs, arguments["jobs"], show)
-    if len(report.kernels) > 1 and not arguments["as_json"]:
+    if not (arguments["as_json"] or _asks_for_figures(arguments)):
         from ttsolve.reports import terminal
 
-        terminal.print_summary(report)
+        terminal.print_kernels(terminal.console(), report.kernels)
     if arguments["html"]:
         try:
             _write_page(report, arguments["html"])
@@ -104,14 +104,17 @@ def _write_page(report: Report, path: str) -> None:
         say(f"{path} is not written: no kernel was analysed", err=True)
 
 
+def _asks_for_figures(arguments: dict[str, Any]) -> bool:
+    return any(arguments.get(flag) for flag in ("verbose", "curve", "value", "strongest"))
+
+
 def _show(arguments: dict[str, Any], outputs: Outputs, kernel: KernelReport) -> None:
-    if arguments["as_json"]:
+    if arguments["as_json"] or not _asks_for_figures(arguments):
         return
     from ttsolve.reports import terminal
 
-    if kernel.schedule and not arguments.get("curve"):
-        kernel = replace(kernel, schedule=replace(kernel.schedule, curve=()))
-    terminal.print_kernel(kernel, arguments["verbose"])
+    curve = bool(arguments.get("curve"))
+    terminal.print_in_full(terminal.console(), kernel, arguments["verbose"], curve)
     if stdout_error() and not (outputs.any or arguments.get("smtlib") or arguments.get("reduce")):
         sys.exit(EXIT_BAD_INPUT)  # as under `| head`: nobody would see the rest
 

@@ -60,7 +60,7 @@ def kernels_from(compilation: Compilation, options: Options, replay: bool = True
                 compilation, notes = _complete(compilation, first.build, options)
                 kernels = _join(compilation, options)
                 if _OUT_OF_TIME in notes:
-                    kernels = [replace(kernel, build=None) for kernel in kernels]
+                    kernels = [replace(each, build=None, outlasts_triton=True) for each in kernels]
             except TritonFailed as failure:
                 notes = [f"Triton {installed.triton_version()} could not compile this: {failure}"]
         elif compilation.ttir and not compilation.before and _needs_replay(first):

@@ -69,6 +69,8 @@ class Kernel:
     """Where the kernel's source is at hand, so that it can be compiled with other sizes."""
     stops_early: bool = False
     """Whether the compilation is known not to have come as far as final IR."""
+    outlasts_triton: bool = False
+    """Whether Triton was still compiling it when the time limit came."""
 
     @property
     def name(self) -> str:

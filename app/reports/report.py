@@ -48,8 +48,7 @@ class Report(BatchResult):
 
         output = terminal.console()
         with output.capture() as captured:
-            for kernel in self.kernels:
-                output.print(*terminal.render(kernel), "", sep="\n")
+            terminal.print_kernels(output, self.kernels)
         lines = [line.rstrip() for line in captured.get().splitlines()]
         return "\n".join(
             [*lines, *(printable(f"error: {error}") for error in self.errors)]

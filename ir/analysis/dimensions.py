@@ -5,6 +5,7 @@ Sizes alone do not tell: BLOCK_M and BLOCK_N are often equal.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -23,7 +24,22 @@ _UNIFORM = frozenset({"arith.constant", "tt.splat", "ub.poison"})
 _SPREADING = frozenset({"tt.broadcast", "ttg.convert_layout", "arith.extsi"})
 _MOST_TERMS = 4
 _PAIRWISE = frozenset({"ttng.warp_group_dot_wait", "ttg.async_wait"})
+_FETCHES = ops.LOADS | ops.TMA_LOADS | ops.BUFFER_LOADS | ops.BUFFER_COPIES
+_FETCHES |= {"ttg.async_copy_global_to_local"}
+_MOST_TILES = 3
 _SLICES = frozenset({"ttg.memdesc_subslice", "ttg.memdesc_subview", "ttng.tmem_subslice"})
+
+
+def loaded_tiles(function: Function) -> tuple[tuple[int, ...], ...]:
+    """The shapes of the largest loads or copies from global memory, in program order."""
+    loads = (op for op in function.walk() if op.name in _FETCHES)
+    shapes = (
+        max((value.type.shape for value in (*op.results, *op.operands)), key=math.prod, default=())
+        for op in loads
+    )
+    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
+    largest = sorted(distinct, key=math.prod, reverse=True)[:_MOST_TILES]
+    return tuple(shape for shape in distinct if shape in largest)
 
 
 @dataclass(eq=False)

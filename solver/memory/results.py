@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ttsolve.ir.locations import Source
 from ttsolve.ir.problems.packing import PackingProblem
+from ttsolve.ir.target import OnChipMemory
 from ttsolve.solver.machine.occupancy import Occupancy
 from ttsolve.solver.memory.advice import Advice
 from ttsolve.solver.memory.moves import Reordered
@@ -151,6 +152,21 @@ class Space:
         }
 
 
+@dataclass(frozen=True)
+class Pipelined:
+    """What unscheduled IR will need under Triton's schedule, rings included."""
+
+    memory: OnChipMemory
+    fits: bool
+    compiled: MemoryResult | None = None
+    """The analysis of Triton's build. Without it, `memory` is estimated."""
+
+    def to_json(self) -> dict[str, Any]:
+        advice = [one.to_json() for one in self.compiled.advice] if self.compiled else []
+        facts = {"fits": self.fits, "estimated": not self.compiled, "advice": advice}
+        return asdict(self.memory) | facts
+
+
 @dataclass(frozen=True, kw_only=True)
 class MemoryResult:
     shared: Space | None = None
@@ -165,7 +181,13 @@ class MemoryResult:
     """For each known GPU, whether it has room for these totals."""
     advice: tuple[Advice, ...] = ()
     """Where the kernel does not fit, the least changes of its sizes that do; the best first."""
+    pipelined: Pipelined | None = None
+    """Where the IR is still to be pipelined, and that changes its totals."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def as_launched(self) -> MemoryResult:
+        return (self.pipelined and self.pipelined.compiled) or self
 
     @property
     def spaces(self) -> dict[str, Space]:
@@ -184,4 +206,5 @@ class MemoryResult:
             "occupancy": self.occupancy and asdict(self.occupancy),
             "fits": dict(self.fits),
             "advice": [one.to_json() for one in self.advice],
+            "pipelined": self.pipelined and self.pipelined.to_json(),
         }

@@ -103,6 +103,9 @@ class _ConfirmingSearch:
             smallest = self._smallest()
             if self.best:
                 status, bound = self._rounds()
+        is_late = self.best is None and (status is Status.TIMEOUT or self.unconfirmed)
+        if is_late and (fallback := self._fastest_uniform()):
+            return Confirmed(Status.FEASIBLE, *fallback, min(bound, fallback[1].total))
         if self.best is None:
             if status is not Status.INFEASIBLE or not self.budget.left or self.unconfirmed:
                 return Confirmed(Status.TIMEOUT, bound=bound)
@@ -153,6 +156,20 @@ class _ConfirmingSearch:
         if real.fits and (self.best is None or _rank(real) < _rank(self.best[1])):
             self.best = schedule, real
         return real
+
+    def _fastest_uniform(self) -> tuple[Assignment, Score] | None:
+        """One latency for all loads. If Triton cannot be asked in time, the estimate stands."""
+        spaces = self.model.spaces
+        deepest = max((space.max_stages for space in spaces), default=0)
+        uniform = dict.fromkeys(tuple(one.uniform(n) for one in spaces) for n in range(deepest))
+        scored = [(one, score(self.problem, one)) for one in uniform if one not in self.excluded]
+        for schedule, estimate in sorted(scored, key=lambda pair: _rank(pair[1])):
+            if estimate.allowed and not self.model.objection(schedule):
+                self.unconfirmed = False
+                self._try(schedule)
+                if self.best or self.unconfirmed:
+                    return self.best or (schedule, estimate)
+        return None
 
     def _smallest(self) -> tuple[Assignment, Score] | None:
         """The estimate may be too high, so the smallest schedules are measured before giving up."""

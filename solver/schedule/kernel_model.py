@@ -47,11 +47,9 @@ class ModelInputs:
     trip_count: int | None = None
     grid: int | None = None
     """The blocks of a launch. Unknown, they are taken to fill the GPU many times."""
-    overrides_loops: bool = False
-    """Whether `num_stages` also replaces each loop's own."""
 
     def num_stages_of(self, loop: Op) -> int:
-        return self.num_stages if self.overrides_loops else num_stages_of(loop, self.num_stages)
+        return num_stages_of(loop, self.num_stages)
 
 
 class KernelModel:

@@ -62,6 +62,8 @@ def solve_schedule(
     known = _known(problem, start) if plain and start not in excluded else None
     if plain and (settled := _without_search(problem, excluded)):
         return settled
+    if not budget.left:
+        return known or Solution(Status.TIMEOUT)
 
     from ttsolve.encodings.cpsat_model import in_whole_numbers
     from ttsolve.encodings.schedule import ScheduleModel

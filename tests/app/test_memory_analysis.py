@@ -244,7 +244,7 @@ def test_the_report_says_what_does_not_fit_and_keeps_names_as_text(tmp_path):
     path = tmp_path / "k.ttgir"
     path.write_text(text_of(alloc("a", 262144) + ' loc("[red]k.py":7:0)', capability=90))
     output = run(path, "--verbose").stdout
-    assert "does not fit: 29.0 KiB over the limit of 227.0 KiB" in output
+    assert "256.0 KiB of shared memory, 29.0 KiB over the limit of 227.0 KiB" in output
     assert re.search(r"256.0 KiB +262144xi8 +allocation +\[red\]k.py:7", output)
 
 

@@ -1,4 +1,5 @@
 import re
+import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
 from itertools import pairwise
@@ -7,13 +8,16 @@ from pathlib import Path
 import pytest
 from chromium import open_chromium
 from click.testing import CliRunner
+from memory_ir import alloc, text_of, use
 
 import ttsolve
 from ttsolve.cli import main
 from ttsolve.ir.locations import Source
+from ttsolve.reports.findings import findings_of
 from ttsolve.reports.html import memory_map, sources, timeline
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "ir"
+ALONE = ttsolve.Options(use_triton=False)
 MARKUP = "</title></script><img src=x onerror=document.title=1>{{7*7}}"
 
 # For a negative n, (n + i) / 4 rounds towards zero, so it is not constant in aligned groups of 4.
@@ -32,6 +36,7 @@ module {
   }
 }
 """
+BROKEN_HINT = DIVISION.replace("arith.divsi %sum, %four", "arith.addi %ns, %i {tt.divisibility = dense<64> : tensor<1xi32>}")  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -155,15 +160,15 @@ def test_only_source_code_is_quoted(tmp_path):
 
 def test_the_page_draws_every_chart(report, show):
     find = show(replace(report, kernels=report.kernels[:1]))
-    own, best = find(".timeline svg")
+    own, best = find(".timeline .chart")
     assert own.rect["y"] == best.rect["y"] and own.rect["x"] + own.rect["width"] < best.rect["x"]
     assert all(phase in own.text for phase in ("prologue", "steady", "epilogue"))
     assert all("modelled" in caption.text for caption in find(":is(.timeline, .curve) figcaption"))
     assert [mark.text for mark in find(".curve .tritons.current text")] == ["4"]
-    assert "peak 256.0 KiB" in find(".map svg")[0].text
+    assert "peak 256.0 KiB" in find(".map .chart")[0].text
 
 
-def test_hundreds_of_kernels_sort_filter_and_unfold(report, show):
+def test_hundreds_of_kernels_sort_filter_and_unfold(report, show, browser):
     first = report.kernels[0]
     schedule = replace(first.schedule, heuristic_allowed=True, best=1000, loops=(), curve=())
     first = replace(first, name="k0", memory=None, axis=None)
@@ -187,10 +192,137 @@ def test_hundreds_of_kernels_sort_filter_and_unfold(report, show):
 
     find(".filter")[0].send_keys("K123")
     (link,) = find(".overview tr:not([hidden]) a")
-    assert not find(".kernel[open]")
+    assert not find(".kernel[open]") and find(".search output")[0].text == "1 of 200 kernels"
     link.click()
     assert [title.text for title in find(".kernel[open]:not([hidden]) h2")] == ["k123"]
     assert "Schedule" in find(".kernel[open] h3")[0].text and len(find("h3")) == 1
+
+    page = browser.current_url.partition("#")[0]
+    browser.get("about:blank")
+    browser.back()
+    assert len(find(".overview tr:not([hidden]) a")) == 1
+    browser.back()
+    assert browser.current_url == page and find(".search output")[0].text == "1 of 200 kernels"
+
+    def opened():
+        return {title.text for title in find(".kernel[open]:not([hidden]):has(h3) h2")}
+
+    for anchor, name in (("kernel-8", "k7"), ("k150", "k150")):
+        browser.get(f"{page}#{anchor}")
+        eventually(browser, lambda name=name: name in opened())
+    browser.refresh()
+    assert opened() == {"k150"}
+
+
+def eventually(browser, holds):
+    from selenium.webdriver.support.wait import WebDriverWait
+
+    WebDriverWait(browser, 20, poll_frequency=0.05).until(lambda _: holds())
+
+
+def test_back_returns_to_the_table(report, show, browser):
+    find = show(report)
+    find(".overview a")[1].click()
+    eventually(browser, lambda: browser.execute_script("return scrollY") > 500)
+    browser.back()
+    eventually(browser, lambda: browser.execute_script("return scrollY") == 0)
+
+
+def test_the_page_says_all_that_the_terminal_does(report, show):
+    cases = EXAMPLES.parents[1] / "tests" / "cases"
+    more = [cases / name for name in ("gram_2_stages", "advance_inside_if", "gluon")]
+    more += [DIVISION.replace("SOURCE", "k.py"), BROKEN_HINT]
+    kernels = (*report.kernels, *ttsolve.analyze(more, ALONE).kernels)
+    find = show(ttsolve.Report(kernels))
+
+    def squeezed(text):
+        return re.sub(r"[\s`]", "", text)
+
+    page = squeezed(find(".kernels")[0].text)
+    terminal = squeezed(str(ttsolve.Report(kernels)))
+    said = [each for kernel in kernels for each in findings_of(kernel)]
+    texts = [each.headline for each in said]
+    texts += [one.text for each in said for one in each.statements if not one.is_detail]
+    assert {each.topic.value for each in said} >= {"fault", "too large", "faster", "maybe"}
+    assert [text for text in texts if squeezed(text) not in page] == []
+    assert [text for text in texts if squeezed(text) not in terminal] == []
+    for text in (
+        "ttsolve run --apply SCRIPT",
+        "keep Triton's: the gain needs",
+        "MMA latencies 1 1",
+    ):
+        assert squeezed(text) in page
+    assert "FitsB200;notA10" in page and re.search(r"n=\d+breaksit", page)
+
+
+def test_autotuned_builds_show_their_tiles_and_overflows_sort_by_size(show, tmp_path):
+    for letter, name in zip("ABC", ("gated_gemm", "gemm", "wide_gemm"), strict=True):
+        (folder := tmp_path / "cache" / (letter * 52)).mkdir(parents=True)
+        for suffix in (".ttgir", ".json"):
+            shutil.copy(EXAMPLES / f"{name}{suffix}", folder / f"k{suffix}")
+    find = show(ttsolve.analyze(tmp_path / "cache", ALONE, only="memory"))
+
+    def sizes():
+        return [cell.text for cell in find(".overview td:nth-child(3) b")]
+
+    assert sizes() == ["288.0 KiB", "256.0 KiB", "96.0 KiB"]
+    table = find(".overview")[0].text
+    assert "tiles 128x128 128x256, 8 warps, num_stages 3" in table and "CCCC" not in table
+    for expected in (sizes(), sizes()[::-1]):
+        find("th button")[2].click()
+        assert sizes() == expected
+
+
+def test_unscheduled_ir_shows_its_rings_and_no_buffer_hides(show):
+    options = replace(ALONE, num_stages=10)
+    (kernel,) = ttsolve.analyze(EXAMPLES / "gemm.before.ttgir", options, only="memory").kernels
+    many = text_of(*(alloc(f"b{n}", 16384) for n in range(20)), *(use(f"b{n}", 16384) for n in range(20)))  # fmt: skip
+    find = show(ttsolve.Report((kernel, *ttsolve.analyze(many, ALONE, only="memory").kernels)))
+    assert "about 320.0 KiB" in find("#kernel-1 h3 .bad")[0].text and not find("#kernel-1 h3 .good")
+    assert "32.0 KiB in 2 smaller buffers" in find("#kernel-2 .peak-list")[0].text
+    assert find("#kernel-2 .peak-list")[0].text.count("16.0 KiB") == 18
+
+
+def test_blocks_per_sm_has_one_value(show):
+    report = ttsolve.analyze(EXAMPLES / "row_distance.ttgir", ALONE, only=("schedule", "memory"))
+    assert report.kernels[0].memory.occupancy.blocks == 13
+    assert re.findall(r"(\d+) blocks? per SM", show(report)(".kernel")[0].text) == ["8", "8"]
+
+
+def test_charts_are_read_by_keyboard_and_on_a_telephone(report, show, browser):
+    from selenium.webdriver import ActionChains, Keys
+
+    size = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+    try:
+        find = show(replace(report, kernels=report.kernels[:1]))
+        assert browser.execute_script("return document.documentElement.scrollWidth") == 375
+        texts = browser.execute_script(
+            "return [...document.querySelectorAll('.chart text')]"
+            ".map((text) => text.getBoundingClientRect()).filter((box) => box.width)"
+        )
+        assert min(text["height"] for text in texts) >= 11 and len(texts) > 50
+        assert all(text["left"] >= 0 and text["right"] <= 375 for text in texts)
+        ActionChains(browser).send_keys(Keys.TAB * 5, Keys.ARROW_RIGHT).perform()
+        first, second, curve, memory = (each.text for each in find(".readout"))
+        assert all("kernels.py:" in each and "(modelled)" in each for each in (first, second))
+        assert "num_stages=1" in curve and "KiB (estimated)" in curve
+        assert "64.0 KiB at offset" in memory
+    finally:
+        browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_each_role_has_a_lane_and_each_consumer_a_row_of_dots(report):
+    loop = report.kernels[0].schedule.loops[0]
+    own = loop.heuristic
+    work = [bar for bar in own.timeline if bar.unit != timeline.MEMORY]
+    bars = [replace(bar, role=f"consumer {turn}") for bar in work for turn in (2, 1)]
+    bars.append(replace(work[0], unit=timeline.ISSUE, role="producer"))
+    plain, roles = timeline.timelines(loop, [own, replace(own, timeline=tuple(bars))])
+    assert [lane.text for lane in plain.lanes[-2:]] == ["tensor cores", "instructions"]
+    assert [lane.text for lane in roles.lanes[-3:]] == ["producer", "consumer 1", "consumer 2"]
+    rows = {(one.title.splitlines()[0][-1], one.followed.split()[1].partition("h")[0]) for one in roles.shapes if one.kind == "tensor"}  # fmt: skip
+    assert len(rows) == len({y for _, y in rows}) == 2
 
 
 @pytest.mark.parametrize("padding", [0, 10], ids=["unfolded", "folded"])
@@ -208,10 +340,11 @@ def test_a_false_claim_stands_at_its_line_and_all_text_stays_text(tmp_path, show
     kernels = (*found.kernels, replace(scheduled.kernels[0], file=f"\udcff{MARKUP}"))
     kernels += (replace(kernels[0], axis=None, notes=(f"</noscript>{MARKUP}",)),) * padding
     find = show(ttsolve.Report(kernels, (ttsolve.InputError(MARKUP),)))
-    for link in find(".overview a")[:4]:
-        link.click()
-    finding = find(".axis .source")[0].text
-    assert finding.startswith(f"k.py:2  q = (n + i) // 4  # {MARKUP}")
+    for number in range(1, 5):
+        for link in find(f".overview a[href='#kernel-{number}']"):
+            link.click()
+    finding = find("#kernel-1 .finding")[0].text
+    assert f"k.py:2  q = (n + i) // 4  # {MARKUP}" in finding
     assert "constancy" in finding and "n = -" in finding
     assert MARKUP in [title.text for title in find("h2")]
     assert not find("img") and len(find("script")) == 1 and browser.title.startswith("ttsolve")

@@ -214,8 +214,10 @@ def test_a_bad_file_gets_its_line_and_the_others_still_run(tmp_path):
 def test_the_main_job_runs_on_the_examples():
     result = run("analyze", EXAMPLES)
     assert result.exit_code == 0, result.stderr
-    assert "over the limits; this one fits" in result.stdout
-    assert result.stdout.count("\n  schedule ") == len(list(EXAMPLES.glob("*.json")))
+    lines = result.stdout.splitlines()
+    assert "wide_gemm" in lines[0] and lines[2].split() == "fix ttsolve run --apply SCRIPT".split()
+    assert lines[-1].startswith("9 kernels: 2 too large") and len(lines) < 60
+    assert sum("nothing to fix on H200" in line for line in lines) == 5
 
 
 def test_other_options_do_not_reuse_the_totals_of_the_compiled_kernel():

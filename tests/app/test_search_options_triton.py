@@ -50,5 +50,5 @@ def test_without_the_compiler_it_says_so_and_the_default_adds_nothing():
         arguments = ["schedule", str(EXAMPLES / "ir/gemm.ttgir"), "--no-triton", *more]
         return CliRunner().invoke(main, arguments).stdout
 
-    assert "options  skipped: it needs the Triton" in schedule("--search", "options")
+    assert "options    skipped: it needs the Triton" in schedule("--search", "options")
     assert "options" not in json.loads(schedule("--json"))["kernels"][0]["schedule"]

@@ -78,7 +78,7 @@ def test_a_fault_leads_the_report_and_fails_until_it_is_accepted(case, kind, lin
     assert kernel["schedule"]["recommended"] == "best"
     assert kernel["loops"][0]["best"]["slots"][0] <= 1
     report = run("schedule", CASES / case).stdout
-    assert report.splitlines()[2].startswith(f"  fault ({kind})") and "optimal" not in report
+    assert report.splitlines()[1].split()[:2] == ["fault", f"{kind}:"] and "optimal" not in report
     status, output = said("check", CASES / case, ONLY, "--max-gap=5", "--verbose")
     assert (status, "failed schedule fault" in output, "optimal" in output) == (1, True, False)
     assert run("check", CASES / case, ONLY, "--write-baseline", "b.json").exit_code == 0

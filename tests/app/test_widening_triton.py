@@ -99,8 +99,7 @@ def load_bytes(built):
 def pasted(source, report):
     """Follows each fix of the terminal report, and knows nothing else."""
     lines, replacements, insertions = source.split("\n"), [], {}
-    section = report.partition("  wider")[2].partition("\n  axis ")[0]
-    for fix in re.split(r"\n +(?=\S*\.py:\d+: )", section):
+    for fix in re.findall(r"(?m)^ +fix  (.*\n(?: {13}.*\n)*)", report):
         head, _, code = fix.partition(":\n")
         line = int(re.search(r"\.py:(\d+): ", head)[1])
         code = [each.strip() for each in code.splitlines()]
@@ -165,7 +164,8 @@ def test_a_pasted_fix_widens_its_access(launch, source, arguments, flags, needs)
 def test_analyze_shows_them_first_and_run_gets_those_of_its_launch(launch):
     path, built = launch(HEAD + STRIDED_GEMM, "int8", 64, 64, 1, 1, 64)
     report = ttsolve("analyze", path, "--max-stages", 1)
-    assert re.search(r"(?m)^  (wider|schedule|shared|axis) ", report)[1] == "wider"
+    assert report.splitlines()[1].startswith("  wider ") and "could be wider" not in report
+    assert report.count("moves 1 B at a time and could move 16") == 2
     for stage in ("ttir", "ttgir"):
         (need,) = needed_facts(built.asm[stage], {5: 1, 6: 2})
         assert (need.argument, need.position, need.equals) == ("a_step", 5, 1)

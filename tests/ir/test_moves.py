@@ -18,7 +18,7 @@ from ttsolve.ir.rewrite.moves import MOVABLE, apply_moves, moved
 from ttsolve.ir.text.parser import parse_modules
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
-from ttsolve.reports.terminal.memory import render_moves
+from ttsolve.reports.findings.memory import moves_in_words
 from ttsolve.solver.memory.moves import safe_moves
 from ttsolve.solver.memory.packing import pack
 from ttsolve.solver.memory.packing_bounds import peak_load
@@ -265,8 +265,8 @@ def test_added_registers_are_reported_and_can_be_forbidden():
         "later",
         4,
     )
-    shown = "\n".join(line.plain for line in render_moves(result, heuristic, str))
-    assert "moving 1 op gives 8192, 8192 (50%) less" in shown
+    shown = "\n".join(line.text for line in moves_in_words(result, str))
+    assert heuristic == 16384 and "takes 8192" in shown
     assert "about 16 more registers" in shown
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ttsolve.analyses.schedule.curve import TradeOff
 from ttsolve.analyses.schedule.describing import loop_reports, room_in, with_causes
 from ttsolve.analyses.schedule.faults import faults_in, with_faults
 from ttsolve.analyses.schedule.launch_options import best_options
@@ -18,7 +19,7 @@ from ttsolve.analyses.schedule.reading import (
     loops_to_schedule,
     why_no_schedule,
 )
-from ttsolve.analyses.schedule.result import CurvePoint, LoopReport, OpBuild, ScheduleResult
+from ttsolve.analyses.schedule.result import LoopReport, OpBuild, ScheduleResult
 from ttsolve.analyses.schedule.totals import Totals, TritonsBuild
 from ttsolve.compiler import child
 from ttsolve.heuristics.schedule.versions import SWITCHES
@@ -27,7 +28,6 @@ from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.analysis.schedule import ScheduleFault
 from ttsolve.ir.ops import LOADS, TMA_LOADS
-from ttsolve.ir.problems.schedule import Assignment
 from ttsolve.ir.rewrite.expansion.normal_form import Declined
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.ir.rewrite.unlower import Unrecoverable
@@ -38,7 +38,6 @@ from ttsolve.solver.schedule.check import score
 from ttsolve.solver.schedule.confirm import Scored, confirmed_optimum, shortlist
 from ttsolve.solver.schedule.explain import conflict
 from ttsolve.solver.schedule.kernel_model import KernelModel, ModelInputs
-from ttsolve.solver.schedule.search import trade_off
 from ttsolve.solver.status import Status
 
 __all__ = [
@@ -98,6 +97,8 @@ class _Comparison:
 
     def __init__(self, kernel: Kernel, options: Options) -> None:
         self.budget = Budget(options.limit)
+        if kernel.outlasts_triton:  # one limit is spent already
+            self.budget = self.budget.part(0.5)
         if kernel.build and has_unscheduled_form(kernel) and not kernel.is_final:
             child.start()
         loops = loops_to_schedule(kernel)
@@ -130,6 +131,7 @@ def analyze_schedule(kernel: Kernel, options: Options) -> ScheduleResult:
         _searched(comparison, options),
         faults=comparison.faults,
         notes=(*comparison.own.notes, *_while_loops(kernel), *called_loops(kernel)),
+        while_loops=tuple(_while_loops(kernel)),
         likely_num_stages=comparison.loops.likely_num_stages,
         may_be_gluon=kernel.may_be_gluon,
         counted_shared=comparison.own.counted_shared,
@@ -192,6 +194,7 @@ def _skipped(kernel: Kernel, reason: str) -> ScheduleResult:
     loops = loops_of((kernel.before or kernel).function)
     skipped = (LoopReport(source=op.source, status=Status.SKIPPED, reason=reason) for op in loops)
     faults: tuple[ScheduleFault, ...] = ()
+    is_modelled = not why_no_schedule(kernel)
     is_nvidia = not kernel.target or kernel.target.is_nvidia
     if kernel.form is Form.FINAL and kernel.rules in SWITCHES and is_nvidia:
         faults = tuple(faults_in(kernel.function, kernel.rules))
@@ -199,6 +202,7 @@ def _skipped(kernel: Kernel, reason: str) -> ScheduleResult:
         loops=tuple(skipped),
         status=Status.SKIPPED,
         reason=reason,
+        while_loops=tuple(_while_loops(kernel)) if is_modelled else (),
         faults=faults,
         heuristic_allowed=not any(fault.decided for fault in faults),
     )
@@ -240,7 +244,7 @@ def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
             heuristic_allowed=comparison.is_curable,
         )
     can_be_written = best and not comparison.loops.is_recovered
-    return ScheduleResult(
+    result = ScheduleResult(
         loops=reports,
         status=found.status,
         reason=reason,
@@ -251,9 +255,16 @@ def _searched(comparison: _Comparison, options: Options) -> ScheduleResult:
         recommended=recommended,
         doubt=doubt,
         conflict=tuple(blamed),
-        curve=tuple(_curve(model, options)) if options.curve else (),
         best_plans=tuple(model.plans(best.assignment)) if best and can_be_written else (),
         proposed=answer.beside(best) if answer else None,
+    )
+    if not options.curve:
+        return result
+    curve = TradeOff(comparison.own.kernel, comparison.loops, model, totals, options.limit)
+    return replace(
+        result,
+        curve=(*curve.optima(best), *curve.by_num_stages(own)),
+        curve_of_loops=tuple(curve.by_loops_num_stages()),
     )
 
 
@@ -268,23 +279,3 @@ def ranked_plans(kernel: Kernel, options: Options, count: int) -> list[list[Loop
     if (proposed := comparison.proposed(options)) and (scored := proposed.scored):
         ranked += {scored.assignment}.difference([model.heuristic, *ranked])
     return list(map(model.plans, ranked))
-
-
-def _curve(model: KernelModel, options: Options) -> Iterator[CurvePoint]:
-    """The model's optimum for each amount of shared memory, then Triton's for each num_stages."""
-    for point in trade_off(model.problem, options.limit):
-        if point.schedule is not None and point.score:
-            yield CurvePoint(
-                point.score.shared, point.score.total, _latencies(model, point.schedule)
-            )
-    deepest = max(space.max_stages for space in model.spaces) if model.spaces else 0
-    for num_stages in range(1, max(deepest, model.setting.num_stages) + 1):
-        setting = replace(model.setting, num_stages=num_stages, overrides_loops=True)
-        other = KernelModel(model.function, model.copies, setting)
-        scored = score(other.problem, other.heuristic)
-        latencies = _latencies(other, other.heuristic)
-        yield CurvePoint(scored.shared, scored.total, latencies, scored.fits, num_stages)
-
-
-def _latencies(model: KernelModel, assignment: Assignment) -> tuple[tuple[int, ...], ...]:
-    return tuple(tuple(map(each.latency, each.body.loads)) for each in model.schedules(assignment))

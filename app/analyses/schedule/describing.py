@@ -64,7 +64,7 @@ def loop_reports(
             template,
             source=body.loop.source,
             trips=model.problem.loops[index].trips,
-            trips_assumed=any(trip_count(op) is None for op in (body.loop, *_loops_around(body))),
+            trips_assumed=_has_assumed_trips(body, model),
             max_stages=space.max_stages,
             loads=_loads(body, latencies, space),
             heuristic=replace(_schedule(model, index, own), read_from=read_from),
@@ -121,8 +121,11 @@ def room_in(reports: Sequence[LoopReport]) -> float | None:
     return room if (room := gap(taken, least)) >= _ROOM_WORTH_A_SEARCH else None
 
 
-def _loops_around(body: LoopBody) -> Iterator[Op]:
-    return (op for op in body.loop.ancestors() if op.name == "scf.for")
+def _has_assumed_trips(body: LoopBody, model: KernelModel) -> bool:
+    """A trip count that is given is that of innermost loops."""
+    around = [op for op in body.loop.ancestors() if op.name == "scf.for"]
+    loops = around if model.setting.trip_count else [body.loop, *around]
+    return any(trip_count(loop) is None for loop in loops)
 
 
 def _loads(body: LoopBody, latencies: Latencies, space: LoopSpace | None) -> tuple[LoadReport, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -133,6 +134,7 @@ class LoopReport:
     trips: int | None = None
     """In all runs of the loop in one block."""
     trips_assumed: bool = False
+    """Neither the code, nor the launch, nor `--trip-count` gives them."""
     max_stages: int | None = None
     loads: tuple[LoadReport, ...] = ()
     heuristic: LoopSchedule | None = None
@@ -200,6 +202,18 @@ class CurvePoint:
     fits: bool = True
     num_stages: int | None = None
     """Set for a schedule of Triton's own."""
+    estimated: bool = True
+    """Whether `shared` and `fits` are estimated rather than Triton's own figures."""
+    as_compiled: bool = False
+
+
+def pareto_front(points: Sequence[CurvePoint]) -> list[CurvePoint]:
+    """Those that fit, and are faster than all that take no more memory. The smallest first."""
+    front: list[CurvePoint] = []
+    for point in sorted(points, key=lambda point: (point.shared, point.cycles, point.estimated)):
+        if point.fits and (not front or point.cycles < front[-1].cycles):
+            front.append(point)
+    return front
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,6 +253,10 @@ class ScheduleResult:
     conflict: tuple[str, ...] = ()
     """If no schedule fits, the rules and buffers that are to blame."""
     curve: tuple[CurvePoint, ...] = ()
+    curve_of_loops: tuple[CurvePoint, ...] = ()
+    """Triton's own schedules, by the `num_stages` of the loops that have their own."""
+    while_loops: tuple[str, ...] = ()
+    """For each that has loads, its place and the cure. `notes` or `reason` has them too."""
     notes: tuple[str, ...] = ()
     best_plans: tuple[LoopPlan, ...] = ()
     """Empty where only final IR was given: a plan names the ops of the unscheduled IR."""
@@ -282,6 +300,11 @@ class ScheduleResult:
         return tuple(fault for fault in self.faults if fault.decided)
 
     @property
+    def tritons_build(self) -> LoopSchedule | None:
+        """Any loop's schedule holds the totals of the whole kernel."""
+        return next((loop.heuristic for loop in self.loops if loop.heuristic), None)
+
+    @property
     def read_from(self) -> str | None:
         """`COMPILED` if that holds of every loop that has a schedule."""
         origins = {loop.heuristic.read_from for loop in self.loops if loop.heuristic}
@@ -315,6 +338,7 @@ class ScheduleResult:
             "room": self.room,
             "conflict": list(self.conflict),
             "curve": [asdict(point) for point in self.curve],
+            "curve_of_loops": [asdict(point) for point in self.curve_of_loops],
             "notes": list(self.notes),
             **({"options": self.options.to_json()} if self.options else {}),
         }

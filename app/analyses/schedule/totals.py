@@ -102,7 +102,7 @@ class Totals:
         return assignment not in self._exact
 
     def of_heuristic(self) -> tuple[int, int]:
-        return self._own.totals or self._estimate(self._model.heuristic)
+        return self._own.totals or self.estimate(self._model.heuristic)
 
     def __call__(self, assignment: Assignment) -> tuple[int, int] | None:
         if assignment == self._model.heuristic:
@@ -111,8 +111,10 @@ class Totals:
             self._known[assignment] = self._measure(assignment)
         return self._known[assignment]
 
-    def _estimate(self, assignment: Assignment) -> tuple[int, int]:
-        shared, tmem = self._model.footprint.totals(assignment)
+    def estimate(self, assignment: Assignment) -> tuple[int, int]:
+        return self.corrected(*self._model.footprint.totals(assignment))
+
+    def corrected(self, shared: int, tmem: int) -> tuple[int, int]:
         return max(shared + self._error[0], 0), max(tmem + self._error[1], 0)
 
     @cached_property
@@ -132,7 +134,7 @@ class Totals:
                 if self._compiles_at_all():
                     return None
                 own.give_up(failure)
-        return self._estimate(assignment)
+        return self.estimate(assignment)
 
     def _compiles_at_all(self) -> bool:
         try:

@@ -14,15 +14,18 @@ from itertools import takewhile
 import jinja2
 
 from ttsolve.analyses.results import BatchResult, KernelResult
-from ttsolve.reports import terminal
-from ttsolve.reports.html import curve, findings, memory_map, overview, sources, timeline
-from ttsolve.reports.terminal import schedule as terminal_schedule
-from ttsolve.reports.words import UNITS, in_bytes, place
+from ttsolve.reports import findings
+from ttsolve.reports.findings import axis, memory, schedule
+from ttsolve.reports.findings.finding import KernelFinding
+from ttsolve.reports.html import curve, memory_map, overview, sources, timeline
+from ttsolve.reports.terminal import launch_options
+from ttsolve.reports.terminal.schedule import intervals, origin_of
+from ttsolve.reports.words import MEMORIES, UNITS, build_of, counted, in_bytes, place, short_path
 
 _COLUMNS = {
-    "schedule": "Schedule gap (modelled)",
-    "shared": "Shared memory gap",
-    "tmem": "Tensor memory gap",
+    "schedule": "Schedule gap",
+    "shared": "Shared memory",
+    "tmem": "Tensor memory",
     "axis": "Axis claims",
 }
 _MOST_UNFOLDED = 12
@@ -31,13 +34,10 @@ _MOST_UNFOLDED = 12
 @dataclass(frozen=True)
 class _Entry:
     kernel: KernelResult
+    found: list[KernelFinding]
     cells: dict[str, overview.TableCell]
     anchor: str
     file: str
-
-    @property
-    def worst(self) -> float:
-        return max((cell.key for cell in self.cells.values()), default=0)
 
 
 def page(report: BatchResult) -> str:
@@ -55,10 +55,16 @@ def _render(template: str, report: BatchResult, prefix: str, **context: object) 
     sources.forget()
     folder = _common_folder([kernel.file for kernel in report.kernels])
     entries = [
-        _Entry(kernel, overview.cells(kernel), f"{prefix}-{number}", kernel.file[len(folder) :])
+        _Entry(
+            kernel,
+            findings.findings_of(kernel),
+            overview.cells(kernel),
+            anchor=f"{prefix}-{number}",
+            file=kernel.file[len(folder) :],
+        )
         for number, kernel in enumerate(report.kernels, 1)
     ]
-    entries.sort(key=lambda entry: -entry.worst)
+    entries.sort(key=lambda entry: findings.urgency(entry.found))
     used = {name for entry in entries for name in entry.cells}
     html = (
         _templates()
@@ -67,6 +73,7 @@ def _render(template: str, report: BatchResult, prefix: str, **context: object) 
             report=report,
             entries=entries,
             folder=folder,
+            prefix=prefix,
             columns={name: title for name, title in _COLUMNS.items() if name in used},
             unfolded=len(entries) <= _MOST_UNFOLDED,
             **context,
@@ -99,6 +106,7 @@ def _templates() -> jinja2.Environment:
         bytes=in_bytes,
         grouped="{:,}".format,
         place=place,
+        short_path=short_path,
     )
     environment.globals.update(
         asset=_asset,
@@ -106,12 +114,15 @@ def _templates() -> jinja2.Environment:
         units=UNITS,
         no_cell=overview.TableCell(),
         line_of=sources.line_of,
-        schedule_verdict=terminal_schedule.verdict,
-        schedule_origin=terminal_schedule.origin_of,
-        schedule_intervals=terminal_schedule.intervals,
-        schedule_advice=terminal_schedule.advice,
-        schedule_remarks=terminal_schedule.remarks,
-        num_stages_of=terminal.num_stages_of,
+        memories=MEMORIES,
+        build_of=build_of,
+        counted=counted,
+        origin_of=origin_of,
+        intervals=intervals,
+        of_schedule=schedule,
+        of_memory=memory,
+        of_axis=axis,
+        launch_options=launch_options,
         timeline=timeline,
         curve=curve,
         findings=findings,

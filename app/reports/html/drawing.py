@@ -1,4 +1,8 @@
-"""What the charts share: scales, ticks and the path of a set of boxes."""
+"""What the charts share: scales, ticks and the path of a set of boxes.
+
+A chart is stretched to the width that it gets, but its text is not. So a label is chosen twice:
+for the full width, and for a telephone's.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +12,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-CHARACTER_WIDTH = 5.8
+CHARACTER_WIDTH = 6.1
 """Of the charts' type, on average, in the units of their view boxes."""
+_NARROWEST = 0.53
 
 
 class Box(NamedTuple):
@@ -23,6 +28,8 @@ class Label(NamedTuple):
     x: float
     y: float
     text: str
+    only: str = ""
+    """"roomy" or "tight", if it is not for every width."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +68,12 @@ def outline(boxes: Iterable[Box]) -> str:
 def centred(box: Box, *texts: str) -> list[Label]:
     """The first of the texts that fits in the box, if one does."""
     x, y = round(box.x + box.width / 2, 1), round(box.y + box.height / 2, 1)
-    fitting = (text for text in texts if len(text) * CHARACTER_WIDTH + 2 <= box.width)
-    text = next(fitting, None) if box.height >= 11 else None
-    return [Label(x, y, text)] if text else []
+    roomy, tight = (
+        next((text for text in texts if len(text) * CHARACTER_WIDTH + 2 <= width), None)
+        for width in (box.width, box.width * _NARROWEST)
+    )
+    chosen = {"": roomy} if roomy == tight else {"roomy": roomy, "tight": tight}
+    return [Label(x, y, text, only) for only, text in chosen.items() if text and box.height >= 11]
 
 
 def shortened(text: str, most: int) -> str:

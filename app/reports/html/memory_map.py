@@ -14,10 +14,10 @@ from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, ti
 from ttsolve.reports.words import UNITS, place
 from ttsolve.solver.memory.results import BufferReport, ProgramPoint, Space
 
-WIDTH, HEIGHT = 560, 236
+HEIGHT = 236
 LEFT, RIGHT, TOP, BOTTOM = 58, 552, 20, 200
 _BETWEEN_HALVES = 14
-_BETWEEN_LINES = 34
+_BETWEEN_LINES = 52
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ttsolve.reports.findings import memory
 from ttsolve.reports.words import UNITS
 from ttsolve.solver.status import Status
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from ttsolve.analyses.axis import AxisResult
     from ttsolve.analyses.results import KernelResult
     from ttsolve.analyses.schedule import ScheduleResult
-    from ttsolve.solver.memory.results import Space
+    from ttsolve.solver.memory.results import MemoryResult, Space
 
 # Sort keys beside the gaps themselves.
 _NOTHING, _UNDECIDED, _BROKEN = -1.0, 1e-9, 1e6
@@ -34,7 +35,7 @@ def cells(kernel: KernelResult) -> dict[str, TableCell]:
         found["schedule"] = _schedule(kernel.schedule)
     if kernel.memory:
         found["shared"] = TableCell("skipped")
-        found |= {name: _space(name, space) for name, space in kernel.memory.spaces.items()}
+        found |= _memories(kernel, kernel.memory.as_launched)
     if kernel.axis:
         found["axis"] = _axis(kernel.axis)
     return found
@@ -51,12 +52,13 @@ def _schedule(result: ScheduleResult) -> TableCell:
         )
     if result.status is Status.SKIPPED:
         return TableCell("skipped")
+    size = result.tritons_build.shared / 1024 if result.tritons_build else 0
     if result.status is Status.INFEASIBLE:
-        return TableCell("nothing fits", _BROKEN, "bad")
+        return TableCell("nothing fits", _BROKEN + size, "bad")
     if result.gap is None:
         return TableCell("out of time", _UNDECIDED, "warn")
     if not result.heuristic_allowed:
-        return TableCell("over the limits", _BROKEN, "bad", "another fits")
+        return TableCell("over the limits", _BROKEN + size, "bad", "another fits")
     if any(loop.unexpanded for loop in result.loops):
         return TableCell("not expanded", max(result.gap, _UNDECIDED), "warn")
     proved = result.status is Status.OPTIMAL
@@ -74,26 +76,29 @@ def _schedule(result: ScheduleResult) -> TableCell:
     return TableCell(_percent(result.gap), result.gap, "quiet" if proved else "warn", aside)
 
 
-def _space(name: str, space: Space) -> TableCell:
-    total = UNITS[name](space.heuristic)
-    if space.reordered and space.reordered.moves:
-        total += f", {UNITS[name](space.reordered.allocated)} if ops move"
+def _memories(kernel: KernelResult, result: MemoryResult) -> dict[str, TableCell]:
+    """They sort by the share of the limit that they take."""
+    (totals, estimated), limits = memory.totals(kernel), memory.limits_of(kernel)
+    found = {}
+    for name in (name for name, total in totals.items() if total or name == "shared"):
+        tone, aside = ("quiet", "estimated") if estimated else _packing(name, result.spaces[name])
+        if totals[name] > limits[name]:
+            tone, aside = "bad", f"{UNITS[name](totals[name] - limits[name])} too large"
+        aside += ", once pipelined" * bool(kernel.memory and kernel.memory.pipelined)
+        text = "about " * estimated + UNITS[name](totals[name])
+        found[name] = TableCell(text, totals[name] / max(limits[name], 1), tone, aside)
+    return found if result.shared else {}
+
+
+def _packing(name: str, space: Space) -> tuple[str, str]:
     if space.faults:
-        return TableCell("faulty", _BROKEN, "bad", total)
+        return "bad", "faulty"
+    if space.reordered and space.reordered.moves:
+        return "warn", f"{UNITS[name](space.reordered.allocated)} if ops move"
     proved = space.status is Status.OPTIMAL
     if space.gap > 0:
-        cell = TableCell(
-            _percent(space.gap) + ("" if proved else " or more"), space.gap, "warn", total
-        )
-    elif proved:
-        cell = TableCell("optimal", 0, "good", total)
-    else:
-        cell = TableCell("not beaten", _UNDECIDED, "warn", total)
-    return (
-        cell
-        if space.fits
-        else TableCell("too large", _BROKEN + cell.key, "bad", f"{total}; {cell.text}")
-    )
+        return "warn", f"gap {_percent(space.gap)}{' or more' * (not proved)}"
+    return ("good", "optimal") if proved else ("warn", "not beaten")
 
 
 def _axis(result: AxisResult) -> TableCell:

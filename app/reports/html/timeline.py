@@ -17,13 +17,13 @@ from ttsolve.reports.html.drawing import Box, Label, Scale, centred, outline, sh
 from ttsolve.reports.words import place
 from ttsolve.solver.schedule.timing import ISSUE, MEMORY, TENSOR
 
-WIDTH = 560
+LEFT, RIGHT = 88, 558
 STEADY_PASSES = 3
 FOLLOWED = 2
 """The iteration that is drawn in full colour."""
 
-_LEFT, _TOP, _RAMP, _ROW, _SPACE, _FOOT = 88, 20, 66, 15, 6, 26
-_STEADY = WIDTH - _LEFT - 2 * _RAMP - 2
+_TOP, _RAMP, _ROW, _SPACE, _FOOT = 20, 66, 15, 6, 26
+_STEADY = RIGHT - LEFT - 2 * _RAMP
 _INSTRUCTIONS = "instructions"
 _KINDS = {MEMORY: "load", TENSOR: "tensor", ISSUE: "issue"}
 
@@ -77,16 +77,31 @@ def load_names(loop: LoopReport) -> list[str]:
 
 
 def timelines(loop: LoopReport, schedules: Sequence[LoopSchedule]) -> list[Timeline]:
-    """With one scale and the same lanes, so that they can be compared by eye."""
+    """With one scale, and the loads' lanes alike, so that they can be compared by eye."""
     longest = max(schedule.interval or 1 for schedule in schedules)
     placed = [list(_in_lanes(loop, schedule)) for schedule in schedules]
-    depths = dict.fromkeys([*load_names(loop), TENSOR, _INSTRUCTIONS], 0)
+    common = dict.fromkeys([*load_names(loop), TENSOR], 0)
     for schedule, bars in zip(schedules, placed, strict=True):
-        for lane, bar in bars:
+        for lane, bar in (each for each in bars if each[0] in common):
             at_once = -(-bar.cycles // (schedule.interval or 1)) if bar.unit == MEMORY else 1
-            depths[lane] = max(depths.get(lane, 1), min(at_once, _stages(schedule)), 1)
-    depths = {lane: depth for lane, depth in depths.items() if depth}
-    return [_draw(*each, longest, depths) for each in zip(schedules, placed, strict=True)]
+            common[lane] = max(common[lane], min(at_once, _stages(schedule)), 1)
+    drawn = []
+    for schedule, bars in zip(schedules, placed, strict=True):
+        own = sorted({lane for lane, _ in bars} - set(common), key=_by_role)
+        depths = {lane: depth for lane, depth in common.items() if depth} | dict.fromkeys(own, 1)
+        if TENSOR in depths:
+            depths[TENSOR] = max(len(_issuers(schedule)), 1)
+        drawn.append(_draw(schedule, bars, longest, depths))
+    return drawn
+
+
+def _by_role(lane: str) -> tuple[bool, str]:
+    return lane != Role.PRODUCER, lane
+
+
+def _issuers(schedule: LoopSchedule) -> list[str]:
+    """Each has a row in the lane of the tensor cores, which shows them take turns."""
+    return sorted({bar.role for bar in schedule.timeline if bar.unit == TENSOR})
 
 
 def _in_lanes(loop: LoopReport, schedule: LoopSchedule) -> Iterator[tuple[str, Bar]]:
@@ -114,25 +129,29 @@ def _draw(
     begins = (_stages(schedule) - 1) * interval
     ends = begins + STEADY_PASSES * interval
     last = max((run.end for bar in schedule.timeline for run in runs(schedule, bar)), default=0)
-    steady = _LEFT + _RAMP, _LEFT + _RAMP + round(_STEADY * interval / longest, 1)
+    steady = LEFT + _RAMP, LEFT + _RAMP + round(_STEADY * interval / longest, 1)
     tail = min(_RAMP, _STEADY * max(last - ends, 0) / (STEADY_PASSES * longest))
-    x = Scale((0, begins, ends, max(last, ends)), (_LEFT, *steady, steady[1] + tail))
-    edges = (_LEFT, *steady, steady[1] + _RAMP)
+    x = Scale((0, begins, ends, max(last, ends)), (LEFT, *steady, steady[1] + tail))
+    edges = (LEFT, *steady, steady[1] + _RAMP)
     phases = []
     for index, name in enumerate(("prologue", "steady state", "epilogue")):
         if index == 1 or _stages(schedule) > 1:
             box = Box(edges[index], _TOP, round(edges[index + 1] - edges[index], 1), y - _TOP)
-            phases.append((name, box, centred(box._replace(y=0, height=_TOP), name, "steady")))
+            phases.append(
+                (name, box, centred(box._replace(y=0, height=_TOP), name, name[:3] + "."))
+            )
     return Timeline(
         height=y + _FOOT,
         phases=phases,
         passes=[x(begins + count * interval) for count in range(STEADY_PASSES + 1)],
-        lanes=[Label(_LEFT - 6, tops[lane] + depths[lane] * _ROW / 2, lane) for lane in depths],
+        lanes=[Label(LEFT - 6, tops[lane] + depths[lane] * _ROW / 2, lane) for lane in depths],
         shapes=[_shape(schedule, bar, x, tops[lane], depths[lane]) for lane, bar in bars],
     )
 
 
 def _shape(schedule: LoopSchedule, bar: Bar, x: Scale, top: int, depth: int) -> BarShape:
+    if bar.unit == TENSOR:
+        top, depth = top + _issuers(schedule).index(bar.role) * _ROW, 1
     boxes = {
         run.iteration: Box(
             x(run.start),

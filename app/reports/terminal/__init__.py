@@ -1,4 +1,4 @@
-"""The terminal report: a few lines for each kernel, and a table of them all.
+"""The terminal report: what to do about each kernel, and on request the figures behind it.
 
 The views import the results' types only for checking, so that showing one loads no other solver.
 """
@@ -6,20 +6,23 @@ The views import the results' types only for checking, so that showing one loads
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
-from ttsolve.analyses.results import BatchResult, KernelResult
-from ttsolve.options import ANALYSES
+from ttsolve.analyses.results import KernelResult
+from ttsolve.reports.findings import findings_of, notes_on, standing, tally, urgency
+from ttsolve.reports.findings.finding import WHY, KernelFinding, Statement
 from ttsolve.reports.printing import TextConsole
 from ttsolve.reports.terminal import axis, memory, schedule
+from ttsolve.reports.terminal.layout import INDENT, labelled
+from ttsolve.reports.words import build_of, short_path, some_of
 
 _WIDTH_OF_A_PIPE = 120
+_OF_ONE_TOPIC = 3
+_STYLES = {"bad": "bold red", "warn": "bold yellow", "quiet": "bold"}
 
 
 def console(stderr: bool = False) -> Console:
@@ -30,73 +33,136 @@ def console(stderr: bool = False) -> Console:
     return output
 
 
-def print_kernel(kernel: KernelResult, verbose: bool = False, stderr: bool = False) -> None:
-    output = console(stderr)
-    for part in render(kernel, verbose):
-        _print_trimmed(output, part)
-    output.print()
-
-
-def _print_trimmed(output: Console, part: RenderableType) -> None:
-    """Rich pads every line to the width of its table, which clutters a log."""
-    for line in output.render_lines(part, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        output.print(text, soft_wrap=True)
-
-
-def render(kernel: KernelResult, verbose: bool = False) -> Iterator[RenderableType]:
-    yield Text.assemble((kernel.name, "bold"), "  ", (kernel.file, "dim"))
-    facts = [kernel.gpu.label, f"rules {kernel.rules} (from {kernel.rules_from})"]
-    facts += [num_stages_of(kernel), f"{kernel.stage} IR"]
-    lines: list[RenderableType] = [Text(", ".join(facts), "dim")]
-    lines += schedule.render_faults(kernel.schedule, verbose) if kernel.schedule else ()
-    if kernel.shared_mismatch:
-        lines.append(Text(f"mismatch: {kernel.shared_mismatch}", "red"))
-    lines += [Text(f"note: {note}", "yellow") for note in kernel.notes]
-    if kernel.unknown_ops:
-        unknown = ", ".join(kernel.unknown_ops)
-        lines.append(Text(f"note: assumed to touch all memory, being unknown: {unknown}", "yellow"))
-    lines += axis.render_widenings(kernel.axis) if kernel.axis else ()
-    lines += schedule.render(kernel.schedule, verbose) if kernel.schedule else ()
-    lines += memory.render(kernel.memory, verbose) if kernel.memory else ()
-    lines += axis.render(kernel.axis, verbose) if kernel.axis else ()
-    for line in lines:
-        yield Padding(line, (0, 0, 0, 2), expand=False)
-
-
-def num_stages_of(kernel: KernelResult) -> str:
-    likely = kernel.schedule.likely_num_stages if kernel.schedule else None
-    if not kernel.num_stages_guessed:
-        return f"num_stages {kernel.num_stages}"
-    if likely or kernel.num_stages_from == "inferred":
-        return f"num_stages {likely or kernel.num_stages} (guessed from the IR)"
-    return f"num_stages {kernel.num_stages} (assumed)"
-
-
-def print_summary(report: BatchResult) -> None:
-    """One row for each kernel: how far Triton is from the optimum in each analysis."""
-    table = Table(box=None, header_style="dim", pad_edge=False)
-    shown = [name for name in ANALYSES if any(getattr(kernel, name) for kernel in report.kernels)]
-    for heading in ("kernel", *shown):
-        table.add_column(heading, overflow="fold")
-    names = Counter(kernel.name for kernel in report.kernels)
-    files = Counter(PurePath(kernel.file).name for kernel in report.kernels)
-    for kernel in report.kernels:
-        file = PurePath(kernel.file).name
-        where = f" ({file if files[file] == 1 else kernel.file})" if names[kernel.name] > 1 else ""
-        cells = (_summary(kernel, name) for name in shown)
-        table.add_row(Text.assemble(kernel.name, (where, "dim")), *cells)
-    _print_trimmed(console(), table)
-
-
-def _summary(kernel: KernelResult, analysis: str) -> Text:
-    if analysis == "schedule" and kernel.schedule:
-        return schedule.summary(kernel.schedule)
-    if analysis == "memory" and kernel.memory:
-        return memory.summary(kernel.memory).append(
-            "; unlike the metadata" * bool(kernel.shared_mismatch), "red"
+def print_kernels(output: Console, kernels: Sequence[KernelResult]) -> None:
+    """The most valuable first. Who asks for one analysis of one kernel gets its figures too."""
+    if len(kernels) == 1 and _has_one_analysis(kernels[0]):
+        print_in_full(output, kernels[0], verbose=False, curve=False)
+        return
+    ranked = sorted(((one, findings_of(one)) for one in kernels), key=lambda one: urgency(one[1]))
+    told: set[KernelFinding] = set()
+    names = Counter(kernel.name for kernel in kernels)
+    for kernel, found in ranked:
+        if found:
+            _print(output, _to_do(kernel, found, told))
+            told.update(found)
+        else:
+            _print(output, [_all_is_well(kernel, has_namesakes=names[kernel.name] > 1)])
+    _print(output, _notes(kernels))
+    if len(kernels) > 1:
+        _print(
+            output, [Text(f"{tally([found for _, found in ranked])}. --verbose has the figures")]
         )
-    if analysis == "axis" and kernel.axis:
-        return axis.summary(kernel.axis)
-    return Text("error", "red")
+
+
+def print_kernel(kernel: KernelResult, verbose: bool = False, stderr: bool = False) -> None:
+    """One of several that come one by one."""
+    output, notes = console(stderr), list(notes_on(kernel))
+    if verbose:
+        print_in_full(output, kernel, verbose, curve=False)
+    elif found := findings_of(kernel):
+        _print(output, _to_do(kernel, found, set(), notes))
+    else:
+        line = _all_is_well(kernel, has_namesakes=True)
+        _print(output, [line.append("".join(f"; {note}" for note in notes), "dim")])
+
+
+def print_in_full(output: Console, kernel: KernelResult, verbose: bool, curve: bool) -> None:
+    parts = [_heading(kernel), *_findings(findings_of(kernel), set(), verbose)]
+    parts += map(_note, notes_on(kernel))
+    rules = f"Triton {kernel.rules} (from {kernel.rules_from}), on {kernel.stage} IR"
+    parts.append(labelled(Text("  rules", "bold"), Text(rules)))
+    parts += schedule.render(kernel.schedule, verbose, curve) if kernel.schedule else ()
+    parts += memory.render(kernel, kernel.memory, verbose) if kernel.memory else ()
+    parts += axis.render(kernel.axis, verbose) if kernel.axis else ()
+    _print(output, [*parts, Text()])
+
+
+def _has_one_analysis(kernel: KernelResult) -> bool:
+    return sum(map(bool, (kernel.schedule, kernel.memory, kernel.axis))) == 1
+
+
+def _print(output: Console, parts: Iterable[RenderableType]) -> None:
+    """Bare text is never broken, so that paths and code can be copied. No line is padded."""
+    for part in parts:
+        if isinstance(part, Text):
+            output.print(part, soft_wrap=True)
+            continue
+        for line in output.render_lines(part, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            output.print(text, soft_wrap=True)
+
+
+def _heading(kernel: KernelResult) -> Text:
+    facts = f"{short_path(kernel.file)}  {kernel.gpu.label}, {build_of(kernel)}"
+    return Text.assemble((kernel.name, "bold"), "  ", (facts, "dim"))
+
+
+def _all_is_well(kernel: KernelResult, has_namesakes: bool) -> Text:
+    file = short_path(kernel.file)
+    is_cached = has_namesakes and file != kernel.file
+    return Text.assemble(
+        (kernel.name, "bold"),
+        (f"  {build_of(kernel) if is_cached else file}  ", "dim"),
+        ("nothing to fix", "green"),
+        f" on {kernel.gpu.label}: {standing(kernel, ())}",
+    )
+
+
+def _to_do(
+    kernel: KernelResult,
+    found: Sequence[KernelFinding],
+    told: set[KernelFinding],
+    notes: Iterable[str] = (),
+) -> Iterator[RenderableType]:
+    yield _heading(kernel)
+    yield from _findings(found, told, verbose=False)
+    if rest := standing(kernel, found):
+        yield labelled(Text("  otherwise", "dim"), Text(rest, "dim"))
+    yield from map(_note, notes)
+    yield Text()
+
+
+def _findings(
+    found: Sequence[KernelFinding], told: set[KernelFinding], verbose: bool
+) -> Iterator[RenderableType]:
+    """An autotuner's builds share most of their findings, and each is spelt out once."""
+    for topic, group in groupby(found, lambda finding: finding.topic):
+        alike = list(group)
+        shown = alike if verbose or len(alike) == _OF_ONE_TOPIC + 1 else alike[:_OF_ONE_TOPIC]
+        for finding in shown:
+            is_repeated = finding in told and len(finding.statements) > 1
+            headline = Text.assemble(finding.headline, (" (as above)" * is_repeated, "dim"))
+            yield labelled(Text(f"  {topic.value}", _STYLES[topic.tone]), headline)
+            yield from () if is_repeated else _statements(finding, verbose)
+        if alike[len(shown) :]:
+            more = f"and {len(alike) - len(shown)} more (--verbose)"
+            yield labelled(Text(f"  {topic.value}", "dim"), Text(more, "dim"))
+
+
+def _statements(finding: KernelFinding, verbose: bool) -> Iterator[RenderableType]:
+    is_reason = False
+    for is_hidden, group in groupby(finding.statements, lambda one: one.is_detail and not verbose):
+        for one in [Statement("... (--verbose)")] if is_hidden else group:
+            is_reason = one.label == WHY if one.label else is_reason
+            label = Text(one.label.rjust(INDENT - 2), "dim" if is_reason else "bold green")
+            if one.is_code:
+                label.pad_right(2)
+                yield Text.assemble(label, (one.text, "bold"))
+            else:
+                yield labelled(label, Text(one.text))
+
+
+def _note(note: str) -> RenderableType:
+    return labelled(Text("  note", "yellow"), Text(note))
+
+
+def _notes(kernels: Sequence[KernelResult]) -> Iterator[RenderableType]:
+    """Each once, since most hold of a whole cache."""
+    about: dict[str, list[str]] = {}
+    for kernel in kernels:
+        for note in dict.fromkeys(notes_on(kernel)):
+            about.setdefault(note, []).append(kernel.name)
+    for note, names in about.items():
+        text = Text.assemble(note, (f" ({some_of(names)})" * (len(kernels) > 1), "dim"))
+        yield Text.assemble(("note: ", "yellow"), text)

@@ -1,4 +1,4 @@
-"""The schedule analysis in the terminal."""
+"""The figures of the schedule analysis in the terminal."""
 
 from __future__ import annotations
 
@@ -10,131 +10,33 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.ir.ops import LOADS
+from ttsolve.reports.findings.schedule import verdict
 from ttsolve.reports.terminal.launch_options import render_options
+from ttsolve.reports.terminal.layout import section
 from ttsolve.reports.words import place
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
     from ttsolve.analyses.schedule.result import LoopReport, LoopSchedule, ScheduleResult
 
-_LABEL = "schedule "
-_CURVE_WIDTH = 30
-_FAULTS_SHOWN = 5
+_CURVE_WIDTH = 20
 _OP_FIGURES = ("stage", "start", "wait")
 
 
-def render_faults(result: ScheduleResult, verbose: bool) -> Iterator[Text]:
-    """They lead a kernel's report, with the doubts last."""
-    faults = sorted(result.faults, key=lambda fault: not fault.decided)
-    shown = faults if verbose else faults[:_FAULTS_SHOWN]
-    for fault in shown:
-        label, style = (
-            (f"fault ({fault.kind})", "red") if fault.decided else ("undecided", "yellow")
-        )
-        yield Text.assemble((f"{label}: ", "bold"), fault.message, style=style)
-    if len(faults) > len(shown):
-        yield Text(f"and {len(faults) - len(shown)} more (--verbose)", "dim")
-
-
-def render(result: ScheduleResult, verbose: bool) -> Iterator[RenderableType]:
-    yield Text.assemble((_LABEL, "bold"), verdict(result))
+def render(result: ScheduleResult, verbose: bool, curve: bool) -> Iterator[RenderableType]:
     details: list[RenderableType] = [Text(line) for line in result.conflict]
     for loop in result.loops:
         if loop.status is not Status.SKIPPED:
             details += _loop(loop, verbose)
         elif loop.heuristic and (verbose or loop.loads) and loop.reason != result.reason:
             details.append(Text(f"loop at {place(loop.source)}: {loop.reason}", "dim"))
-    if result.curve:
+    if result.gap and result.doubt and result.heuristic_allowed:
+        details.append(Text(f"keep Triton's: {result.doubt}", "dim"))
+    if curve and result.curve:
         details.append(_curve(result))
-    details += [Text(f"note: {note}", "yellow") for note in result.notes]
-    details += advice(result)
-    yield from (Padding(detail, (0, 0, 0, len(_LABEL)), expand=False) for detail in details)
+    yield from section("schedule", verdict(result), details)
     if result.options:
         yield from render_options(result.options, verbose)
-
-
-def advice(result: ScheduleResult) -> Iterator[Text]:
-    narrower = result.of_latencies
-    if result.op_build and result.reason:
-        yield Text(result.reason, "dim")
-    if result.recommended == "best" and result.may_be_gluon:
-        yield Text("it has no TTIR: if it is Gluon, only you can change its schedule")
-    elif result.recommended == "best":
-        search = f" --search {result.search}" if narrower else ""
-        yield Text(f"to use it: ttsolve run --apply{search} SCRIPT", "green")
-    elif result.decided_faults and result.doubt:
-        yield Text(result.doubt, "red")
-    elif narrower and result.not_emitted:
-        yield Text(result.doubt or "", "yellow")
-    elif result.gap and result.doubt:
-        yield Text(f"keep Triton's: {result.doubt}", "green")
-    if narrower and narrower.recommended == "best" != result.recommended:
-        yield Text(f"other latencies gain {narrower.gap:.1%}: ttsolve run --apply SCRIPT", "green")
-    if result.room:
-        yield Text(
-            f"its loops take {1 + result.room:.1f}x their bounds (ResMII, RecMII), "
-            "so there is room for a wider search: --search roles",
-            "dim",
-        )
-
-
-def verdict(result: ScheduleResult) -> Text:
-    if result.decided_faults:
-        return Text(f"Triton's schedule is faulty; {_remedy(result)}", "red")
-    if result.status is Status.SKIPPED:
-        return Text(f"skipped: {result.reason}", "dim")
-    if result.status is Status.INFEASIBLE:
-        return Text("no schedule fits (proved in the model)", "red")
-    if result.gap is None:
-        return Text("the time limit came before any schedule that fits", "yellow")
-    proof = "proved optimal" if result.status is Status.OPTIMAL else "not proved optimal"
-    if not result.heuristic_allowed:
-        return Text(f"Triton's schedule is over the limits; this one fits ({proof})", "red")
-    if is_unexpanded(result):
-        gain = f"; it is {result.gap:.1%} slower than the best (modelled, {proof})"
-        return Text(f"Triton left a loop unexpanded{gain if result.gap else ''}", "yellow")
-    if not result.gap:
-        optimal = result.status is Status.OPTIMAL
-        text = "is optimal in the model" if optimal else "was not beaten before the time limit"
-        text += ", but may have a fault" if result.faults else ""
-        return Text(
-            f"Triton's schedule {text}", "green" if optimal and not result.faults else "yellow"
-        )
-    behind = f"Triton's schedule is {result.gap:.1%} slower than the best (modelled, {proof})"
-    return Text(behind, "yellow" if result.recommended == "best" else "")
-
-
-def _remedy(result: ScheduleResult) -> str:
-    if result.recommended == "best":
-        return "a sound one is recommended"
-    if result.status is Status.SKIPPED:
-        return f"no other was tried: {result.reason}"
-    return "no sound one was found"
-
-
-def is_unexpanded(result: ScheduleResult) -> bool:
-    return any(loop.unexpanded for loop in result.loops)
-
-
-def summary(result: ScheduleResult) -> Text:
-    if result.decided_faults:
-        return Text("faulty" + "; another is sound" * (result.recommended == "best"), "red")
-    if result.status is Status.SKIPPED:
-        return Text("-", "dim")
-    if result.gap is None:
-        return Text("nothing fits" if result.status is Status.INFEASIBLE else "undecided", "red")
-    if not result.heuristic_allowed:
-        return Text("over the limits; another fits", "red")
-    if is_unexpanded(result):
-        return Text("a loop is not expanded", "yellow")
-    unproved = "" if result.status is Status.OPTIMAL else " (unproved)"
-    text = f"{result.gap:.1%} slower (modelled)" if result.gap else "optimal in the model"
-    if unproved and not result.gap:
-        text = "not beaten"
-    text += "; keep" if result.gap and result.doubt else ""
-    text += "; may have a fault" if result.faults else ""
-    return Text(text + unproved, "yellow" if result.recommended == "best" else "green")
 
 
 def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
@@ -153,25 +55,20 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
     yield Padding(table, (0, 0, 0, 2), expand=False)
     if loop.mii and (own.ops or verbose):
         yield Text(f"  {intervals(loop)}")
-    if best and best.ops:
-        if verbose or best != own:
-            yield Padding(_ops(best), (0, 0, 0, 2), expand=False)
-    elif best and best.self_latencies != own.self_latencies:
-        overlap = "overlap with later work" if best.self_latencies else "are waited for at once"
-        yield Text(f"  in the best schedule, MMAs {overlap}")
-    elif best and _others(best) != _others(own):
-        yield Text(f"  MMA latencies: {_others(own) or 'none'} -> {_others(best) or 'none'}")
-    for index, load in enumerate(loop.loads):
-        now = own.load_latencies[index]
-        then = best.load_latencies[index] if best else now
-        changed = then != now and loop.recommended == "best" and not own.ops
-        if verbose or changed:
-            name = f"{load.source.name or load.op} ({place(load.source)})"
-            change = f"{now} -> {then}" if then != now else str(now)
-            why = f"; Triton: {load.reason}" if verbose or not now else ""
-            held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
-            yield Text(f"  {name}: latency {change}{why}{held}")
-    yield from (Text(f"  {remark}", "yellow") for remark in remarks(loop))
+    if best and best.ops and (verbose or best != own):
+        yield Padding(_ops(best), (0, 0, 0, 2), expand=False)
+    if verbose:
+        yield from (Text(f"  {line}") for line in (*_loads(loop), *remarks(loop)))
+
+
+def _loads(loop: LoopReport) -> Iterator[str]:
+    assert loop.heuristic
+    latencies = (each.load_latencies for each in (loop.heuristic, loop.best or loop.heuristic))
+    for load, now, then in zip(loop.loads, *latencies, strict=True):
+        name = f"{load.source.name or load.op} ({place(load.source)})"
+        change = f"{now} -> {then}" if then != now else str(now)
+        held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
+        yield f"{name}: latency {change}; Triton: {load.reason}{held}"
 
 
 def intervals(loop: LoopReport) -> str:
@@ -206,10 +103,6 @@ def remarks(loop: LoopReport) -> Iterator[str]:
     yield from (f"unlike the rules: {difference}" for difference in loop.differences)
 
 
-def _others(schedule: LoopSchedule) -> str:
-    return " ".join(str(ahead) for name, ahead in schedule.latencies if name not in LOADS)
-
-
 def _cells(schedule: LoopSchedule) -> list[Text]:
     latencies = " ".join(map(str, schedule.load_latencies)) or "-"
     if schedule.num_stages:
@@ -231,15 +124,20 @@ def _curve(result: ScheduleResult) -> Table:
         table.add_column(
             heading, justify="right" if heading in ("shared", "cycles in all") else "left"
         )
-    slowest = max(point.cycles for point in result.curve) or 1
-    for point in sorted(result.curve, key=lambda point: (point.shared, point.cycles)):
-        mark = f"Triton, num_stages={point.num_stages}" if point.num_stages else ""
+    marks = [(point, "num_stages") for point in result.curve]
+    marks += [(point, "the loops' num_stages") for point in result.curve_of_loops]
+    slowest = max(point.cycles for point, _ in marks) or 1
+    for point, option in sorted(marks, key=lambda mark: (mark[0].shared, mark[0].cycles)):
+        words = [f"Triton, {option}={point.num_stages}"] * bool(point.num_stages)
+        words += ["as compiled"] * point.as_compiled + ["too large"] * (not point.fits)
         table.add_row(
-            f"{point.shared / 1024:.1f} KiB",
+            f"{'~' * point.estimated}{point.shared / 1024:.1f} KiB",
             f"{point.cycles:,}",
             "#" * round(_CURVE_WIDTH * point.cycles / slowest),
             " | ".join(" ".join(map(str, loop)) for loop in point.load_latencies),
-            mark + ("" if point.fits else ", too large"),
+            ", ".join(words),
             style="cyan" if point.num_stages else "",
         )
+    if any(point.estimated for point, _ in marks):
+        table.caption, table.caption_justify = "~ is estimated, and not Triton's figure", "left"
     return table

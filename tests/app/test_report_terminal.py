@@ -1,0 +1,81 @@
+"""The terminal leads with what to do."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from memory_ir import alloc, text_of, use
+
+import ttsolve
+from ttsolve.cli import main
+from ttsolve.reports.terminal import print_kernel
+
+CASES = Path(__file__).parents[1] / "cases"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "ir"
+ALONE = ttsolve.Options(use_triton=False)
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, [*map(str, arguments), "--no-triton"])
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def well():
+    return replace(ttsolve.analyze(EXAMPLES / "tma_gemm.ttgir", ALONE).kernels[0], notes=())
+
+
+def test_the_most_valuable_comes_first(well):
+    paths = [CASES / "while_loop", CASES / "advance_inside_if", EXAMPLES / "wide_gemm.ttgir"]
+    found = ttsolve.analyze([*paths, CASES / "gram_2_stages"], ALONE, only=("schedule", "memory"))
+    parts = str(ttsolve.Report((well, *found.kernels))).split("\n\n")
+    topics = [part.splitlines()[1][:13].strip() for part in parts[:-1]]
+    assert topics == ["fault", "too large", "faster", "maybe"]
+    assert parts[0].splitlines()[3].split()[0] == "fix" and "nothing to fix" in parts[-1]
+    assert "the loop at kernel.py:11 is a `while`" in parts[3]
+
+
+def test_a_kernel_with_nothing_to_fix_takes_one_line(well, capsys):
+    noted = replace(well, notes=("a remark",))
+    lines = str(ttsolve.Report((noted,) * 300)).splitlines()
+    assert len(lines) == 302 and lines[300] == "note: a remark (tma_gemm)"
+    print_kernel(noted)
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "nothing to fix on H200: takes 144.0 KiB" in line and line.endswith("a remark")
+
+
+def test_what_is_not_known_is_never_nothing_to_fix(well):
+    late = replace(well.schedule, status=ttsolve.Status.FEASIBLE)
+    for kernel in (replace(well, schedule=late), replace(well, errors=(ttsolve.InputError("x"),))):
+        assert "nothing to fix" not in str(kernel)
+
+
+def test_verbose_keeps_the_figures():
+    path = EXAMPLES / "tma_gemm.ttgir"
+    assert "96.0 KiB  3 slots of 256x64xf16" in run("memory", path)
+    figures = run("analyze", path, "--verbose")
+    assert all(part in figures for part in ("ResMII", "all buffers", "32 iterations (assumed)"))
+    assert "64 iterations; read" in run("schedule", path, "--trip-count", 64)
+
+
+def test_the_command_to_paste_has_the_options_that_the_answer_rests_on():
+    output = run("schedule", EXAMPLES / "gemm.ttgir", "--smem-limit", 70000, "--max-stages", 5)
+    assert "fix  ttsolve run --apply --max-stages 5 --smem-limit 70000 SCRIPT\n" in output
+
+
+def test_builds_in_a_cache_are_told_apart_and_their_paths_expand(tmp_path):
+    for letter in "AB":
+        shutil.copytree(CASES / "turing_wide_head/t32s3", tmp_path / (letter * 52))
+    output = run("memory", tmp_path)
+    (found,) = tmp_path.glob(str(Path(output.split()[1]).relative_to(tmp_path)))
+    assert found.parent.name == "A" * 52 and "tiles 16x512 512x32 32x512, 4 warps" in output
+    assert (output.count("halving N"), output.count("(as above)")) == (1, 1)
+
+
+def test_many_small_buffers_do_not_hide_their_sum():
+    names = [f"b{n}" for n in range(20)]
+    text = text_of(*(alloc(name, 16384) for name in names), *(use(name, 16384) for name in names))
+    assert "why  320.0 KiB in 20 buffers: 16384xi8" in str(ttsolve.analyze(text, ALONE))
