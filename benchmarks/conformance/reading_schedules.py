@@ -1,7 +1,7 @@
 """Read each case's schedule from its final IR alone, and hold it against its scheduled IR.
 
-Compared for each loop: its stages and trips, each load's latency and slots, and which MMAs run on. A
-load is known by its tile, since the scheduled IR has no locations and later passes reorder loads.
+Compared for each loop: its stages and trips, each load's latency and slots, and which MMAs run on.
+A load is known by its tile, since the scheduled IR has no locations and later passes reorder loads.
 Also checked: with the unscheduled IR beside it, what is read is what the rules give.
 """
 

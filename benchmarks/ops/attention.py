@@ -158,11 +158,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--time-limit", type=float, default=10)
     parser.add_argument("--verbose", action="store_true")
+    parser.add_argument("--only", default="", help="a part of the shapes' names, such as 'D256'")
     arguments = parser.parse_args()
+    shapes = [shape for shape in LONG + OTHERS if arguments.only in str(shape)]
     jobs = [
         (shape, config, solve)
         for solve, configs in ((True, solved_configs), (False, plain_configs))
-        for shape in dict.fromkeys(map(compiled_as, OTHERS + LONG))
+        for shape in dict.fromkeys(map(compiled_as, reversed(shapes)))
         for config in configs(shape)
     ]
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
@@ -172,10 +174,10 @@ def main() -> None:
             built = list(zip(jobs, pool.map(task, *zip(*jobs, strict=True)), strict=True))
         print(f"TFLOP/s on an {torch.cuda.get_device_name()}, Triton {triton.__version__}")
         rates = {}
-        for shape in LONG + OTHERS:
+        for shape in shapes:
             own = [each for job, some in built if job[0] == compiled_as(shape) for each in some]
             rates[shape] = measure(shape, own, arguments.rounds, arguments.verbose)
-    for other in ("Triton", "cuDNN"):
+    for other in ("Triton", "cuDNN") if rates.keys() >= set(LONG) else ():
         gain = statistics.geometric_mean(rates[x]["ttsolve"] / rates[x][other] for x in LONG)
         print(f"forward, D128 and D256, long: {gain:.3f}x over {other}")
 

@@ -182,7 +182,9 @@ def _emitted_with_free_paths(module: Module, name: str, rules: str, plan: OpPlan
     function = module.function(name)
     for choice in [op for op in function.walk() if _INVERTED_BY in op.attrs]:
         inverts = function.args[choice.attrs[_INVERTED_BY]]
-        edits.link(choice, [KernelBuilder.before(choice).arith("xori", choice.operands[0], inverts)])
+        edits.link(
+            choice, [KernelBuilder.before(choice).arith("xori", choice.operands[0], inverts)]
+        )
     for op in (op for op in function.walk() if op.name == "ttg.warp_specialize"):
         edits.capture_outer_values(op)
     return module

@@ -81,7 +81,7 @@ def test_a_schedule_that_does_not_fit_fails_only_under_a_bound():
 
 
 def test_running_out_of_time_is_no_pass():
-    file = EXAMPLES / "gated_gemm.ttgir"
+    file = EXAMPLES / "deep_gemm.ttgir"
     assert run("check", file, "--only=schedule", "--max-gap=5", "--time-limit=1e-9").exit_code == 3
 
 

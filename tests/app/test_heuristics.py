@@ -191,7 +191,8 @@ def test_the_bench_looks_up_what_the_shipped_heuristic_chooses():
     ]
     gain = geometric_mean(each.default.time / each.best.time for each in measured)
     assert f"| {gain:.3f} | 1.000 | 100% | 0 | 0 |" in bench.summary("ours", list(rows.values()))
-    loss = measured[0].default.time / measured[0].assigned[5, 5].time  # the others are refused
+    (fitting,) = (each for each in measured if each.name == names[1])  # the others are refused
+    loss = fitting.default.time / fitting.assigned[5, 5].time
     line = bench.summary("deep", list(rows.values()))
     assert f"| {loss ** (1 / 3):.3f} | {loss:.3f} | -" in line and line.endswith("| 2 | 0 |")
     assert len(bench.BASELINE.read_text().splitlines()) <= 40

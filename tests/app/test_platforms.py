@@ -43,7 +43,7 @@ def ttsolve(tmp_path):
 
 def test_analyze(ttsolve, tmp_path):
     files = [EXAMPLES / "wide_gemm.ttgir", EXAMPLES / "tma_gemm.ttgir"]
-    output = ttsolve("analyze", *files, "--jobs", 2, "--html", "page.html").stdout
+    output = ttsolve("analyze", *files, "--jobs", 2, "--html", "page.html", "-v").stdout
     assert "proved optimal" in output and "asked of Triton" not in output
     assert "tma_gemm" in (tmp_path / "page.html").read_text("utf-8")
 

@@ -303,7 +303,11 @@ def test_charts_are_read_by_keyboard_and_on_a_telephone(report, show, browser):
         )
         assert min(text["height"] for text in texts) >= 11 and len(texts) > 50
         assert all(text["left"] >= 0 and text["right"] <= 375 for text in texts)
-        ActionChains(browser).send_keys(Keys.TAB * 5, Keys.ARROW_RIGHT).perform()
+        for _ in range(10):  # a chart is one stop
+            ActionChains(browser).send_keys(Keys.TAB).perform()
+            if find(".readout")[-1].text:
+                break
+        ActionChains(browser).send_keys(Keys.ARROW_RIGHT).perform()
         first, second, curve, memory = (each.text for each in find(".readout"))
         assert all("kernels.py:" in each and "(modelled)" in each for each in (first, second))
         assert "num_stages=1" in curve and "KiB (estimated)" in curve
