@@ -61,8 +61,10 @@ class AdaptiveKernel:
         return dispatching(shown, others, list(self._plain.sizer.watched.values()), self)
 
     def stopgap(self, call: LaunchCall) -> CompiledKernel | None:
-        if not IN_HEATS.get() or self._pending:
+        if not IN_HEATS.get() or (self._pending and not self._is_a_stopgap):
             return None
+        if self._pending:  # but no route is laid, or later launches would keep to it
+            self.pick(call)
         best = self._for_heats or self._build_for_heats(self._plain.sizer.seen(call))
         return best.build if best.guard and best.serves(call) else self._fallback
 

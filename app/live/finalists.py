@@ -51,7 +51,8 @@ def tune(
             if solved and seconds_left() < longest:
                 break
             begun = time.monotonic()
-            times[at] = tuning.time(configs[at])  # outside the heats, a launch has it solved
+            # Outside the heats, a launch has it solved. It is then no slower, so more is noise.
+            times[at] = min(times[at], tuning.time(configs[at]))
             solved, longest = solved + 1, max(longest, time.monotonic() - begun)
     if solved:
         kept.keep_times(times)

@@ -192,8 +192,8 @@ class Journal:
             terminal.print_kernel(report, self.verbosity > 1, stderr=True)
 
     def _say(self, outcome: KernelOutcome, report: KernelReport | None) -> None:
-        left_alone = self.apply and outcome.action in ("kept", "fell back")
-        if report and (not left_alone or self.verbosity > 1 or "axis" in self.only):
+        is_dealt_with = self.apply and outcome.action != "does not fit"
+        if report and (not is_dealt_with or self.verbosity > 1 or "axis" in self.only):
             self.show(report)
         print(f"ttsolve: {outcome.name}: {outcome.message}", file=sys.stderr)
 

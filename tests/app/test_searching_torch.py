@@ -169,6 +169,27 @@ def test_other_warps_may_change_no_more(gpu, monkeypatch, error, deterministic):
     assert "gives other results" in results.outcomes[0].message
 
 
+def test_a_rescued_winner_gets_the_wider_searches_and_the_next_run_none(gpu, monkeypatch):
+    def launch():
+        tile, out = torch.zeros(1, dtype=torch.float16), torch.zeros(4)
+        configs = [triton.Config({}, 4, num_stages) for num_stages in (1, 16)]
+        tuned = triton.autotune(configs, [])(triton.jit(two_dots))
+        tuned[132,](tile, tile, out, 64)
+        return tuned.best_config.num_stages, gpu.launches[-1].num_warps
+
+    def execute(metadata, a, b, out, count):
+        memory(out, 4).fill_(1)
+        return 1 / metadata.num_warps / (1 + (metadata.num_stages > 1))
+
+    gpu.execute = execute
+    options = ttsolve.Options(search=("options", "latencies"), max_stages=2, smem_limit=24 << 10)
+    with ttsolve.session(options, apply=True, verbosity=0):
+        assert launch() == (16, 8)
+    monkeypatch.setattr("ttsolve.live.solving.Solver", lambda _: pytest.fail("it solves"))
+    with ttsolve.session(options, apply=True, verbosity=0):
+        assert launch() == (16, 8)
+
+
 threads = tl.extra.cuda.num_threads
 
 
