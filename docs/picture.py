@@ -20,7 +20,7 @@ KERNEL = "benchmarks/schedules/h200/ir/fp8_scaled_128x128x128.ttgir.gz"
 def main() -> None:
     os.chdir(ROOT)
     report = ttsolve.analyze(KERNEL, ttsolve.Options(curve=True, gpu="h200"), only="schedule")
-    open_chromium = runpy.run_path("tests/chromium.py")["open_chromium"]
+    open_chromium = runpy.run_path("tests/support/chromium.py")["open_chromium"]
     browser = open_chromium("window-size=1100,1400", "force-device-scale-factor=1.5")
     with (
         browser or sys.exit("needs chromium and chromedriver"),

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from ttsolve.compiler.child import TritonFailed
+from ttsolve.compiler.child import TritonFailed, limited_to
 from ttsolve.compiler.recipe import DescriptorAxis, Recipe
 from ttsolve.compiler.trial import Build, Trial, trial_from_ttir, unscheduled
 from ttsolve.heuristics.memory.buffers import FunctionBuffers
@@ -20,6 +20,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.layouts.parameters import is_power_of_two
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.ir.text.parser import parse_module
+from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.memory.advice import Advice, Resize
@@ -38,7 +39,27 @@ def advise(kernel: Kernel, buffers: FunctionBuffers, options: Options) -> tuple[
     found: list[Advice] = []
     if kernel.recipe and kernel.build and not options.scratch_size:
         found = _Variants(kernel, kernel.recipe, kernel.build, options).fitting(limit)
-    return tuple((found or halvings(buffers, limit))[:_MOST_ADVICE])
+    found = found or [*_fewer_stages(kernel, limit, options), *halvings(buffers, limit)]
+    return tuple(found[:_MOST_ADVICE])
+
+
+def _fewer_stages(kernel: Kernel, limit: OnChipMemory, options: Options) -> list[Advice]:
+    """For AMD, where no schedule is searched. The TTIR is enough to ask about `num_stages`."""
+    if not (kernel.built_for.is_amd and kernel.ttir and kernel.build) or options.scratch_size:
+        return []
+    text, build = print_module(kernel.ttir), _with_its_warps(kernel, kernel.build)
+    with suppress(TritonFailed), limited_to(None if options.deterministic else options.time_limit):
+        for count in range(build.num_stages - 1, 0, -1):
+            trial = trial_from_ttir(text, replace(build, num_stages=count))
+            if not (taken := OnChipMemory(trial.shared, trial.tmem)).excess_over(limit):
+                change = Resize("num_stages", build.num_stages, count)
+                return [Advice((change,), taken, confirmed=True)]
+    return []
+
+
+def _with_its_warps(kernel: Kernel, build: Build) -> Build:
+    options = {**dict(build.options), "num_warps": kernel.function.op.num_warps}
+    return replace(build, options=tuple(options.items()))
 
 
 @dataclass(frozen=True)
@@ -54,8 +75,7 @@ class _Knob:
 class _Variants:
     def __init__(self, kernel: Kernel, recipe: Recipe, build: Build, options: Options) -> None:
         self._kernel, self._recipe, self._options = kernel, recipe, options
-        warps = {"num_warps": kernel.function.op.num_warps}
-        self._build = replace(build, options=tuple({**dict(build.options), **warps}.items()))
+        self._build = _with_its_warps(kernel, build)
         self._ttir = cache(self._front_end)
         self._trial = cache(self._compile)
 

@@ -138,9 +138,10 @@ def analyze_reorder(
 ) -> Reordered:
     ask = partial(_ask_triton, kernel, options, tmem)
     found = find_moves(function, given, kernel.rules, ask, options.limit, tmem, keep_registers)
-    if found.moves and not kernel.built_for.assigns_latencies:
-        why = f"`run --apply` changes no kernel for {kernel.built_for.short_name}"
-        found = replace(found, hazard=f"{why}, so move it in the source")
+    for target in (kernel.gpu.target, kernel.built_for):
+        if found.moves and not target.assigns_latencies:
+            why = f"`run --apply` changes no kernel for {target.short_name}"
+            found = replace(found, hazard=f"{why}, so move it in the source")
     return replace(found, may_be_gluon=kernel.may_be_gluon)
 
 

@@ -15,7 +15,7 @@ from ttsolve.ir.analysis.aliases import branched
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.locations import Source
-from ttsolve.ir.types import TensorDescType, is_integer
+from ttsolve.ir.types import PointerType, TensorDescType, TensorType, is_integer
 
 _Axis = tuple[Value, int]
 """Counted from the last, as a negative index, since a ring puts its slots first."""
@@ -26,6 +26,8 @@ _MOST_TERMS = 4
 _PAIRWISE = frozenset({"ttng.warp_group_dot_wait", "ttg.async_wait"})
 _FETCHES = ops.LOADS | ops.TMA_LOADS | ops.BUFFER_LOADS | ops.BUFFER_COPIES
 _FETCHES |= {"ttg.async_copy_global_to_local"}
+_UNRELATED = ("scf.", "ttg.warp_", "tt.call", "tt.print", "ttng.wait_barrier")
+"""Prefixes of ops whose operands need not have one shape."""
 _MOST_TILES = 3
 _SLICES = frozenset({"ttg.memdesc_subslice", "ttg.memdesc_subview", "ttng.tmem_subslice"})
 
@@ -60,10 +62,7 @@ class Dimensions:
         self._ranges = _ranges(body)
         # One bare range or broadcast serves every tile of its size, so it joins none of them.
         shared = _flat_axes(body) | {(value, axis) for value, axis in self._ranges.items()}
-        for op in body:
-            for one, other in _joined(op):
-                if shared.isdisjoint((one, other)):
-                    self._leader[self._find(one)] = self._find(other)
+        self._join([(op, pair) for op in body for pair in _joined(op) if shared.isdisjoint(pair)])
         self._found: dict[_Axis, Dimension] = {}
         for axis in (axis for value in function.op.values_inside() for axis in _axes(value)):
             if axis not in shared:
@@ -81,6 +80,18 @@ class Dimensions:
     @property
     def tile_sizes(self) -> list[int]:
         return sorted(one.size for one in self._found.values() if one.is_tile)
+
+    def _join(self, pairs: list[tuple[Op, tuple[_Axis, _Axis]]]) -> None:
+        """Triton computes equal offsets and masks once, even those of two dimensions.
+
+        So data goes first, and then no offset or mask may join two axes of one tile.
+        """
+        holders = {axis: {axis[0]} for _, pair in pairs for axis in pair}
+        for op, pair in sorted(pairs, key=lambda each: _is_of_indices(*each)):
+            one, other = sorted(map(self._find, pair), key=lambda axis: len(holders[axis]))
+            if holders[one].isdisjoint(holders[other]) or not _is_of_indices(op, pair):
+                self._leader[one] = other
+                holders[other] |= holders[one]
 
     def _find(self, axis: _Axis) -> _Axis:
         while (leader := self._leader.get(axis, axis)) != axis:
@@ -108,6 +119,13 @@ class Dimensions:
             scalars = [it for it in op.operands if is_integer(it.type) and it.type.bits == 32]
             for axis, index in enumerate(scalars, -len(scalars)):
                 self._at(op.operands[0], axis).is_tile |= ops.constant_int(index) is None
+
+
+def _is_of_indices(op: Op, pair: tuple[_Axis, _Axis]) -> bool:
+    types = [value.type for value, _ in pair if isinstance(value.type, TensorType)]
+    return op.name not in ops.DOTS and any(
+        is_integer(one) or isinstance(one.scalar, PointerType) for one in types
+    )
 
 
 def _ranges(body: list[Op]) -> dict[Value, int]:
@@ -203,9 +221,7 @@ def _joined(op: Op) -> Iterator[tuple[_Axis, _Axis]]:
             yield from _alike(*pair)
     elif first and op.name in _SLICES and op.results:
         yield from (((first, axis), (op.result, axis)) for _, axis in _axes(op.result))
-    elif op.name not in ops.TERMINATORS and not op.name.startswith(
-        ("scf.", "ttg.warp_", "tt.call")
-    ):
+    elif op.name not in ops.TERMINATORS and not op.name.startswith(_UNRELATED):
         for pair in combinations([it for it in op.operands + op.results if _shape(it)], 2):
             yield from _alike(*pair)
 

@@ -1,13 +1,18 @@
 """When a kernel does not fit, the report says which sizes would."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from memory_ir import function_of
 from triton_support import EXAMPLES, GEMM_SIGNATURE
 
 import ttsolve
 from ttsolve.compiler.installed import triton_version
+from ttsolve.ir.analysis.dimensions import Dimensions
+from ttsolve.ir.files import read_modules
+from ttsolve.ir.ops import DOTS
 
 CASES = Path(__file__).parents[1] / "cases"
 ALONE = ttsolve.Options(use_triton=False, reorder=False)
@@ -50,6 +55,40 @@ def test_a_heads_dimension_is_no_tile_though_it_has_an_offset():
     path = EXAMPLES.parent / "benchmarks/schedules/h200/ir/attention_d256_128x64.ttgir.gz"
     advice = analysed(path, replace(ALONE, smem_limit=65536)).memory.advice
     assert advice and {change.old for one in advice for change in one.changes} <= {128, 64}
+
+
+def test_a_wait_that_names_both_operands_of_a_dot_joins_no_dimensions():
+    function = read_modules(EXAMPLES / "ir/blackwell_attention.ttgir")[0].functions[0]
+    dot = next(op for op in function.walk() if op.name in DOTS)
+    left, right = map(Dimensions(function).of, dot.operands[:2])
+    assert left[1] is right[0] and len({*left, *right}) == 3
+
+
+def test_offsets_that_rows_and_columns_share_join_no_dimensions():
+    function = function_of(
+        "%r = tt.make_range {start = 0 : i32, end = 8 : i32} : tensor<8xi32>",
+        "%s = tt.splat %i : i32 -> tensor<8xi32>",
+        "%o = arith.addi %s, %r : tensor<8xi32>",
+        "%a = tt.expand_dims %o {axis = 1 : i32} : tensor<8xi32> -> tensor<8x1xi32>",
+        "%b = tt.expand_dims %o {axis = 0 : i32} : tensor<8xi32> -> tensor<1x8xi32>",
+        "%m = tt.broadcast %a : tensor<8x1xi32> -> tensor<8x8xi32>",
+        "%n = tt.broadcast %b : tensor<1x8xi32> -> tensor<8x8xi32>",
+        "%c = arith.cmpi sge, %m, %n : tensor<8x8xi32>",
+        "%y = arith.select %c, %x, %x : tensor<8x8xi1>, tensor<8x8xf32>",
+        arguments="%i: i32, %x: tensor<8x8xf32>",
+    )
+    rows, columns = Dimensions(function).of(function.args[1])
+    assert rows is not columns
+
+
+@needs_triton
+def test_on_amd_the_ttir_is_enough_to_confirm_fewer_stages():
+    folder = CASES / "amd_lds/gfx942s2t128"
+    record = json.loads((folder / "decode.json").read_text())
+    if record["triton_version"] != triton_version():
+        pytest.skip(f"the case is Triton {record['triton_version']}'s")
+    first = analysed(folder, ttsolve.Options(reorder=False, deterministic=True)).memory.advice[0]
+    assert str(first) == "num_stages=1 fits in 64 KiB"  # as gfx942s1t128
 
 
 def gemm(target, stages=2, **sizes):

@@ -1,12 +1,13 @@
 """The terminal leads with what to do."""
 
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from memory_ir import alloc, text_of, use
+from memory_ir import alloc, text_of, tile, tmem_alloc, touch, use
 
 import ttsolve
 from ttsolve.cli import main
@@ -79,3 +80,31 @@ def test_many_small_buffers_do_not_hide_their_sum():
     names = [f"b{n}" for n in range(20)]
     text = text_of(*(alloc(name, 16384) for name in names), *(use(name, 16384) for name in names))
     assert "why  320.0 KiB in 20 buffers: 16384xi8" in str(ttsolve.analyze(text, ALONE))
+
+
+def test_the_command_allows_the_stages_that_a_guessed_num_stages_did(tmp_path):
+    """Under `run`, this kernel's num_stages of 2 would be the most."""
+    shutil.copy(CASES / "gram_2_stages/gram.ttgir", tmp_path)
+    assert "fix  ttsolve run --apply --max-stages 3 SCRIPT\n" in run("schedule", tmp_path)
+
+
+def test_apply_is_promised_only_where_it_would_cure():
+    late = [alloc("a", 65536), alloc("b", 65536), use("a", 65536), use("b", 65536)]
+    wide = tile(128, 256)
+    tiles = [*(tmem_alloc(name, wide) for name in "pqr"), *(touch(name, wide) for name in "pqr")]
+
+    def first_finding(*lines, **options):
+        report = ttsolve.analyze(text_of(*lines), replace(ALONE, smem_limit=70000, **options))
+        return re.split(r"\n  smaller", str(report))[0]
+
+    assert "fix  ttsolve run --apply --smem-limit 70000 SCRIPT\n" in first_finding(*late)
+    assert "SCRIPT # with Triton 3.4 or later" in first_finding(*late, rules="2025-05")
+    assert "SCRIPT" not in first_finding(*late, gpu="t4")
+    assert "SCRIPT" not in first_finding(*late, *tiles)
+
+
+def test_without_a_schedule_the_rings_are_still_a_cure_and_units_stay_with_numbers():
+    output = run("memory", EXAMPLES / "wide_gemm.ttgir")
+    assert "fix  fewer slots, as with a smaller num_stages, should fit" in output
+    assert not re.search(r"(?m)^ +KiB", output) and "\n             192 KiB\n" in output
+    assert "fewer slots" not in run("memory", EXAMPLES / "wide_gemm.ttgir", "--smem-limit", 90000)

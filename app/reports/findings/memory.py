@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,7 @@ def findings(kernel: KernelResult) -> Iterator[KernelFinding]:
                 Topic.UNDECIDED, "memory", f"{MEMORIES[label]}: {verdict(label, space)}"
             )
         moved = space.reordered
-        if moved and moved.moves and not (too_large and _moves_cure(space)):
+        if moved and moved.moves and label not in _cured_by_moves(kernel):
             saved = space.heuristic - moved.allocated
             headline = (
                 f"moving {counted(len(moved.moves), 'op')} saves {UNITS[label](saved)} of "
@@ -106,16 +107,44 @@ def _cures(kernel: KernelResult) -> Iterator[list[Statement]]:
         yield schedule.way_to_best(kernel, result)
     if result and result.options and not result.options.heuristic:
         yield schedule.way_to_options(result.options)
-    for label, space in spaces.items():
-        if space.reordered and _moves_cure(space):
-            yield way_to_moves(kernel, space.reordered, UNITS[label])
+    if cures := [
+        way_to_moves(kernel, moved, UNITS[label])
+        for label, moved in _cured_by_moves(kernel).items()
+    ]:
+        yield list(dict.fromkeys(said for cure in cures for said in cure))
     advice = kernel.memory.as_launched.advice if kernel.memory and spaces else ()
+    is_scheduled = result and result.status is not Status.SKIPPED
+    if not (is_scheduled or any(one.confirmed for one in advice)):
+        yield list(_shorter_rings(spaces))
     for one in advice:
         yield [Statement(str(one)), *[Statement(caveat_on(advice))] * (one is advice[-1])]
 
 
-def _moves_cure(space: Space) -> bool:
-    return bool(space.reordered and space.reordered.allocated <= space.limit < space.heuristic)
+def _cured_by_moves(kernel: KernelResult) -> dict[str, Reordered]:
+    """The moves for each memory that overflows, if together they make the kernel fit."""
+    full = {label: space for label, space in _spaces(kernel).items() if not space.fits}
+    cured = {
+        label: space.reordered
+        for label, space in full.items()
+        if space.reordered and space.reordered.allocated <= space.limit
+    }
+    return cured if len(cured) == len(full) else {}
+
+
+def _shorter_rings(spaces: dict[str, Space]) -> Iterator[Statement]:
+    if [label for label, space in spaces.items() if not space.fits] != ["shared"]:
+        return
+    space = spaces["shared"]
+    rings = [one for one in _live_at_peak(space) if one.slots > 1 and "load" in one.cause]
+    if space.heuristic - sum(one.size - one.size // one.slots for one in rings) <= space.limit:
+        yield Statement(
+            f"fewer slots, as with a smaller num_stages, should fit: the loads' rings take "
+            f"{in_bytes(_size(rings))}"
+        )
+
+
+def _live_at_peak(space: Space) -> list[BufferReport]:
+    return [space.buffers[at] for at in (space.peak.buffers if space.peak else ())]
 
 
 def _causes(kernel: KernelResult, full: Sequence[str]) -> Iterator[str]:
@@ -126,14 +155,15 @@ def _causes(kernel: KernelResult, full: Sequence[str]) -> Iterator[str]:
     if result and result.status is not Status.SKIPPED and result.best is None:
         yield schedule.verdict(result)
         yield from result.conflict if not spaces else ()
-    if kernel.memory and spaces and any(fits for _, fits in kernel.memory.as_launched.fits):
+    peers = kernel.memory.as_launched.fits if kernel.memory and spaces else ()
+    if kernel.memory and len({fits for _, fits in peers}) > 1:
         yield gpus_that_fit(kernel.memory.as_launched)
 
 
 def _at_peak(space: Space, unit: Unit) -> Iterator[str]:
     """Buffers of one kind share a line, so that many small ones cannot hide their sum."""
     kinds: dict[tuple[str, str], list[BufferReport]] = {}
-    for buffer in (space.buffers[at] for at in (space.peak.buffers if space.peak else ())):
+    for buffer in _live_at_peak(space):
         kinds.setdefault((buffer.holds, buffer.cause), []).append(buffer)
     groups = sorted(kinds.values(), key=lambda group: -_size(group))
     shown = groups if len(groups) == _KINDS_SHOWN + 1 else groups[:_KINDS_SHOWN]
@@ -148,8 +178,7 @@ def _at_peak(space: Space, unit: Unit) -> Iterator[str]:
 
 def largest_at_peak(space: Space) -> tuple[list[BufferReport], list[BufferReport]]:
     """Enough buffers to explain nearly all of the peak, and the others."""
-    live = [space.buffers[at] for at in (space.peak.buffers if space.peak else ())]
-    shown = _BUFFERS_SHOWN
+    live, shown = _live_at_peak(space), _BUFFERS_SHOWN
     while _size(live[shown:]) > _UNEXPLAINED * _size(live) or len(live) == shown + 1:
         shown += 1
     return live[:shown], live[shown:]
@@ -181,12 +210,13 @@ def moves_in_words(result: Reordered, unit: Unit) -> list[Statement]:
         f"takes {unit(result.allocated)} ({origin}) and {cost} more registers a thread{proviso}:"
     )
     moves = sorted(result.moves, key=lambda move: -move.size)
-    told = (
+    told = Counter(
         f"{'sink' if move.sinks else 'hoist'} the {unit(move.size)} {move.op} of "
         f"{place(move.source)} to before the {move.before_op} of {place(move.before_source)}"
         for move in moves
     )
-    return [Statement(taken), *abridged(told, _MOVES_SHOWN)]
+    lines = (text + f" ({count} times)" * (count > 1) for text, count in told.items())
+    return [Statement(taken), *abridged(lines, _MOVES_SHOWN)]
 
 
 def verdict(label: str, space: Space) -> str:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MORE_TIME = Statement("a larger --time-limit may settle it", FIX)
 _NOISE = "within the model's error"
 _CHANGES_SHOWN = 3
+_BEFORE_RUN = ("2022", "2025-05")
 
 
 def findings(kernel: KernelResult) -> Iterator[KernelFinding]:
@@ -98,16 +99,23 @@ def way_to_best(kernel: KernelResult, result: ScheduleResult) -> list[Statement]
     if result.may_be_gluon:
         how = Statement("it has no TTIR: if it is Gluon, only you can change its schedule")
     else:
-        how = apply_command(kernel, result.search if result.of_latencies else None)
+        how = apply_command(kernel, result)
     return [how, *_changes(result)]
 
 
-def apply_command(kernel: KernelResult, search: str | None = None) -> Statement:
+def apply_command(kernel: KernelResult, result: ScheduleResult | None = None) -> Statement:
     """With the options that the answer rests on."""
-    flags = [f"--search {search}"] * bool(search)
-    flags += [f"--max-stages {kernel.max_stages}"] * bool(kernel.max_stages)
+    flags = [f"--search {result.search}"] if result and result.of_latencies else []
+    max_stages = kernel.max_stages
+    if result and kernel.num_stages_guessed and not max_stages:
+        # The program's own num_stages may allow fewer stages than the one that was assumed.
+        pairs = [(loop.heuristic, loop.best) for loop in result.loops]
+        deeper = (best.stages for own, best in pairs if own and best and best.stages > own.stages)
+        max_stages = max(deeper, default=None)
+    flags += [f"--max-stages {max_stages}"] * bool(max_stages)
     flags += [f"--smem-limit {kernel.smem_limit}"] * kernel.has_own_limit
-    return Statement(" ".join(["ttsolve run --apply", *flags, "SCRIPT"]), is_code=True)
+    remark = ["# with Triton 3.4 or later"] * (kernel.rules in _BEFORE_RUN)
+    return Statement(" ".join(["ttsolve run --apply", *flags, "SCRIPT", *remark]), is_code=True)
 
 
 def _changes(result: ScheduleResult) -> Iterator[Statement]:
@@ -215,7 +223,8 @@ def standing(result: ScheduleResult | None) -> str:
     if result is None or not result.heuristic_allowed:
         return ""
     if result.status is Status.SKIPPED:
-        return f"schedule skipped: {result.reason}" if result.loops else "no loop"
+        is_told = result.loops or "loop" in (result.reason or "").removesuffix("no scf.for loop")
+        return f"schedule skipped: {result.reason}" if is_told else "no loop to schedule"
     words = f"schedule {_NOISE}" if result.gap else "schedule optimal in the model"
     return words + "; no better options" * bool(result.options and result.options.best)
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 HEIGHT = 230
 LEFT, RIGHT, TOP, BOTTOM = 58, 548, 14, 192
+_LABELLED = 0.96
+"""Of the width. A number at the very end would be cut off."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,11 @@ def curve(result: ScheduleResult, limit: int) -> Curve | None:
         text = ", ".join(str(each.num_stages) for each in alike if each.num_stages)
         what = f"Triton{f', {option}={text}' * bool(text)}{', as compiled' * point.as_compiled}"
         tritons.append(replace(mark(what, point), text=text, current=point.as_compiled))
-    across = (value * 1024 for value in ticks(widest / 1024, 8, binary=True))
+    across = (value * 1024 for value in ticks(_LABELLED * widest / 1024, 8, binary=True))
     return Curve(
         across=[Label(x(value), BOTTOM + 12, str(value // 1024)) for value in across],
         up=[Label(LEFT - 6, y(value), _abbreviated(value)) for value in ticks(slowest)],
-        steps=f"M{optima[0].x:g} {optima[0].y:g}{steps}H{x(limit):g}" if optima else "",
+        steps=f"M{optima[0].x:g} {optima[0].y:g}{steps}H{min(x(limit), RIGHT):g}" if optima else "",
         optima=optima,
         tritons=tritons,
         limit=x(limit) if limit < widest else None,

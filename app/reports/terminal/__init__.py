@@ -17,7 +17,7 @@ from ttsolve.reports.findings import findings_of, notes_on, standing, tally, urg
 from ttsolve.reports.findings.finding import WHY, KernelFinding, Statement
 from ttsolve.reports.printing import TextConsole
 from ttsolve.reports.terminal import axis, memory, schedule
-from ttsolve.reports.terminal.layout import INDENT, labelled
+from ttsolve.reports.terminal.layout import GLUE, INDENT, labelled
 from ttsolve.reports.words import build_of, short_path, some_of
 
 _WIDTH_OF_A_PIPE = 120
@@ -88,7 +88,7 @@ def _print(output: Console, parts: Iterable[RenderableType]) -> None:
             output.print(part, soft_wrap=True)
             continue
         for line in output.render_lines(part, pad=False):
-            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text = Text.assemble(*((it.text.replace(GLUE, " "), it.style or "") for it in line))
             text.rstrip()
             output.print(text, soft_wrap=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
@@ -10,10 +11,14 @@ from rich.table import Table
 from rich.text import Text
 
 INDENT = 13
+GLUE = "\ue000"
+"""Stands for a space until the lines are broken, since rich also breaks at a no-break space."""
+_BEFORE_A_UNIT = re.compile(r"(?<=\d) (?=(KiB|B|columns?)\b)")
 
 
-def labelled(label: Text, text: RenderableType) -> Table:
-    """Long text is wrapped within its column."""
+def labelled(label: Text, text: Text) -> Table:
+    """Long text is wrapped within its column, and a number stays with its unit."""
+    text = Text(_BEFORE_A_UNIT.sub(GLUE, text.plain), text.style, spans=text.spans)
     row = Table.grid()
     row.add_column(width=INDENT, no_wrap=True)
     row.add_column(overflow="fold")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rich.console import RenderableType
@@ -13,7 +14,7 @@ from rich.text import Text
 from ttsolve.reports.findings.schedule import verdict
 from ttsolve.reports.terminal.launch_options import render_options
 from ttsolve.reports.terminal.layout import section
-from ttsolve.reports.words import place
+from ttsolve.reports.words import counted, place
 from ttsolve.solver.status import Status
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ _OP_FIGURES = ("stage", "start", "wait")
 
 def render(result: ScheduleResult, verbose: bool, curve: bool) -> Iterator[RenderableType]:
     details: list[RenderableType] = [Text(line) for line in result.conflict]
-    for loop in result.loops:
+    for _, group in groupby(result.loops, _figures):
+        loop, *alike = group
         if loop.status is not Status.SKIPPED:
             details += _loop(loop, verbose)
+            details += [Text(f"and {counted(len(alike), 'more loop')} like it")] * bool(alike)
         elif loop.heuristic and (verbose or loop.loads) and loop.reason != result.reason:
             details.append(Text(f"loop at {place(loop.source)}: {loop.reason}", "dim"))
     if result.gap and result.doubt and result.heuristic_allowed:
@@ -37,6 +40,12 @@ def render(result: ScheduleResult, verbose: bool, curve: bool) -> Iterator[Rende
     yield from section("schedule", verdict(result), details)
     if result.options:
         yield from render_options(result.options, verbose)
+
+
+def _figures(loop: LoopReport) -> object:
+    """Equal for the copies of a loop that unrolling or inlining made."""
+    own, best = (each and (each.latencies, each.cycles) for each in (loop.heuristic, loop.best))
+    return loop.source, loop.status, loop.reason, loop.trips, own, best
 
 
 def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
