@@ -65,6 +65,8 @@ def compiling_for_the_gpu() -> Iterator[None]:
         (triton_helpers, "set_driver_to_gpu", lambda: None),
         (flex_attention, "_validate_device", lambda *_: None),
         (fake_tensor, "init_gpu_context", lambda device: None),
+        # The method enters its tensor's device, which PyTorch's CPU build refuses. The op does not.
+        (fake_tensor.FakeTensor, "copy_", lambda *arguments: torch.ops.aten.copy_(*arguments)),
         (output_code, "align_inputs_from_check_idxs", lambda call, *_: call),
         (guards, "_empty_strided_cuda", _empty_strided),
         (cuda, "_lazy_init", lambda: None),
