@@ -28,7 +28,9 @@ from ttsolve.ir.files import write_whole
 from ttsolve.ir.text.printer import print_module
 from ttsolve.options import Options
 
-REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+REQUIREMENTS = Path(__file__).resolve().with_name("requirements.txt")
+# In two steps, since flag-gems pins a numpy that it does not need and that ttsolve cannot use.
+INSTALL = f"pip install -r {REQUIREMENTS} && pip install {REQUIREMENTS.parents[2]} triton"
 Launchers = dict[str, Callable[[], Recording]]
 
 
@@ -91,7 +93,7 @@ def read_arguments() -> argparse.Namespace:
     arguments.folder = arguments.folder.resolve()
     for needed in ("torch", "triton"):
         if not find_spec(needed):
-            parser.error(f"{needed} is not installed: pip install -r {REQUIREMENTS}")
+            parser.error(f"{needed} is not installed: {INSTALL}")
     if arguments.script is not None and not Path([*arguments.script, ""][0]).is_file():
         parser.error("--script needs a Python file")
     if min(arguments.configs, arguments.jobs) < 1:
@@ -126,7 +128,7 @@ def main() -> None:
     if failures:
         print(f"{len(failures)} of the launchers failed, for the reasons above")
     if any(failure.endswith("is not installed") for failure in failures):
-        print(f"To install the packages: pip install -r {REQUIREMENTS}")
+        print(f"To install the packages: {INSTALL}")
     sys.exit(bool(failures) or not cases)
 
 
