@@ -38,12 +38,16 @@ class Interval:
 @dataclass(frozen=True)
 class Constraint:
     proto: Any
+    model: Model
 
-    def only_enforce_if(self, *literals: Literal | Iterable[Literal]) -> Constraint:
+    def only_enforce_if(self, *literals: Literal | bool | Iterable[Literal | bool]) -> Constraint:
         for each in literals:
-            self.proto.enforcement_literal.extend(
-                _indices(each if isinstance(each, Iterable) else [each])
-            )
+            if isinstance(each, Iterable):
+                self.only_enforce_if(*each)
+            elif each is False:
+                self.proto.enforcement_literal.append(self.model.new_int_var(0, 0).index)
+            elif each is not True:
+                self.proto.enforcement_literal.append(each.index)
         return self
 
 
@@ -143,7 +147,7 @@ class Model:
         self.proto.objective.scaling_factor = 1.0
 
     def _new(self) -> Constraint:
-        return Constraint(self.proto.constraints.add())
+        return Constraint(self.proto.constraints.add(), self)
 
     def _of_literals(self, kind: str, literals: Iterable[Literal]) -> Constraint:
         constraint = self._new()
@@ -159,19 +163,23 @@ class Model:
         return constraint
 
 
-def in_whole_numbers(objective: Expression | float) -> tuple[Expression, int, float]:
+def in_whole_numbers(objective: Expression | float) -> tuple[Expression, float, float]:
     """`whole`, `scale` and `offset`, where the objective is `whole / scale + offset`.
 
     Factors are rounded to nine digits of the largest.
     """
     if isinstance(objective, float):
         return 0, 1, objective
+    if not isinstance(objective, int | LinearExpr):
+        raise TypeError(f"an objective must return a linear expression, not {objective!r}")
     if isinstance(objective, int) or objective.is_integer():
         return objective, 1, 0
     flat = FlatFloatExpr(objective)
-    factors, scale = list(flat.coeffs), 1
+    factors, scale = list(flat.coeffs), 1.0
     if not all(map(math.isfinite, factors)):
         raise ValueError("an objective needs finite factors")
+    while max(map(abs, factors), default=0) * scale >= 10 * _NINE_DIGITS:
+        scale /= 10
     while not all(math.isclose(each * scale, round(each * scale)) for each in factors):
         if max(map(abs, factors)) * scale >= _NINE_DIGITS:
             break

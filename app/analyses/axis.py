@@ -13,6 +13,7 @@ from ttsolve.analyses.proposed_rules import read_rules
 from ttsolve.analyses.widening import Widenings
 from ttsolve.compiler import installed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
+from ttsolve.heuristics.axis.dataflow import JOIN
 from ttsolve.heuristics.axis.info import FIELDS
 from ttsolve.heuristics.axis.remarks import remarked_claims
 from ttsolve.inputs.kernel import Kernel
@@ -44,6 +45,10 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
     proposed = read_rules(options.rule) if options.rule else None
     by_rules = partial(infer_axis_info, rules=kernel.rules, proposed=proposed)
     result = _checked(kernel.addressed, options, by_rules(kernel.addressed.module))
+    present = {JOIN, *(op.name for op in kernel.addressed.module.op.walk())}
+    if unused := [name for name in proposed or () if name not in present]:
+        note = f"the rule for {', '.join(unused)} was not used: no op has that name"
+        result = replace(result, notes=(*result.notes, note))
     if options.reduce:
         from ttsolve.analyses.reducing import write_reduced
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import runpy
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
 
 from ttsolve.heuristics.axis import AxisInfo
 from ttsolve.heuristics.axis.dataflow import JOIN, ProposedRule
 from ttsolve.heuristics.axis.info import FIELDS
+from ttsolve.inputs.users_code import as_users_code
 from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import Op
 from ttsolve.ir.errors import InputError
@@ -18,7 +17,7 @@ from ttsolve.ir.errors import InputError
 
 def read_rules(path: str) -> dict[str, ProposedRule]:
     """By the name of the op. Each checks its own answer, and blames the file for an error."""
-    with _blaming(path):
+    with as_users_code(path):
         names = runpy.run_path(path)
         rules, join = names.get("RULES", {}), names.get("JOIN")
         if isinstance(rules, Mapping) and join is not None:
@@ -32,31 +31,18 @@ def read_rules(path: str) -> dict[str, ProposedRule]:
 
 
 def _checked(path: str, name: str, rule: ProposedRule, op: Op, *operands: AxisInfo) -> AxisInfo:
-    with _blaming(path):
+    with as_users_code(path):
         claim = rule(op, *operands)
         rank = operands[0].rank if name == JOIN else len(extents(op.result.type))
         figures = [getattr(claim, field, ()) for field in FIELDS]
         is_valid = all(
-            len(each) == rank and all(isinstance(n, int) and n > 0 for n in each)
+            len(each) == rank
+            and all(isinstance(n, int) and n > 0 and n.bit_count() == 1 for n in each)
             for each in figures
         )
         if not (is_valid and isinstance(claim, AxisInfo)):
             raise InputError(
-                f"the rule for {name} must give an AxisInfo with {rank} positive figures in each "
+                f"the rule for {name} must give an AxisInfo with {rank} powers of two in each "
                 f"field, not {claim!r}"
             )
     return claim
-
-
-@contextmanager
-def _blaming(path: str) -> Iterator[None]:
-    """An exception in the user's file is bad input, with its line."""
-    try:
-        yield
-    except InputError as error:
-        raise error.at(path) from None
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == path]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        raise InputError(f"{type(error).__name__}: {error}", path, line) from None

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ttsolve.solver.axis.audit import RuleAudit
 
 _ABOUT_KERNELS = ("paths", "value", "claim", "strongest", "smtlib", "reduce")
+_EFFECTS = {"widens": "wider", "breaks": "broken", "narrows": "narrower", "undecided": "undecided"}
 
 
 @click.command()
@@ -74,19 +75,23 @@ def command(audit: bool, strict: bool, **arguments: Any) -> None:
         parse_claim(arguments["claim"])
         if not arguments["value"]:
             raise click.UsageError("--claim needs --value")
-    if rule_file:
-        read_rules(rule_file)  # a bad file is one error, not one for each kernel
-    if arguments["reduce"]:
-        make_folder(Path(arguments["reduce"]))
-    results = (kernel.axis for kernel in run_batch(["axis"], arguments).kernels if kernel.axis)
+    # A bad file or folder is one error, not one for each kernel.
+    proposed = read_rules(rule_file) if rule_file else {}
+    for name in ("reduce", "smtlib"):
+        if arguments[name] == "":
+            raise click.UsageError(f"--{name} needs the name of a folder")
+        if arguments[name]:
+            make_folder(Path(arguments[name]))
+    results = [kernel.axis for kernel in run_batch(["axis"], arguments).kernels if kernel.axis]
     effects = Counter(each.effect for result in results for each in result.rule_effects or ())
+    causes = (claim.fault and claim.fault.cause for result in results for claim in result.faults)
+    unsound = sorted({cause.op for cause in causes if cause and cause.op in proposed})
     if rule_file and not arguments["as_json"]:
-        counts = ", ".join(
-            f"{effects[name]} {name}" for name in ("widens", "breaks", "narrows", "undecided")
-        )
-        say(f"accesses under {rule_file}: {counts}")
-    if strict and (effects["breaks"] or effects["undecided"]):
-        sys.exit(1 if effects["breaks"] else 3)
+        counts = ", ".join(f"{effects[name]} {word}" for name, word in _EFFECTS.items())
+        false = f"; its rule for {', '.join(unsound)} makes a false claim" * bool(unsound)
+        say(f"accesses under {rule_file}: {counts}{false}")
+    if strict and (unsound or effects["breaks"] or effects["undecided"]):
+        sys.exit(1 if unsound or effects["breaks"] else 3)
 
 
 next(parameter for parameter in command.params if parameter.name == "paths").required = False

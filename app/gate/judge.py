@@ -57,7 +57,9 @@ def conclude(
         facts = kernel.file, kernel.name, kernel.snapshot.variant, kernel.rules
         verdicts.append(KernelVerdict(*facts, _strictly(checks, settings)))
     general = [*coverage.left_out(searched), *coverage.idle_settings(verdicts, run, settings, only)]
-    general += [*coverage.nothing_checked(verdicts), *coverage.uncalibrated(verdicts, kernels)]
+    if not any(kernel.errors for kernel in report.kernels):  # else those are the reason
+        general += coverage.nothing_checked(verdicts)
+    general += coverage.uncalibrated(verdicts, kernels)
     if entries is not None:
         general += _baseline_checks(matched)
     return Verdict(tuple(verdicts), _strictly(general, settings), report)

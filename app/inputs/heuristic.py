@@ -6,14 +6,15 @@ import operator
 import os
 import reprlib
 import sys
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ttsolve.inputs.users_code import as_users_code
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import read_text
 
@@ -44,39 +45,30 @@ def latencies_from(heuristic: LatencyHeuristic, loop: LoopFacts) -> tuple[int, .
     function = _function_in(heuristic) if isinstance(heuristic, HeuristicFile) else heuristic
     code = getattr(function, "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else (None, None)
-    with _as_users_code(file):
-        answer = function(loop)
-        answer = list(answer) if isinstance(answer, Iterator) else answer
+    count = len(loop.loads)
     try:
-        latencies = tuple(map(operator.index, answer))
-        if len(latencies) == len(loop.loads) and not isinstance(answer, dict | set):
-            return latencies
-    except TypeError:
-        pass
-    wanted = f"a list of {len(loop.loads)} whole numbers, one for each load"
-    raise InputError(f"the heuristic must give {wanted}, not {reprlib.repr(answer)}", file, line)
+        with as_users_code(file):
+            answer = function(loop)
+            if isinstance(answer, Iterable) and not isinstance(answer, str | dict | set):
+                answer = list(islice(answer, count + 1))
+        if isinstance(answer, list) and len(answer) == count:
+            with suppress(TypeError):
+                return tuple(map(operator.index, answer))
+        wanted = f"a list of {count} whole numbers, one for each load"
+        cause = f"the heuristic must give {wanted}, not {reprlib.repr(answer)}"
+        raise InputError(cause, file, line)
+    except InputError as error:
+        cause = f"{error.cause}; in the loop with {loop.loads[0].name}"
+        raise InputError(cause, error.file, error.line) from None
 
 
 @cache
 def _function_in(file: HeuristicFile) -> LatencyHeuristic:
     module = sys.modules["ttsolve_heuristic"] = ModuleType("ttsolve_heuristic")
     module.__file__ = file.path
-    with _as_users_code(file.path):
+    with as_users_code(file.path):
         exec(compile(file.text, file.path, "exec", dont_inherit=True), vars(module))
     function: LatencyHeuristic | None = vars(module).get("latencies")
     if not callable(function):
         raise InputError("it must define a function latencies(loop)", file.path)
     return function
-
-
-@contextmanager
-def _as_users_code(file: str | None) -> Iterator[None]:
-    """What it prints stays out of a JSON document, and what it raises is bad input."""
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == file]
-        line = lines[-1] if lines else getattr(error, "lineno", None)
-        raise InputError(f"{type(error).__name__}: {error}", file, line) from None

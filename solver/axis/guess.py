@@ -185,6 +185,8 @@ def _smaller(term: Term, number: int) -> Iterator[int]:
     near = [0, unit, -unit, 2 * unit, -2 * unit, 3 * unit, 4 * unit, -4 * unit]
     sign = -1 if signed(number, term.bits) < home else 1
     parts = [sign * (size // 2 & -unit), sign * (size - unit) if size < 64 * unit else 0, size]
-    for offset in dict.fromkeys(near + parts):
+    # A fault often rests on the low bits alone, which halving would lose.
+    low_bits = [sign * (size % (unit << bits)) for bits in (4, 8, 12)]
+    for offset in dict.fromkeys(near + low_bits + parts):
         if abs(offset) < size or (offset == size and sign < 0):
             yield (home + offset) % 2**term.bits

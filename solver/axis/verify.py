@@ -232,8 +232,10 @@ class Verifier:
         statements = self._statements(value, result.claim)
         if not self._barred and (self._thorough or not refuted.overflow_only):
             remedy = self._remedies.find(cell.value, statements, refuted.overflow_only, budget)
-        merges = bool(
-            cause and "constancy" in cause.false_fields and cause.op in opcodes.ELEMENTWISE
+        merges = (
+            cause is not None
+            and "constancy" in cause.false_fields
+            and (cause.op in opcodes.ELEMENTWISE or _feeds_equal_groups(value, self._claims))
         )
         fault = AxisFault(
             witness=witness_of(refuted, self._program),
@@ -252,6 +254,20 @@ class Verifier:
 def _is_computed_once_a_group(value: Value, claims: AxisClaims) -> bool:
     computed = value.op and (value.op.name in opcodes.ELEMENTWISE or value.op.name == "tt.load")
     return bool(computed and value.type.bits and max(claims.of(value).constancy) > 1)
+
+
+def _feeds_equal_groups(value: Value, claims: AxisClaims) -> bool:
+    """Whether its constancy is handed on to an op of which Triton computes one element a group."""
+    pending, seen = [value], {value}
+    while pending:
+        for user in pending.pop().users:
+            for result in (each for each in user.results if each not in seen and each.type.shape):
+                if max(claims.of(result).constancy) > 1:
+                    if user.name in opcodes.ELEMENTWISE:
+                        return True
+                    seen.add(result)
+                    pending.append(result)
+    return False
 
 
 def _trigger(refuted: Refuted, remedy: Remedy | None) -> str:

@@ -85,6 +85,18 @@ def test_a_claim_of_the_user_keeps_all_that_it_depends_on(tmp_path):
     assert "divisibility = [8]" in text
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("body", [REMAINDER, f"%v = arith.addi %ks, %lanes : {T}"])
+def test_each_file_is_named_whole_under_its_kernel(tmp_path, body, count):
+    first = saved(tmp_path, f"{body}\n{load('%v')}")
+    (second := tmp_path / "other.ttir").write_text(first.read_text().replace("@f", "@g"))
+    folder = tmp_path / ("[bold] a folder" * 9)
+    printed = axis(*[first, second][:count], "--reduce", folder).stdout
+    for name, part in zip("fg"[:count], printed.split("\n\n"), strict=False):
+        files = [*folder.glob(f"{name}_*")]
+        assert files and all(f"  {file}\n" in f"{part}\n" for file in files)
+
+
 def test_a_sound_kernel_gives_no_file(tmp_path):
     result = axis(saved(tmp_path, load("%lanes")), "--reduce", tmp_path / "out", "--json")
     assert (kernel_in(result)["axis_reduced"], [*(tmp_path / "out").iterdir()]) == ([], [])
@@ -94,6 +106,7 @@ def test_a_folder_that_cannot_be_made_is_bad_input(tmp_path):
     path = saved(tmp_path, "")
     result = axis(path, "--reduce", path)
     assert (result.exit_code, "cannot make this folder" in result.stderr) == (2, True)
+    assert axis(path, "--reduce", "").exit_code == 2
 
 
 def test_a_finished_build_keeps_its_waits_and_its_race(tmp_path):
@@ -102,7 +115,7 @@ def test_a_finished_build_keeps_its_waits_and_its_race(tmp_path):
         main, ["axis", "--no-triton", str(source), "--reduce", str(tmp_path)]
     )
     (path,) = tmp_path.iterdir()
-    assert path.name in "".join(result.stdout.split())
+    assert re.search(rf"fault .*overwritten.*\n +test  {re.escape(str(path))}\n", result.stdout)
     old, new = (source / "gram.ttgir").read_text(), path.read_text()
     assert (new.count("_wait "), "tt.addptr" in new) == (old.count("_wait "), False)
     run = re.search(r"RUN: ttsolve (.*) %s", new)[1].split()
@@ -151,22 +164,52 @@ WIDE = """%all = tt.make_range {start = 0 : i32, end = 512 : i32} : tensor<512xi
 
 
 @pytest.mark.parametrize(
-    ("mask", "effect", "code"), [("63", "widens", 0), ("1", "breaks", 1), ("62", "breaks", 1)]
+    ("mask", "effect", "code"),
+    [("511", "widens", 0), ("63", "widens", 1), ("1", "breaks", 1), ("62", "breaks", 1)],
 )
 def test_a_rule_is_tried_on_kernels(tmp_path, mask, effect, code):
     rule = tmp_path / "rule.py"
-    rule.write_text("RULES = {'arith.andi': lambda op, left, right: left}")
+    rule.write_text("RULES = {'arith.andi': lambda op, left, right: print(op) or left}")
     result = axis(saved(tmp_path, WIDE.replace("MASK", mask)), "--rule", rule, "--strict", "--json")
     (found,) = kernel_in(result)["axis_rule_effects"]
     assert (found["effect"], found["width"], found["proposed_width"]) == (effect, 1, 4)
-    assert (result.exit_code, bool(found["witness"])) == (code, bool(code))
+    assert (result.exit_code, bool(found["witness"])) == (code, effect == "breaks")
+
+
+def test_a_rule_that_is_false_fails_though_no_width_changes(tmp_path):
+    rule = tmp_path / "rule.py"
+    rule.write_text(
+        "from ttsolve import AxisInfo\n"
+        "RULES = dict.fromkeys(['arith.andi', 'and'], lambda *_: AxisInfo((1,), (1,), (2,)))"
+    )
+    result = axis(saved(tmp_path, WIDE.replace("MASK", "63")), "--rule", rule, "--strict")
+    assert (result.exit_code, "0 broken" in result.stdout) == (1, True)
+    assert "the rule for and was not used" in result.stdout
+
+
+def test_a_witness_keeps_only_the_low_bits_that_matter():
+    body = f"""%r = scf.while (%m = %n) : (i32) -> i32 {{
+          %more = arith.cmpi slt, %m, %k : i32
+          scf.condition(%more) %m : i32
+        }} do {{ ^bb0(%m: i32):
+          %all = tt.make_range {{start = 0 : i32, end = 1024 : i32}} : {(wide := "tensor<1024xi32>")}
+          %ms = tt.splat %m : i32 -> {wide}
+          %sum = arith.addi %ms, %all : {wide}
+          %size = arith.constant dense<64> : {wide}
+          %v = arith.remsi %sum, %size : {wide}
+          %next = arith.addi %m, %c16 : i32
+          scf.yield %next : i32
+        }}"""
+    (claim,) = analysed(body).faults
+    assert max(map(abs, claim.fault.witness.args.values())) <= 4096
 
 
 @pytest.mark.parametrize(
     ("join", "code", "told"),
     [
-        ("lambda a, b: a", 1, "1 breaks"),
-        ("lambda a, b: AxisInfo((1,), (a.divisibility[0] + 1,), (1,))", 2, "never settles"),
+        ("lambda a, b: a", 1, "1 broken"),
+        ("lambda a, b: AxisInfo((1,), (a.divisibility[0] * 2,), (1,))", 2, "never settles"),
+        ("lambda a, b: AxisInfo((1,), (3,), (1,))", 2, "powers of two"),
         ("lambda a, b: None", 2, "must give an AxisInfo"),
     ],
 )

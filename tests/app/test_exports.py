@@ -70,7 +70,7 @@ def test_the_smtlib_script_prints_a_model():
     assert answer.startswith("sat") and "(define-fun v0 () Int" in answer and "error" not in answer
 
 
-@pytest.mark.parametrize("weight", [0.001, 0.25, 1 / 3, 2.0])
+@pytest.mark.parametrize("weight", [0.001, 0.25, 1 / 3, 2.0, 1e30])
 def test_an_objective_may_have_floats(weight):
     scores = (ttsolve.compare_schedule(LOOP, [[slots]]).heuristic for slots in (1, 2, 3, 4))
     least = min(score.total + weight * score.shared + 0.5 for score in scores)
@@ -79,9 +79,17 @@ def test_an_objective_may_have_floats(weight):
     assert found.bound == pytest.approx(least)
 
 
+@pytest.mark.parametrize("objective", [lambda x: None, lambda x: x.total <= 3])
+def test_an_objective_must_be_an_expression(objective):
+    with pytest.raises(TypeError, match="must return a linear expression"):
+        ttsolve.solve_schedule(LOOP, objective=objective)
+
+
 def test_a_constraint_may_be_enforced_by_a_list():
     def no_four(encoded):
-        encoded.model.add(encoded.shared <= 0).only_enforce_if([encoded.loops[0].picks[0][4]])
+        picks = encoded.loops[0].picks[0]
+        encoded.model.add(encoded.shared <= 0).only_enforce_if([picks[4], True])
+        encoded.model.add(encoded.shared <= 0).only_enforce_if([picks[3], False])
 
     assert ttsolve.solve_schedule(LOOP).schedule == ((4,),)
     assert ttsolve.solve_schedule(LOOP, constrain=no_four).schedule == ((3,),)

@@ -15,6 +15,7 @@ from measured import judge, table
 import ttsolve
 from ttsolve.batch import pool
 from ttsolve.cli import main
+from ttsolve.inputs import users_code
 from ttsolve.inputs.heuristic import heuristic_of
 
 ROOT = Path(__file__).parents[2]
@@ -103,12 +104,17 @@ def test_check_holds_the_heuristic_to_the_bound(gemm, tmp_path):
         ("return [", "rule.py:2: SyntaxError"),
         ("return [1]", "rule.py:1: the heuristic must give a list of 2 whole numbers"),
         ("return [1.5, 1]", "whole numbers"),
+        ("return iter(int, 1)", "whole numbers"),
+        ("return 1 / 0", "division by zero; in the loop with tt.load"),
+        ("while loop: len([x for x in loop.loads])", "rule.py:2: it was stopped here"),
         ("pass\nlatencies = 3", "must define a function"),
     ],
 )
-def test_a_fault_of_the_file_is_named_with_its_line(gemm, tmp_path, body, message):
+def test_a_fault_of_the_file_is_named_with_its_line(gemm, tmp_path, monkeypatch, body, message):
+    monkeypatch.setattr(users_code, "MOST_SECONDS", 0.2)
     result = run("check", gemm, "--heuristic", heuristic(tmp_path, body))
     assert result.exit_code == 2 and message in result.stderr
+    assert "nothing to check" not in result.stdout
 
 
 def test_a_file_from_windows_that_prints_leaves_the_json_whole(gemm, tmp_path):

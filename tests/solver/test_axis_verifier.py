@@ -145,6 +145,9 @@ def test_a_masked_load_gives_other(rules, verdict):
         %m = tt.splat %flag : i1 -> tensor<16xi1>
         %v = tt.load %q, %m, %lanes : {ints}"""
     assert on_v(body, rules=rules).verdict == verdict
+    for use, effect in (("", "none"), (f"%w = arith.addi %v, %fours : {T}", "values")):
+        found = analysed(f"{body}\n{use}", rules=rules).faults
+        assert [each.fault.effect for each in found] == [effect] * (verdict == "refuted")
 
 
 PAIRS = "tensor<16x2xi32>"

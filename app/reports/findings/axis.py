@@ -12,11 +12,13 @@ from ttsolve.reports.findings.finding import FIX, WHY, KernelFinding, Statement,
 from ttsolve.reports.words import counted
 
 if TYPE_CHECKING:
+    from ttsolve.ir.locations import Source
     from ttsolve.solver.axis.results import (
         AxisFault,
         AxisResult,
         ClaimResult,
         PremiseNote,
+        ReducedTest,
         RuleEffect,
     )
     from ttsolve.solver.axis.widening import Fix, Widening
@@ -42,7 +44,8 @@ def findings(result: AxisResult | None) -> Iterator[KernelFinding]:
     if result is None:
         return
     yield from map(_of_a_rule, result.rule_effects or ())
-    yield from false_claims(result.faults)
+    yield from false_claims(result.faults, result.reduced or ())
+    yield from _other_tests(result)
     if needy := [each for each in result.widenings if each.needs]:
         yield _wider(needy, result.fixes)
     yield from (_wider([each], each.fixes) for each in result.widenings if not each.needs)
@@ -55,14 +58,32 @@ def findings(result: AxisResult | None) -> Iterator[KernelFinding]:
 
 
 def notes(result: AxisResult | None) -> Iterator[str]:
-    if result is None:
-        return
-    yield from result.notes
+    return iter(result.notes if result else ())
+
+
+def _other_tests(result: AxisResult) -> Iterator[KernelFinding]:
+    """Of what is no finding otherwise: a ring's fault, or a claim that needs an overflow."""
+    told, rare = set(map(_origin, result.faults)), set(map(_origin, result.claims))
     for test in result.reduced or ():
-        files = filter(None, (test.file and f"{test.file} ({test.ops} ops)", test.script))
-        written = " and ".join(files)
-        told = "; ".join(filter(None, (written and f"wrote {written}", test.note)))
-        yield f"{test.source}: {test.kind}: {told}"
+        if (origin := (test.kind, test.source)) not in told:
+            topic = Topic.FALSE_CLAIM if origin in rare else Topic.FAULT
+            headline = f"{test.source}: {test.kind}" + _TRIGGERS["overflow"] * (origin in rare)
+            yield KernelFinding(topic, "axis", headline, tuple(_files(test)), test.source)
+
+
+def _origin(claim: ClaimResult) -> tuple[str, Source]:
+    """As a reduced test names it."""
+    cause = claim.fault and claim.fault.cause
+    return (cause.kind, cause.source) if cause else ("false claim", claim.source)
+
+
+def _files(test: ReducedTest) -> Iterator[Statement]:
+    """As code, which is never broken over lines."""
+    for label, file in (("test", test.file), ("script", test.script)):
+        if file:
+            yield Statement(file, label, is_code=True)
+    if test.note:
+        yield Statement(test.note, "" if test.file else "no test")
 
 
 def _of_a_rule(each: RuleEffect) -> KernelFinding:
@@ -80,16 +101,23 @@ def premise_in_words(note: PremiseNote) -> str:
     return f"{note.sources[0]}: {note.message}{example}"
 
 
-def false_claims(claims: Iterable[ClaimResult]) -> Iterator[KernelFinding]:
+def false_claims(
+    claims: Iterable[ClaimResult], tests: Sequence[ReducedTest] = ()
+) -> Iterator[KernelFinding]:
     """One finding for all the claims that one op makes false."""
     by_cause: dict[object, list[ClaimResult]] = {}
     for claim in claims:
         cause = claim.fault and claim.fault.cause
         by_cause.setdefault((cause.kind, cause.source) if cause else claim.value, []).append(claim)
-    yield from (_false(group, group[0].fault) for group in by_cause.values() if group[0].fault)
+    for group in by_cause.values():
+        if fault := group[0].fault:
+            own = (test for test in tests if (test.kind, test.source) == _origin(group[0]))
+            yield _false(group, fault, [line for test in own for line in _files(test)])
 
 
-def _false(group: Sequence[ClaimResult], fault: AxisFault) -> KernelFinding:
+def _false(
+    group: Sequence[ClaimResult], fault: AxisFault, files: Sequence[Statement]
+) -> KernelFinding:
     first, cause, witness = group[0], fault.cause, fault.witness
     if cause:
         wrong = figures_in_words(cause.claim, cause.false_fields)
@@ -111,7 +139,7 @@ def _false(group: Sequence[ClaimResult], fault: AxisFault) -> KernelFinding:
         Topic.FAULT if is_harmful else Topic.FALSE_CLAIM,
         "axis",
         headline + _TRIGGERS[fault.trigger],
-        (*said, *under(WHY, [example, reach])),
+        (*said, *under(WHY, [example, reach]), *files),
         (cause or first).source,
     )
 
