@@ -64,7 +64,9 @@ TILE = """!ttg.memdesc<128x64xf32, #ttng.tensor_memory_encoding<blockM = 128, bl
 )
 DATA = """tensor<128x64xf32, #ttg.blocked<{sizePerThread = [1, 64], threadsPerWarp = [32, 1],
     warpsPerCTA = [4, 1], order = [0, 1]}>>"""
-# The allocator does not see that %chosen is %a or %b, and gives their columns to %later.
+WHOLE, HALF = TILE.replace("128x64", "128x128"), TILE.replace("mutable", "mutable, 128x128")
+RELEASE = tuple(map(int, triton.__version__.split(".")[:2]))
+# The allocator does not see that %chosen is another tile, and gives its columns to %later.
 TILES = f"""
 module attributes {{"ttg.num-warps" = 4 : i32, "ttg.num-ctas" = 1 : i32, ttg.target = "cuda:100",
     "ttg.threads-per-warp" = 32 : i32}} {{
@@ -73,13 +75,16 @@ module attributes {{"ttg.num-warps" = 4 : i32, "ttg.num-ctas" = 1 : i32, ttg.tar
     %b = ttng.tmem_alloc : () -> {TILE}
     CHOICE
     %later = ttng.tmem_alloc %x : ({DATA}) -> {TILE}
-    %u = ttng.tmem_load %chosen : {TILE} -> {DATA}
+    %u = ttng.tmem_load %chosen : KIND -> {DATA}
     %v = ttng.tmem_load %later : {TILE} -> {DATA}
     tt.return %u, %v : {DATA}, {DATA}
   }}
 }}"""
 CHOICES = {
     "selected_tile": f"%chosen = arith.select %first, %a, %b : {TILE}",
+    "sliced_tile": f"""%whole = ttng.tmem_alloc : () -> {WHOLE}
+        %chosen = ttng.tmem_subslice %whole {{{"N" if RELEASE < (3, 9) else "offset"} = 0 : i32}}
+        : {WHOLE} -> {HALF}""",
     "carried_tile": f"""%chosen, %other = scf.for %j = %i to %n step %i iter_args(%p = %a, %q = %b)
         -> ({TILE}, {TILE}) : i32 {{ scf.yield %q, %p : {TILE}, {TILE} }}""",
 }
@@ -97,7 +102,12 @@ def faults() -> dict[str, list[str]]:
     kernels = [ttsolve.Jit(kernel, SIGNATURE, target=target) for kernel, target in TARGETS]
     rings = ttsolve.analyze(kernels, ttsolve.Options(max_stages=1), only="schedule").kernels
     found = {each.name: each.to_json()["schedule"]["faults"] for each in rings}
-    texts = [TILES.replace("NAME", name).replace("CHOICE", op) for name, op in CHOICES.items()]
+    texts = [
+        TILES.replace("NAME", name)
+        .replace("CHOICE", op)
+        .replace("KIND", HALF if HALF in op else TILE)
+        for name, op in CHOICES.items()
+    ]
     tiles = ttsolve.analyze(texts, only="memory").kernels
     found |= {each.name: each.to_json()["tmem"]["faults"] for each in tiles}
     return {name: [fault["message"] for fault in each] for name, each in found.items()}

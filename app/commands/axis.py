@@ -83,7 +83,7 @@ def command(audit: bool, strict: bool, **arguments: Any) -> None:
         if arguments[name]:
             make_folder(Path(arguments[name]))
     results = [kernel.axis for kernel in run_batch(["axis"], arguments).kernels if kernel.axis]
-    effects = Counter(each.effect for result in results for each in result.rule_effects or ())
+    effects = Counter[str](each.effect for result in results for each in result.rule_effects or ())
     causes = (claim.fault and claim.fault.cause for result in results for claim in result.faults)
     unsound = sorted({cause.op for cause in causes if cause and cause.op in proposed})
     if rule_file and not arguments["as_json"]:
