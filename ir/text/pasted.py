@@ -9,8 +9,16 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-# What quoting, pytest, torchrun and Ray put before every line.
-_PREFIX = re.compile(r"^(?:\s*>|E(?=\s)|\[rank\d+\]:|\(\w+ pid=\d+\))*")
+_PREFIXES = (
+    r">",  # quoting
+    r"E(?=\s)",  # pytest
+    r"\[rank\d+\]:",  # torchrun
+    r"\([^()]*\bpid=\d+[^()]*\)",  # Ray, and vLLM's workers
+    r"(?:DEBUG|INFO|WARNING|ERROR) \d\d-\d\d [\d:]+ \[?[\w/]+\.py:\d+\]",  # vLLM
+    r"\d{4}-\d\d-\d\dT[\d:.]+Z",  # GitHub Actions, Docker
+)
+_PREFIX = re.compile(rf"^(?:\s*(?:{'|'.join(_PREFIXES)}))*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FENCE = re.compile(r"\s*(```|~~~)")
 _ALIAS = re.compile(r"\s*([#!][\w$.]+)\s*=\s*(loc\()?")
 _OPENER = re.compile(
@@ -63,7 +71,7 @@ def excerpts(text: str, first_line: int = 1) -> list[Excerpt]:
 
 def _undressed(text: str, first_line: int) -> Iterator[tuple[int, str, bool]]:
     for number, line in enumerate(text.split("\n"), first_line):
-        bare = _PREFIX.sub("", line).replace("\N{NO-BREAK SPACE}", " ")
+        bare = _PREFIX.sub("", _COLOUR.sub("", line)).replace("\N{NO-BREAK SPACE}", " ")
         yield number, bare, bare != line
 
 

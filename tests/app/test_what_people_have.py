@@ -53,6 +53,9 @@ def event(text=RINGS, **metadata):
         (prefixed("> > ", f"It's {{odd.\n```python\nmodule = 1\n```\n~~~\n{RINGS}~~~\n# Why?"), 10),
         (prefixed("E       "), 5),
         (prefixed("[rank0]: "), 5),
+        (prefixed("\x1b[36m(Worker pid=7, ip=node)\x1b[0m [rank0]: "), 5),
+        (prefixed("(EngineCore_DP0 pid=7) ERROR 08-14 12:00:01 [core.py:700] "), 5),
+        (prefixed("2025-08-14T12:00:01.1234567Z E   "), 5),
         (RINGS.replace("    ", "\N{NO-BREAK SPACE}" * 4), 5),
     ],
 )
