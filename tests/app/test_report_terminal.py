@@ -108,3 +108,8 @@ def test_without_a_schedule_the_rings_are_still_a_cure_and_units_stay_with_numbe
     assert "fix  fewer slots, as with a smaller num_stages, should fit" in output
     assert not re.search(r"(?m)^ +KiB", output) and "\n             192 KiB\n" in output
     assert "fewer slots" not in run("memory", EXAMPLES / "wide_gemm.ttgir", "--smem-limit", 90000)
+
+
+def test_loads_of_one_statement_are_told_apart():
+    path = EXAMPLES.parents[1] / "benchmarks/schedules/h200/ir/fp8_scaled_128x128x128.ttgir.gz"
+    assert "latency 0 -> 2 for load 3 (quantised.py:73)" in run("schedule", path)

@@ -86,9 +86,10 @@ def _limits(result: ScheduleResult) -> Iterator[str]:
     for loop in result.loops:
         own, best = loop.heuristic, loop.best
         if own and best and own.cycles != best.cycles:
+            limit = (own.limited_by or "").removesuffix("; at --max-stages")
             yield (
                 f"the loop at {place(loop.source)} takes {own.cycles:,} cycles an iteration, and "
-                f"could take {best.cycles:,}; it is limited by {own.limited_by}"
+                f"could take {best.cycles:,}; it is limited by {limit}"
             )
 
 
@@ -134,11 +135,19 @@ def _latencies(result: ScheduleResult) -> Iterator[str]:
         own, best = loop.heuristic, loop.best
         if own and best and not best.ops and best.num_stages == own.num_stages:
             pairs = zip(own.load_latencies, best.load_latencies, strict=True)
-            for load, (now, then) in zip(loop.loads, pairs, strict=True):
+            for name, (now, then) in zip(load_labels(loop), pairs, strict=True):
                 if now != then:
-                    name = f"{load.source.name or load.op} ({place(load.source)})"
                     moved.setdefault((now, then), {})[name] = None
     yield from (f"latency {now} -> {then} for {some_of(it)}" for (now, then), it in moved.items())
+
+
+def load_labels(loop: LoopReport) -> list[str]:
+    """Loads in one statement share its variable, and then go by their position."""
+    named = [f"{load.source.name or load.op} ({place(load.source)})" for load in loop.loads]
+    return [
+        label if named.count(label) == 1 else f"load {position} ({place(load.source)})"
+        for position, (load, label) in enumerate(zip(loop.loads, named, strict=True), 1)
+    ]
 
 
 def _other_change(loop: LoopReport) -> str | None:

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ttsolve.reports.findings.schedule import verdict
+from ttsolve.reports.findings.schedule import load_labels, verdict
 from ttsolve.reports.terminal.launch_options import render_options
 from ttsolve.reports.terminal.layout import section
 from ttsolve.reports.words import counted, place
@@ -73,8 +73,7 @@ def _loop(loop: LoopReport, verbose: bool) -> Iterator[RenderableType]:
 def _loads(loop: LoopReport) -> Iterator[str]:
     assert loop.heuristic
     latencies = (each.load_latencies for each in (loop.heuristic, loop.best or loop.heuristic))
-    for load, now, then in zip(loop.loads, *latencies, strict=True):
-        name = f"{load.source.name or load.op} ({place(load.source)})"
+    for load, name, now, then in zip(loop.loads, load_labels(loop), *latencies, strict=True):
         change = f"{now} -> {then}" if then != now else str(now)
         held = f"; held back: {load.held}" if load.held not in (None, load.reason) else ""
         yield f"{name}: latency {change}; Triton: {load.reason}{held}"
