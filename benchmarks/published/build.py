@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import json
 import multiprocessing
+import re
 import sys
 import tempfile
 from collections import defaultdict
@@ -31,6 +32,7 @@ from ttsolve.options import Options
 REQUIREMENTS = Path(__file__).resolve().with_name("requirements.txt")
 # In two steps, since flag-gems pins a numpy that it does not need and that ttsolve cannot use.
 INSTALL = f"pip install -r {REQUIREMENTS} && pip install {REQUIREMENTS.parents[2]} triton"
+_REMOVED = re.compile("NotImplementedError: .* been removed")
 Launchers = dict[str, Callable[[], Recording]]
 
 
@@ -125,7 +127,10 @@ def main() -> None:
                 failures += filter(None, [result.failure])
     kernels = {(case["module"], case["kernel"]) for case in cases}
     print(f"{len(cases)} builds of {len(kernels)} kernels are in {arguments.folder}")
-    if failures:
+    too_old = [] if arguments.script else [each for each in failures if _REMOVED.match(each)]
+    if too_old:
+        print(f"{len(too_old)} launchers are left out, since they need an older Triton")
+    if failures := [each for each in failures if each not in too_old]:
         print(f"{len(failures)} of the launchers failed, for the reasons above")
     if any(failure.endswith("is not installed") for failure in failures):
         print(f"To install the packages: {INSTALL}")

@@ -148,6 +148,9 @@ def axis_rows(cases: Iterable[Record]) -> Iterator[Row]:
             "of those, with an effect on the code": sum(
                 any(claim["effect"] != "none" for claim in found) for found in false
             ),
+            "cases with an access that could be wider": share(
+                case["before"].get("axis_widenings") for case in group
+            ),
         }
 
 

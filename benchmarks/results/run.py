@@ -99,7 +99,7 @@ def read_arguments() -> argparse.Namespace:
     add("--page", type=Path, default=page.PAGE, help="the page whose tables are rewritten")
     add("--search", nargs="*", choices=OTHER_SEARCHES, default=None, help="besides latencies")
     add("--every", type=int, default=1, help="only every n-th case, in all versions")
-    add("--search-every", type=int, default=1, help="the other searches on every n-th of those")
+    add("--search-every", type=int, default=1, help="the other searches on every n-th with a loop")
     add("--time-limit", type=float, default=Options().time_limit, help="in the solvers' work")
     add("--jobs", type=int, default=2)
     arguments = parser.parse_args()
@@ -138,6 +138,12 @@ def task_of(corpus: Path, case: dict[str, Any], stage: str, limit: float) -> Tas
     return Task(case["case"], str(corpus / case["case"] / file), options, only)
 
 
+def scheduled(run: dict[str, Any]) -> list[str]:
+    """The cases with a loop that can be pipelined, without their versions."""
+    found = (name for name, case in run["cases"].items() if page.schedules([case]))
+    return sorted({name.partition("/")[2] for name in found})
+
+
 def main() -> None:
     arguments = read_arguments()
     corpus = arguments.corpus
@@ -158,7 +164,7 @@ def main() -> None:
     }
     stages = [*ANALYSES_OF, *arguments.search]
     for stage in stages:
-        some = names[:: 1 if stage in ANALYSES_OF else arguments.search_every]
+        some = names if stage in ANALYSES_OF else scheduled(run)[:: arguments.search_every]
         cases = (case for case in chosen if case["case"].partition("/")[2] in some)
         tasks = [task_of(corpus, case, stage, arguments.time_limit) for case in cases]
         with watched() as run[stage]:
@@ -170,9 +176,8 @@ def main() -> None:
         print(
             f"{len(tasks)} cases, {stage}: {seconds:.0f} s, at most {megabytes:.0f} MB", flush=True
         )
-    if arguments.output:
-        write_whole(arguments.output, json.dumps(run))
-    else:
+    write_whole(arguments.output or corpus / "run.json", json.dumps(run))
+    if not arguments.output:
         page.write(run, arguments.page)
     records = (case[stage] for case in run["cases"].values() for stage in stages if stage in case)
     sys.exit(any(record["errors"] for record in records))
