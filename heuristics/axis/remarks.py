@@ -15,14 +15,27 @@ _LIST = re.compile(r"\s*[1-9]\d{0,39}\s*(,\s*[1-9]\d{0,39}\s*)*")
 
 
 def remarked_claims(module: Module, by_rules: AxisClaims) -> dict[Value, AxisInfo]:
-    """An op has a remark for each result, in order. Raises `InputError`."""
+    """Of an op's results, a remark is about one that the rules say it of, or else the next.
+
+    Raises `InputError`.
+    """
     found = {}
     for op in module.op.walk() if module.remarks else ():
         texts = module.remarks.get(op.line, ()) if op.results else ()
         texts = [text for text in texts if _FIGURES.search(text) or _CONSTANT.search(text)]
-        for text, value in zip(texts, op.results, strict=False):
+        left = [value for value in op.results if value.type.bits]
+        for text in texts[: len(left)]:
+            value = next((each for each in left if _agrees(text, by_rules.of(each))), left[0])
             found[value] = _claim(text, op, by_rules.of(value), AxisInfo.nothing(value.type))
+            left.remove(value)
     return found
+
+
+def _agrees(text: str, info: AxisInfo) -> bool:
+    return all(int(number) == info.constant for number in _CONSTANT.findall(text)) and all(
+        figures.replace(" ", "") == ",".join(map(str, getattr(info, name)))
+        for name, figures in _FIGURES.findall(text)
+    )
 
 
 def _claim(text: str, op: Op, by_rules: AxisInfo, nothing: AxisInfo) -> AxisInfo:

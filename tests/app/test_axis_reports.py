@@ -149,6 +149,16 @@ def test_a_remark_is_a_claim(remark, verdict, layout):
     assert result.claimed_by == "rules 3.9 and expected-remark lines"
 
 
+def test_a_lone_remark_finds_its_result_and_one_on_a_struct_is_no_claim(tmp_path):
+    body = f"""// expected-remark @below {{{{divisibility = [16], constant_value = 16}}}}
+        %r:2 = scf.if %flag -> (i32, i32) {{ scf.yield %c0, %c16 : i32, i32 }}
+          else {{ scf.yield %c1, %c16 : i32, i32 }}
+        // expected-remark @below {{{{contiguity = [16, 32]}}}}
+        %s = builtin.unrealized_conversion_cast %run : {T} to !llvm.struct<(i32, i32)>"""
+    claims = kernel_in(result := axis(saved(tmp_path, body), "--json"))["axis"]
+    assert (result.exit_code, {claim["verdict"] for claim in claims}) == (0, {"proved"})
+
+
 def test_a_remark_of_the_wrong_rank_is_bad_input(tmp_path):
     body = f"// expected-remark @below {{{{constancy = [1, 1]}}}}\n{QUOTIENT}"
     result = axis(saved(tmp_path, body))
