@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 from ttsolve.encodings.axis.execution import Execution, TooLarge
@@ -12,7 +13,7 @@ from ttsolve.encodings.axis.terms import Term
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Node
 from ttsolve.ir.analysis.program.slices import Part, Slice
-from ttsolve.ir.analysis.program.statements import Inputs, Property, Table
+from ttsolve.ir.analysis.program.statements import Inputs, Property, Table, step_of
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.types import pointee
 from ttsolve.solver.axis import smt
@@ -39,6 +40,7 @@ _ATTEMPTS = ((1, False), (4, True), (16, True), (64, True))
 _REFINEMENTS = 6
 _GUESSES = 40_000
 _KEPT_PER_RUN = 4
+_MOST_LISTED = 2**14
 
 
 class Trials:
@@ -139,7 +141,8 @@ class Trials:
                 number = _PAGE * (argument.index + 1) + abs(number) * max(unit, 8)
             elif sizes.stop < unit:
                 number *= unit
-            inputs.tables.setdefault(Table("argument", argument), {(): number + -number % unit})
+            cells = _in_runs(argument, number + -number % unit, promised.get(argument, ()))
+            inputs.tables.setdefault(Table("argument", argument), cells)
         for op in (op for node in program.nodes for op in node.ops if op in self.slice.parts):
             if op.name == "tt.load" and op in program.modelled:
                 settled = op.attrs.get("settled")
@@ -178,6 +181,18 @@ class Trials:
         for value, cells in seen.items():
             self._seen[value] += cells
         return None
+
+
+def _in_runs(argument: Value, start: int, hints: Sequence[Property]) -> dict[tuple[int, ...], int]:
+    """The elements of an argument that has the runs which its hints promise."""
+    runs = {each.axis: each.amount for each in hints if each.name == "contiguity"}
+    if not runs or argument.type.elements > _MOST_LISTED:
+        return {(): start}
+    step = step_of(argument.type)
+    return {
+        index: start + step * sum(index[axis] % length for axis, length in runs.items())
+        for index in product(*map(range, argument.type.shape))
+    }
 
 
 def _solution(circuit: Circuit, query: list[Term], budget: Budget) -> NoModel | None:

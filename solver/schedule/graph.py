@@ -44,7 +44,7 @@ def to_dot(graph: nx.MultiDiGraph[int]) -> str:
 
 def _quoted(*lines: str) -> str:
     escaped = (re.sub(r'["\\]', r"\\\g<0>", " ".join(line.split())) for line in lines)
-    return '"' + r"\n".join(escaped) + '"'
+    return '"' + r"\n".join(escaped).replace("&", "&amp;") + '"'  # Graphviz reads entities
 
 
 def to_ssp(graph: nx.MultiDiGraph[int]) -> str:

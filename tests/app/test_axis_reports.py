@@ -159,6 +159,17 @@ def test_a_lone_remark_finds_its_result_and_one_on_a_struct_is_no_claim(tmp_path
     assert (result.exit_code, {claim["verdict"] for claim in claims}) == (0, {"proved"})
 
 
+def test_claims_on_a_tensor_argument_with_runs_are_decided(tmp_path):
+    wide, hints = "tensor<64xi32>", "tt.contiguity = 32 : i32, tt.divisibility = 4 : i32"
+    (path := tmp_path / "k.mlir").write_text(
+        f"""tt.func @f(%a: {wide} {{{hints}}}) {{
+          // expected-remark @below {{{{divisibility = [2]}}}}
+          %v = arith.addi %a, %a : {wide}
+          tt.return }}"""
+    )
+    assert [claim["verdict"] for claim in kernel_in(axis(path, "--json"))["axis"]] == ["proved"]
+
+
 def test_a_remark_of_the_wrong_rank_is_bad_input(tmp_path):
     body = f"// expected-remark @below {{{{constancy = [1, 1]}}}}\n{QUOTIENT}"
     result = axis(saved(tmp_path, body))
