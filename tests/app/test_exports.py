@@ -45,8 +45,8 @@ def test_the_graph_gives_the_bounds_that_are_reported(bounds):
     busy = sum((Counter(node["units"]) for node in graph.nodes.values()), Counter())
     assert busy.most_common(1) == [(bounds.unit, bounds.resource)]
     assert longest_cycle(nx.DiGraph(graph)) == bounds.recurrence
-    graph.nodes[0]["name"] = 'a"b\\'
-    assert r'0 [label="a\"b\\\n' in to_dot(graph)
+    graph.nodes[0]["name"] = '&a"b\\'
+    assert r'0 [label="&amp;a\"b\\\n' in to_dot(graph)
 
 
 def test_the_ssp_instance_has_those_bounds_in_its_steps(bounds, tmp_path):
