@@ -147,6 +147,11 @@ class Op(_Attributed):
         return next((op.attrs[name] for op in holders), default)
 
     @property
+    def num_ctas(self) -> int:
+        """The blocks of a cluster."""
+        return int(self.inherited("ttg.num-ctas", 1))
+
+    @property
     def num_warps(self) -> int:
         """The warps that run this op: its partition's, or else its module's."""
         for op in (self, *self.ancestors()):

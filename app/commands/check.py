@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +109,7 @@ def _judged(arguments: dict[str, Any]) -> Verdict:
     from ttsolve.gate.baseline import entries_to_keep, read_baseline
     from ttsolve.gate.judge import conclude
     from ttsolve.gate.settings import find_settings, read_settings
-    from ttsolve.gate.survey import survey
+    from ttsolve.gate.survey import surveying
     from ttsolve.inputs.paths import find_inputs
 
     paths, config, target = arguments["paths"], arguments["config"], arguments["write_baseline"]
@@ -132,7 +131,7 @@ def _judged(arguments: dict[str, Any]) -> Verdict:
     only = analyses_of(arguments["only"])
     if options.heuristic and "schedule" not in only:
         raise click.UsageError("--heuristic needs the schedule, which --only leaves out")
-    batch = Batch(options, only, partial(survey, with_estimates=bool(file or target)))
+    batch = Batch(options, only, surveying(entries, bool(target)))
     report = collect(batch, list(find_inputs(paths)), arguments["jobs"])
     verdict = conclude(report, settings, entries, paths, target, only)
     for error in verdict.report.errors[len(report.errors) :]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import fields, replace
-from functools import partial
 
 from ttsolve import api
 from ttsolve.api import Source
@@ -14,7 +13,7 @@ from ttsolve.gate import judge
 from ttsolve.gate.baseline import entries_to_keep, read_baseline
 from ttsolve.gate.reports.check import plain_text
 from ttsolve.gate.settings import MaxGap, find_settings
-from ttsolve.gate.survey import survey
+from ttsolve.gate.survey import surveying
 from ttsolve.gate.verdict import Verdict
 from ttsolve.inputs.paths import find_inputs
 from ttsolve.ir.errors import InputError
@@ -49,7 +48,7 @@ def check(
     if target:
         entries_to_keep(target)
     options = replace(options, deterministic=True, reorder=False)
-    batch = Batch(options, only, partial(survey, with_estimates=bool(file or write_baseline)))
+    batch = Batch(options, only, surveying(entries, bool(target)))
     in_memory = api.kernels_in((one for one in sources if not api.is_path(one)), options)
     parts = [*batch.of_files(list(find_inputs(paths)), jobs), *map(batch.of_kernel, in_memory)]
     return judge.conclude(Report.of(parts), settings, entries, paths, target, only)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import fields, replace
 
+from ttsolve.gate.snapshot import Snapshot
 from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import Gpu, known_gpus
 
@@ -23,13 +25,20 @@ _FIRST_FIELDS = (
     "registers_error spill_cycles model_error"
 ).split()
 _IDENTITY = ("name", "capability", "borrowed_from")
+_RULES = "timing rules"
+
+
+def has_first_timing_rules(baseline: Iterable[Snapshot] | None) -> bool:
+    """Such a baseline is judged under those, or the same IR could fail it."""
+    return any(entry.model and _RULES not in entry.model for entry in baseline or ())
 
 
 def model_in_words(gpu: Gpu, options: Options) -> str:
+    rules, gpu = gpu.timing_rules, replace(gpu, timing_rules=Gpu.timing_rules)
     lender = next((one for one in known_gpus() if one.name == gpu.borrowed_from), None)
     if lender and gpu == replace(lender, **{key: getattr(gpu, key) for key in _IDENTITY}):
         gpu = lender  # the very same figures, and the name under which older baselines hold them
-    assumed = {"trip count": options.trip_count, "grid": options.grid}
+    assumed = {"trip count": options.trip_count, "grid": options.grid, _RULES: rules > 1 and rules}
     return ", ".join(
         [f"{gpu.name} version {gpu.version} ({checksum(gpu):08x})"]
         + [f"{name} {value}" for name, value in assumed.items() if value]

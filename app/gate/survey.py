@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ttsolve.batch.runner import analyze_kernel
 from ttsolve.gate.doubts import Doubt, doubts_about
-from ttsolve.gate.model import model_in_words, search_in_words
+from ttsolve.gate.model import has_first_timing_rules, model_in_words, search_in_words
 from ttsolve.gate.pipelines import pipeline_fields
 from ttsolve.gate.snapshot import AccessRecord, BufferRecord, Figure, Finding, Snapshot, place_of
 from ttsolve.heuristics.rules import rules_for_version
@@ -50,11 +51,17 @@ def surveyed(report: Report) -> list[Surveyed]:
 
 
 def survey(
-    kernel: Kernel, options: Options, only: Collection[str], with_estimates: bool = False
+    kernel: Kernel,
+    options: Options,
+    only: Collection[str],
+    with_estimates: bool = False,
+    first_timing_rules: bool = False,
 ) -> Surveyed:
     """`with_estimates` lets the figures be compared with those of a run without Triton."""
     from ttsolve.analyses.schedule.reading import called_loops
 
+    if first_timing_rules:
+        kernel = replace(kernel, gpu=replace(kernel.gpu, timing_rules=1))
     searched = analyze_kernel(kernel, options, only)
     # What Triton built is the same under every search, and so is scored in one way.
     narrower = searched.schedule and searched.schedule.of_latencies
@@ -94,6 +101,15 @@ def survey(
         doubts=doubts,
         unscored=tuple(called_loops(kernel)) if report.schedule else (),
         has_grid=bool(options.grid),
+    )
+
+
+def surveying(baseline: Iterable[Snapshot] | None, writes_one: bool) -> partial[Surveyed]:
+    """As a comparison with a baseline, or the writing of one, needs it."""
+    return partial(
+        survey,
+        with_estimates=writes_one or baseline is not None,
+        first_timing_rules=has_first_timing_rules(baseline),
     )
 
 

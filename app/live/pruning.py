@@ -128,7 +128,9 @@ def estimate(launch: Launch, options: Options) -> Estimate:
     if not (fits and runs and launch.grid) or None in runs:
         return Estimate(fits)
     per_block = sum(each * (count or 0) for each, count in zip(cycles.values(), runs, strict=True))
-    return Estimate(True, per_block * math.ceil(blocks / kernel.gpu.sms))
+    return Estimate(
+        True, per_block * math.ceil(blocks * kernel.function.op.num_ctas / kernel.gpu.sms)
+    )
 
 
 def _iterations(loop: Op, trips: Mapping[Op, int | None]) -> int | None:

@@ -83,7 +83,7 @@ def _faults(
             if was[user] > was[op] and now[user] < now[op]:
                 yield user if user in targets else op, f"{op.result} would be used before it exists"
     for op in (op for op in targets if op.block is block):
-        if op.inherited("ttg.num-ctas", 1) != 1:
+        if op.num_ctas != 1:
             yield op, "other blocks of the cluster may use the memory"
         users = _buffer_users(op, aliases, function)
         for other in block.ops:

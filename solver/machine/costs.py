@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ttsolve.heuristics.memory.scratch import scratch_bytes
 from ttsolve.heuristics.registers import elements_held
 from ttsolve.ir import effects, layouts, ops
+from ttsolve.ir.analysis.strides import usual_strides
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.target import WARP_SIZE
 from ttsolve.ir.types import MemDescType, Type, is_integer, pointee
@@ -17,6 +18,7 @@ from ttsolve.solver.machine.reuse import streamed_accesses
 SCHEDULERS = 4
 VECTOR_BYTES = 16
 L2, DRAM = "L2 bandwidth", "DRAM bandwidth"
+_LINE_BYTES = 128
 _WGMMA_ROWS = 64
 _WGMMA_DEPTH_BITS = 256
 
@@ -74,6 +76,7 @@ class Costs:
         self.threads = WARP_SIZE * self.warps
         self.streamed = streamed_accesses(function)
         self._data = _derived_from_tiles(function)
+        self._strides = usual_strides(function)
 
     def alone(self, work: Work) -> float:
         """The time that some work takes in a block that has the SM to itself."""
@@ -99,10 +102,37 @@ class Costs:
         cycles = size * self.threads / self.gpu.shared_bandwidth
         return self.instructions(math.ceil(size / VECTOR_BYTES)) + Work(shared=cycles)
 
-    def global_access(self, tile: Type, vector_bytes: int = VECTOR_BYTES) -> Work:
+    def global_access(self, access: Op, vector_bytes: int = VECTOR_BYTES) -> Work:
         """Issuing the loads, copies or stores of a tile."""
+        tile = _tile_of(access)
         count = math.ceil(self.per_thread(tile) * tile.scalar.bytes / max(vector_bytes, 1))
-        return self.instructions(count * self.gpu.access_instructions)
+        issue = self.instructions(count * self.gpu.access_instructions)
+        return issue + Work(shared=self.line_cycles(access, vector_bytes))
+
+    def line_cycles(self, access: Op, vector_bytes: int = VECTOR_BYTES) -> float:
+        """What a narrow or uncoalesced access adds in the L1 cache, which is the shared memory.
+
+        That takes a cycle for each line that an instruction touches, however little of it is used.
+        The fitted rates hold for lines that are at least half used.
+        """
+        tile, strides = _tile_of(access), self._strides.get(access.operands[0])
+        if not strides or access.name in ops.DESCRIPTOR_LOADS or self.gpu.timing_rules == 1:
+            return 0
+        try:
+            layout = layouts.layout_of(access.operands[0].type)
+            steps = [layout.coordinates(basis) for basis in layout["lane"]]
+        except layouts.LayoutError:
+            return 0
+        size = tile.scalar.bytes
+        apart = (
+            size * sum(n * x for n, x in zip(step, strides, strict=True) if n) for step in steps
+        )
+        lines = 2 ** sum(distance >= _LINE_BYTES for distance in apart)
+        dense = (run for run, x in zip(layout.contiguous, strides, strict=True) if x == 1)
+        width = max(min(max(dense, default=1) * size, vector_bytes), size)
+        held = self.per_thread(tile) * size
+        usual = 2 * held * self.threads / _LINE_BYTES
+        return self.gpu.line_cycles * max(lines * self.warps * math.ceil(held / width) - usual, 0)
 
     @property
     def barrier(self) -> Work:
@@ -113,7 +143,7 @@ class Costs:
         left, accumulator = dot.operands[0].type, dot.operands[2].type
         depth = left.shape[-1] * (2 if dot.attrs.get("lhs") == "e2m1" else 1)
         bits = 4 if dot.attrs.get("lhs") == dot.attrs.get("rhs") == "e2m1" else max(left.bits, 8)
-        macs = accumulator.elements * depth
+        macs = math.prod(_shape_in_block(accumulator)) * depth
         if dot.name == "tt.dot" and not _uses_tensor_cores(accumulator):
             return 0
         if dot.name in ("tt.dot", "tt.dot_scaled"):
@@ -126,7 +156,7 @@ class Costs:
         """How much of a wgmma has run by the time its last instruction could be queued."""
         left, accumulator = dot.operands[0].type, dot.operands[2].type
         along_k = left.shape[-1] * left.bits / _WGMMA_DEPTH_BITS
-        along_m = max(accumulator.shape[-2] / _WGMMA_ROWS / max(self.warps / SCHEDULERS, 1), 1)
+        along_m = max(_row_groups(accumulator) / max(self.warps / SCHEDULERS, 1), 1)
         return max(1 - self.gpu.wgmma_queue / (along_k * along_m), 0)
 
     def first_byte_cycles(self, load: Op) -> float:
@@ -144,14 +174,14 @@ class Costs:
         return moved_bytes(load) / min(rate, burst)
 
     def of_prefetch(
-        self, load: Op, ahead: int, share: float, iteration: float, trips: int
+        self, load: Op, ahead: int, share: float, iteration: float, trips: int, issue: float = 0
     ) -> float:
         """What running a load some iterations ahead adds to each: a longer prologue and less L1
         cache, but fewer waits for late tiles. `share` is its part of the bytes that are loaded."""
         gpu, slack = self.gpu, max(ahead - 1, 0) * iteration
         late = share * gpu.latency_spread / (1 + slack / gpu.latency_tail) ** 2
         crowding = gpu.cache_loss * iteration * ahead * moved_bytes(load) / gpu.shared_per_sm
-        return ahead * gpu.stage_cycles * share / trips + late + crowding
+        return ahead * (issue + gpu.stage_cycles * share) / trips + late + crowding
 
     def traffic(self, op: Op) -> dict[str, float]:
         """For how long an access occupies this SM's share of L2 and of DRAM."""
@@ -163,12 +193,12 @@ class Costs:
     def operand_cycles(self, dot: Op) -> float:
         """For how long the tensor cores read shared memory. Each 64 rows of a wgmma read all B."""
         left, right = (
-            value.type.bytes
+            _bytes_in_block(value.type)
             if isinstance(value.type, MemDescType) and not value.type.in_tmem
             else 0
             for value in dot.operands[:2]
         )
-        rereads = dot.operands[2].type.shape[-2] / _WGMMA_ROWS if dot.name not in ops.MMAV5 else 1
+        rereads = _row_groups(dot.operands[2].type) if dot.name not in ops.MMAV5 else 1
         return (left + right * rereads) / self.gpu.shared_bandwidth
 
     def of(self, op: Op) -> Work:
@@ -190,12 +220,10 @@ class Costs:
             return self.shared_access(op.operands[0].type) + Work(wait=self.gpu.fence_cycles)
         tiles = [value for value in (*op.results, *op.operands) if _is_tile(value.type)]
         if name.startswith("ttng.tmem_"):
-            moved = sum(value.type.bytes for value in tiles)
+            moved = sum(_bytes_in_block(value.type) for value in tiles)
             return Work(wait=moved / self.gpu.tmem_bandwidth + self.gpu.barrier_cycles)
-        if name in ops.LOADS:
-            return self.global_access(op.result.type)
-        if name in ops.ATOMICS or name == "tt.store":
-            return self.global_access(op.operands[-1 if name == "tt.atomic_cas" else 1].type)
+        if name in ops.LOADS or name in ops.ATOMICS or name == "tt.store":
+            return self.global_access(op)
         return self._elementwise(op, tiles[0]) if tiles else self.instructions(1)
 
     def is_fence(self, op: Op) -> bool:
@@ -214,7 +242,7 @@ class Costs:
     def _dot(self, dot: Op) -> Work:
         if dot.name not in ("tt.dot", "tt.dot_scaled"):
             return Work()
-        macs = dot.result.type.elements * dot.operands[0].type.shape[-1]
+        macs = math.prod(_shape_in_block(dot.result.type)) * dot.operands[0].type.shape[-1]
         if not _uses_tensor_cores(dot.result.type):
             return Work(issue=macs / self.gpu.fp32_lanes)
         return Work(tensor=self.tensor_cycles(dot))
@@ -242,14 +270,34 @@ class Costs:
 
 
 def moved_bytes(op: Op) -> int:
-    """The bytes that an op moves to or from global memory."""
-    if op.name in ops.LOADS:
-        return op.result.type.bytes
+    """The bytes that an op moves to or from global memory, for one block."""
     if op.name in ops.DESCRIPTOR_STORES:
-        return max(value.type.bytes for value in op.operands)
-    if op.name in ("tt.store", "tt.atomic_rmw"):
-        return op.operands[1].type.bytes
+        return max(_bytes_in_block(value.type) for value in op.operands)
+    if op.name in ops.LOADS or op.name in ("tt.store", "tt.atomic_rmw"):
+        return _bytes_in_block(_tile_of(op))
     return 0
+
+
+def _tile_of(access: Op) -> Type:
+    if access.name in ops.LOADS:
+        return access.result.type
+    return access.operands[-1 if access.name == "tt.atomic_cas" else 1].type
+
+
+def _shape_in_block(tile: Type) -> tuple[int, ...]:
+    """The blocks of a cluster share out its tiles."""
+    try:
+        return layouts.shape_per_cta(tile)
+    except layouts.LayoutError:
+        return tile.shape
+
+
+def _bytes_in_block(tile: Type) -> int:
+    return tile.bytes * math.prod(_shape_in_block(tile)) // max(math.prod(tile.shape), 1)
+
+
+def _row_groups(accumulator: Type) -> float:
+    return _shape_in_block(accumulator)[-2] / _WGMMA_ROWS
 
 
 def _is_tile(type_: Type) -> bool:

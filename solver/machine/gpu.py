@@ -44,11 +44,11 @@ _AMD_CARDS = {
 _AMD_COMPARED = ("MI250X", "MI300X", "MI355X", "RX7900XTX", "RX9070XT")
 # What a driver puts around a card's name: its brand, its memory, and the usual form of its board.
 _TRIMMINGS = re.compile(r"\b(NVIDIA|TESLA|GEFORCE|AMD|INSTINCT|RADEON|SXM\d?|HBM\w+|\d+GB)\b|\W|_")
-_LATER_FIELDS = {"arch": "", "borrowed_from": "", "fitted_to": ""}
+_LATER_FIELDS = {"arch": "", "borrowed_from": "", "fitted_to": "", "timing_rules": 2}
 ASSUMED = frozenset(
     "tmem_bandwidth dram_burst ring_index_cycles elements_per_address lone_warp_cycles "
     "registers_base registers_per_temporary registers_per_access registers_per_loaded "
-    "registers_error spill_cycles model_error".split()
+    "registers_error spill_cycles line_cycles model_error".split()
 )
 """The figures that no command measures or fits."""
 
@@ -69,6 +69,8 @@ class Gpu:
     """The model whose rates and latencies stand in for this GPU's."""
     fitted_to: str = ""
     """Of a calibrated GPU: the other one whose fitted figures it has."""
+    timing_rules: int = 2
+    """1 leaves out narrow accesses and `maxnreg`, as the cycles of older baselines do."""
     sms: int
     clock_mhz: float
     shared_per_block: int
@@ -103,6 +105,8 @@ class Gpu:
     """The same, for synchronous accesses."""
     dram_burst: float = 5.4
     """How far an SM can exceed its share of DRAM's bandwidth for the length of a tile."""
+    line_cycles: float = 1
+    """For each line of the L1 cache that a narrow or uncoalesced access touches."""
     cache_loss: float = 0.0511
     """The slow-down if rings took all of the L1 cache, which shares their memory."""
     saturation: float = 0.374

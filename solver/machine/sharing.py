@@ -38,11 +38,13 @@ def occupancies(
     registers: range,
     least_shared: int,
     writes_in_loop: bool,
+    cap: int = MOST_REGISTERS,
 ) -> Iterator[OccupancyLevel]:
     """The levels within reach of schedules that need `registers`, by the estimate.
 
     Where the estimate is near a limit, ptxas may or may not keep to it, so the gain is discounted.
     So it is if the grid is unknown, since that may be too small to give an SM a second block.
+    A limit that the kernel's `maxnreg` keeps to is certain.
     """
     most = min(gpu.warps_per_sm // warps, gpu.blocks_per_sm)
     if grid is not None:
@@ -56,6 +58,8 @@ def occupancies(
         weights = _tangents(gpu, blocks)
         for errors, chance in _CHANCES if shared >= least_shared else ():
             allowed = round(limit * (1 + errors * gpu.registers_error))
+            if cap < MOST_REGISTERS and cap <= limit:
+                allowed = max(allowed, registers[-1])
             if allowed >= registers.start:
                 yield OccupancyLevel(
                     blocks=blocks if chance > 0.5 else fewer,

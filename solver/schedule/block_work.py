@@ -75,13 +75,16 @@ class LaunchModel(KernelModel):
             executions=self._iterations[loop],
             alone=scored.alone,
             **{name: scored.busy.get(unit, 0) for unit, name in _UNITS.items()},
-            shared_by_engines=copied + sum(map(self._read_by_tensor_cores, loop.walk())),
+            shared_by_engines=copied + sum(map(self._without_instructions, loop.walk())),
             round_trips=1,
             loaded_bytes=sum(costs.per_thread(tile) * tile.scalar.bytes for tile in tiles),
             fixed_trips=trip_count(loop) or 0,
         )
 
-    def _read_by_tensor_cores(self, op: Op) -> float:
+    def _without_instructions(self, op: Op) -> float:
+        """The time of shared memory and the L1 cache that no count of instructions shows."""
+        if op.name in ("tt.load", "tt.store"):
+            return self.costs.line_cycles(op)
         return self.costs.operand_cycles(op) if op.name in ops.DOTS else 0
 
     @cached_property
@@ -96,7 +99,7 @@ class LaunchModel(KernelModel):
             if op in modelled or op.name in ("scf.if", *LOOPS) or in_reduction:
                 is_waiting &= op.name not in LOOPS
                 continue
-            work, operands = costs.of(op), self._read_by_tensor_cores(op)
+            work, operands = costs.of(op), self._without_instructions(op)
             if op.name in ops.DOTS and not work.tensor:
                 work += Work(tensor=costs.tensor_cycles(op), shared=operands)
             waits = op.name in ops.LOADS and not is_waiting

@@ -160,7 +160,7 @@ class BodyModel:
     def _access(self, load: Op) -> Work:
         if load.name in ops.DESCRIPTOR_LOADS:
             return Work(wait=self.costs.gpu.tma_issue_cycles)
-        return self.costs.global_access(load.result.type, self.inputs.vector_bytes[load])
+        return self.costs.global_access(load, self.inputs.vector_bytes[load])
 
     def _reservation(self, task: Task) -> Reservation:
         last, work, share = self.inputs.max_stages - 1, self.work[task], 1 / self.consumers

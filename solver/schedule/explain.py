@@ -13,7 +13,7 @@ from ttsolve.solver.schedule.footprint import Footprint, Need
 from ttsolve.solver.schedule.kernel_model import KernelModel
 from ttsolve.solver.schedule.search import UNLIMITED, solve_schedule
 from ttsolve.solver.schedule.space import LoopSpace, describe
-from ttsolve.solver.schedule.timing import LATENCY
+from ttsolve.solver.schedule.timing import LATENCY, SHARED
 from ttsolve.solver.status import Limit, Status
 
 _SATURATED = 0.85
@@ -26,7 +26,10 @@ def bottleneck(model: KernelModel, index: int, values: Values, scored: Score) ->
     """A unit that is nearly always busy, or else what the critical cycle mostly waits for."""
     loop, cycles = scored.loops[index], max(scored.cycles[index], 1)
     unit = max(loop.busy, key=loop.busy.__getitem__)
-    busiest = f"{unit} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
+    accesses = model.spaces[index].body.named(["tt.load", "tt.store"])
+    is_scattered = sum(map(model.costs.line_cycles, accesses)) > _MOSTLY * loop.busy[unit]
+    name = "narrow or uncoalesced accesses" if unit == SHARED and is_scattered else unit
+    busiest = f"{name} ({min(loop.busy[unit] / cycles, 1):.0%} busy)"
     if loop.busy[unit] >= _SATURATED * cycles:
         return busiest
     if loop.registers > model.problem.register_limit * (1 + model.setting.gpu.registers_error):

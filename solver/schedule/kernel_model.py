@@ -46,7 +46,7 @@ class ModelInputs:
     max_stages: int | None = None
     trip_count: int | None = None
     grid: int | None = None
-    """The blocks of a launch. Unknown, they are taken to fill the GPU many times."""
+    """The blocks or clusters of a launch. Unknown, they are taken to fill the GPU many times."""
 
     def num_stages_of(self, loop: Op) -> int:
         return num_stages_of(loop, self.num_stages)
@@ -62,6 +62,7 @@ class KernelModel:
     ) -> None:
         """`built` has Triton's schedule of each loop, where more than `function` shows it."""
         self.function, self.copies, self.setting = function, copies, setting
+        self.blocks = setting.grid and setting.grid * function.op.num_ctas
         self.built = built or {
             body: before_pipelining(body, setting.num_stages_of(body.loop), copies, False)
             for body in map(LoopBody, loops_of(function))
@@ -110,8 +111,10 @@ class KernelModel:
         fewest = max(sum(term.amount for term in terms if not term.when) for terms in needs)
         most = max(sum(term.amount for term in terms) for terms in needs)
         writes = any(Hazards(body).writes for body in self.bodies)
+        given = gpu.timing_rules > 1 and self.function.op.inherited("ttg.maxnreg")
+        cap = given or sharing.MOST_REGISTERS
         levels = sharing.occupancies(
-            gpu, warps, self.setting.grid, range(fewest, most + 1), least_shared, writes
+            gpu, warps, self.blocks, range(fewest, most + 1), least_shared, writes, cap
         )
         return ScheduleProblem(
             loops=loops,
@@ -119,7 +122,7 @@ class KernelModel:
             tmem_limit=gpu.tmem_columns,
             shared_outside=least_shared,
             tmem_outside=least_tmem,
-            register_limit=sharing.registers_for_blocks(gpu, warps, 1),
+            register_limit=min(sharing.registers_for_blocks(gpu, warps, 1), cap),
             spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
             weights=sharing.weights_alone(gpu),
             occupancies=tuple(levels),

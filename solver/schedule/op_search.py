@@ -229,7 +229,7 @@ class OpSearch:
         yield from (tuple(every), tuple(fewer))
 
     def _block_counts(self, has_producer: bool) -> range:
-        gpu, grid = self.gpu, self.model.setting.grid
+        gpu, grid = self.gpu, self.model.blocks
         most = min(gpu.warps_per_sm // (self.warps + has_producer * WARP_GROUP), _MOST_BLOCKS)
         return range(1, max(min(most, -(-grid // gpu.sms)) if grid else most, 1) + 1)
 
@@ -275,7 +275,7 @@ class OpSearch:
         return self._average_registers(setup)
 
     def _weights(self, setup: Setup, model: BodyModel) -> tuple[tuple[int, int], ...]:
-        grid = self.model.setting.grid
+        grid = self.model.blocks
         return sharing.weights_of_consumers(
             self.gpu, setup.blocks, model.consumers, grid, self._writes
         )

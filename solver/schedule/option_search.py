@@ -116,7 +116,8 @@ class OptionSearch:
         """`trips` are as `LaunchModel` takes them."""
         self.builder, self.own, self.setting, self.trips = builder, own, setting, trips
         self.gpu = setting.gpu
-        self.timer = LaunchTimer(self.gpu, setting.grid or _MANY_WAVES * self.gpu.sms)
+        model = self._model(own.num_warps, own.num_stages, 1)
+        self.timer = LaunchTimer(self.gpu, (model and model.blocks) or _MANY_WAVES * self.gpu.sms)
         self.tried: dict[Proposal, Rated | None] = {}
         self._capped: dict[tuple[Proposal, int], Proposal] = {}
 

@@ -183,7 +183,7 @@ class _Iteration:
         if load.name in ops.DESCRIPTOR_LOADS:
             is_elsewhere = self.schedule.role(load) is Role.PRODUCER
             return Work(wait=0 if is_elsewhere else self.costs.gpu.tma_issue_cycles)
-        return self.costs.global_access(load.result.type, self.space.copies.vector_bytes(load))
+        return self.costs.global_access(load, self.space.copies.vector_bytes(load))
 
     def _load(self, load: Op) -> None:
         self._add(self._access(load), self.space.has(load, 0))
@@ -365,10 +365,7 @@ class _Iteration:
         unconditional = self.units[ALWAYS]
         least = max(self.costs.alone(unconditional), total / gpu.l2_bandwidth, 1)
         for load in self.needed:
-            share = moved_bytes(load) / total
+            share, issue = moved_bytes(load) / total, self.costs.alone(self._access(load))
             for latency in self._options(load):
-                issue = self.costs.alone(self._access(load)) + gpu.stage_cycles * share
-                slack = max(latency - 1, 0) * least
-                late = share * gpu.latency_spread / (1 + slack / gpu.latency_tail) ** 2
-                crowding = gpu.cache_loss * least * latency * moved_bytes(load) / gpu.shared_per_sm
-                yield latency * issue / timing.trips + late + crowding, space.has(load, latency)
+                cycles = self.costs.of_prefetch(load, latency, share, least, timing.trips, issue)
+                yield cycles, space.has(load, latency)

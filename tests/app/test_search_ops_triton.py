@@ -9,7 +9,7 @@ from ttsolve.ir.text.printer import print_module
 
 triton = pytest.importorskip("triton")
 
-from op_kernels import kernel_of  # noqa: E402
+from op_kernels import kernel_of
 
 ROLES = ("--search", "roles", "--time-limit", "120")
 

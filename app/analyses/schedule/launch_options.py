@@ -159,8 +159,6 @@ def _why_no_search(kernel: Kernel, needs_triton: bool) -> str | None:
         return "it needs the kernel's TTIR, or its TTGIR from before latencies are assigned"
     if needs_triton and not kernel.build:
         return "it needs the Triton that this kernel is for, to compile the candidates"
-    if (ctas := before.module.attrs.get("ttg.num-ctas", 1)) > 1:
-        return f"clusters are not modelled, and num_ctas is {ctas}"
     return None
 
 
