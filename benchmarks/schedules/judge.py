@@ -1,6 +1,7 @@
 """Hold the solver's picks against a measured table. Needs neither Triton nor a GPU.
 
-Prints a Markdown table. Every figure is a ratio of two measured times.
+Prints a Markdown table. Every figure is a ratio of two measured times. With `--binary`, which needs
+the table's Triton, the first pick is that of `--search options,latencies`, without warps and caps.
 """
 
 from __future__ import annotations
@@ -14,13 +15,17 @@ from pathlib import Path
 
 import table
 
-from ttsolve.analyses.schedule import analyze_schedule, ranked_plans
+from ttsolve.analyses.schedule import analyze_schedule, model_of, ranked_plans
+from ttsolve.analyses.schedule.launch_options import TritonBuilder
+from ttsolve.compiler.trial import LaunchOptions
 from ttsolve.heuristics.rules import rules_for_version
 from ttsolve.inputs.kernel import kernels_of
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.files import read_modules
 from ttsolve.ir.rewrite.loop_plan import loops_of
 from ttsolve.options import Options
+from ttsolve.solver.budget import Budget
+from ttsolve.solver.schedule.option_search import OptionSearch
 
 FIT_FAMILIES = ("gemm", "attention", "no_dot", "tma", "quantised")
 MAX_STAGES = 6
@@ -58,6 +63,21 @@ def options_for(kernel: table.Measured, knows_launch: bool) -> Options:
     if knows_launch:
         return replace(options, grid=kernel.blocks, trip_count=round(kernel.trips))
     return options
+
+
+def pick_by_binary(kernel: table.Measured, knows_launch: bool) -> tuple[int, ...]:
+    options = replace(options_for(kernel, knows_launch), use_triton=True)
+    (source,) = kernels_of(read_modules(kernel.ir)[0], options)
+    if source.build is None:
+        sys.exit(f"--binary needs Triton {kernel.triton}")
+    own, setting = LaunchOptions(kernel.warps, kernel.num_stages), model_of(source, options).setting
+    search = OptionSearch(TritonBuilder(source), own, setting)
+    ranking = search.run([kernel.warps], Budget(options.limit), latencies=True, caps=False)
+    first = ranking.ranked[0].candidate
+    if not first.plans:
+        return kernel.uniform[first.options.num_stages].latencies
+    body = LoopBody(loops_of(source.function)[0])
+    return tuple(first.plans[0].latencies.get(body.position[load], 0) for load in body.loads)
 
 
 def judge(kernel: table.Measured, knows_launch: bool) -> Row:
@@ -123,7 +143,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=table.FOLDER)
     parser.add_argument("--blind", action="store_true", help="withhold the grid and trip count")
+    parser.add_argument(
+        "--binary", action="store_true", help="only first picks, corrected by ptxas"
+    )
     arguments = parser.parse_args()
+    if arguments.binary:
+        ratios = []
+        for kernel in table.load(arguments.folder):
+            pick = pick_by_binary(kernel, not arguments.blind)
+            ratios.append(kernel.assigned[pick].time / kernel.best.time)
+            print(f"| {kernel.name} | {' '.join(map(str, pick))} | {ratios[-1]:.3f} |", flush=True)
+        mean = statistics.geometric_mean(ratios)
+        print(f"| **all** ({len(ratios)}) | | {mean:.3f} (worst {max(ratios):.3f}) |")
+        return int(mean > MOST_PICK_OVER_BEST)
     print(
         "| kernel | pick | measured best | pick / best | with `--measure 5` "
         "| speed-up over default | over best `num_stages` | worst advice |\n" + "|---" * 8 + "|"

@@ -83,8 +83,8 @@ def weights_of_consumers(
     return _scaled(_mixed(many, one, _CHANCE_OF_LARGE_GRID[writes_in_loop] if grid is None else 1))
 
 
-def weights_alone(gpu: Gpu) -> tuple[tuple[int, int], ...]:
-    return _scaled(_tangents(gpu, 1))
+def weights_of(gpu: Gpu, blocks: int) -> tuple[tuple[int, int], ...]:
+    return _scaled(_tangents(gpu, blocks))
 
 
 def _tangents(gpu: Gpu, blocks: int) -> list[_Line]:

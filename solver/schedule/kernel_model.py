@@ -124,7 +124,7 @@ class KernelModel:
             tmem_outside=least_tmem,
             register_limit=min(sharing.registers_for_blocks(gpu, warps, 1), cap),
             spill_cycles=round(gpu.spill_cycles * warps / SCHEDULERS),
-            weights=sharing.weights_alone(gpu),
+            weights=sharing.weights_of(gpu, 1),
             occupancies=tuple(levels),
         )
 

@@ -23,6 +23,7 @@ from ttsolve.solver.machine.occupancy import occupancy
 from ttsolve.solver.machine.sharing import registers_for_blocks
 from ttsolve.solver.schedule.block_work import LaunchModel
 from ttsolve.solver.schedule.kernel_model import ModelInputs
+from ttsolve.solver.schedule.lean import lean_schedules
 from ttsolve.solver.schedule.search import solve_schedule
 
 MOST_STAGES = 6
@@ -121,7 +122,9 @@ class OptionSearch:
         self.tried: dict[Proposal, Rated | None] = {}
         self._capped: dict[tuple[Proposal, int], Proposal] = {}
 
-    def run(self, warps: Sequence[int], budget: Budget, latencies: bool = False) -> OptionsRanking:
+    def run(
+        self, warps: Sequence[int], budget: Budget, latencies: bool = False, caps: bool = True
+    ) -> OptionsRanking:
         """Once the budget is spent, no more builds are begun."""
         plain = [each for count in warps for each in self._over_stages(count)]
         plain += [each for count in warps if latencies for each in self._solved(count, budget)]
@@ -130,11 +133,15 @@ class OptionSearch:
             mine = self._with_cap(mine, self.own.maxnreg)
         at_once = self.builder.at_once
         most = max(MOST_BUILDS, _ROUNDS * at_once)
-        self._build([mine, *self._promising(plain, mine)[: at_once - 1]])
+        self._build([mine, *self._promising(plain, mine, caps)[: at_once - 1]])
         while len(self.tried) < most and (budget.left or not any(self.tried.values())):
-            if not (more := self._promising(plain, mine)[:at_once]):
+            if not (more := self._promising(plain, mine, caps)[:at_once]):
                 break
             self._build(more)
+        lean = self._leaner(budget) if latencies and budget.left else []
+        for at in range(0, len(lean), at_once):
+            self._build(lean[at : at + at_once] if budget.left else [])
+        plain += lean
         return OptionsRanking(self.tried[mine], self._ranked(mine), len(plain) + len(self._capped))
 
     def doubt_about(self, own: Rated, best: Rated) -> str | None:
@@ -184,11 +191,32 @@ class OptionSearch:
                 options = LaunchOptions(num_warps, self.own.num_stages)
                 yield Proposal(options, model.work(best), plans)
 
+    def _leaner(self, budget: Budget) -> list[Proposal]:
+        """Solves again, now that ptxas has shown how near the kernel is to another block."""
+        warps, stages, _ = self.own
+        built = [x for x in self.tried.values() if x and x.candidate.options[::2] == (warps, None)]
+        if not (leader := min(built, key=lambda each: each.cycles, default=None)):
+            return []
+        blocks = leader.blocks + 1
+        limit = registers_for_blocks(self.gpu, warps, blocks)
+        most = min(occupancy(self.gpu, 0, 0, warps).blocks, -(-self.timer.grid // self.gpu.sms))
+        if blocks > most or limit < _LEAST_CAP * leader.binary.registers:
+            return []
+        model = self._model(warps, stages, self.setting.max_stages or MOST_STAGES)
+        assert model
+        to_beat, hopes = min(each.cycles for each in self.tried.values() if each), {}
+        for each in lean_schedules(model, blocks, budget.part(2 * _SOLVING_SHARE)):
+            plans = tuple(model.plans(each))
+            if plans and all(plans != x.candidate.plans for x in built):
+                new = Proposal(LaunchOptions(warps, stages), model.work(each), plans)
+                hopes[new] = self._hope(new, leader) * self._guess(new, limit)
+        return sorted((each for each in hopes if hopes[each] < to_beat), key=hopes.__getitem__)
+
     def _with_cap(self, plain: Proposal, cap: int) -> Proposal:
         capped = replace(plain, options=plain.options._replace(maxnreg=cap))
         return self._capped.setdefault((plain, cap), capped)
 
-    def _promising(self, plain: Sequence[Proposal], mine: Proposal) -> list[Proposal]:
+    def _promising(self, plain: Sequence[Proposal], mine: Proposal, caps: bool) -> list[Proposal]:
         """Those not yet tried that might beat all that were, the likeliest first."""
         hopes: dict[Proposal, float] = {}
         for each in plain:
@@ -197,7 +225,9 @@ class OptionSearch:
             scale = self._hope(each, kin)
             hopes[each] = scale * self._guess(each, registers)
             warps, shared = each.work.warps, each.work.shared
-            for cap in caps_worth_trying(self.gpu, warps, shared, registers) if kin else ():
+            for cap in (
+                caps_worth_trying(self.gpu, warps, shared, registers) if kin and caps else ()
+            ):
                 capped = self._with_cap(each, cap)
                 hopes[capped] = scale * self._guess(capped, registers)
         to_beat = min((each.cycles for each in self.tried.values() if each), default=float("inf"))
