@@ -16,6 +16,7 @@ from ttsolve.ir.documents import Decoder, FileFormat, Must, within
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import errors_in, read_json, write_whole
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
+from ttsolve.ir.rewrite.moves import Move
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
 from ttsolve.live.launches import LaunchSize
 from ttsolve.solver.axis.widening import ArgumentFact
@@ -49,7 +50,7 @@ class KernelPlan:
 
     key: Key
     loops: tuple[LoopPlan, ...] = ()
-    moves: tuple[tuple[int, int], ...] = ()
+    moves: tuple[Move, ...] = ()
     labels: Mapping[tuple[int, int], str] = field(default_factory=dict, compare=False)
     """For the reviewer: what stands at a position of a loop."""
     why: str = field(default="", compare=False)
@@ -122,7 +123,7 @@ def save_plans(path: str | Path, plans: Iterable[KernelPlan]) -> None:
             **({"facts": list(map(_fact_json, plan.facts))} if plan.facts else {}),
             **({"options": plan.options._asdict()} if plan.options else {}),
             "loops": [_loop_json(loop, plan.labels) for loop in plan.loops],
-            "moves": [{"op": op, "before": before} for op, before in plan.moves],
+            "moves": _moves_json(plan.moves),
             **({"schedule_of_ops": _ops_json(plan.ops, named=True)} if plan.ops else {}),
             "tried": "" if plan.edited else plan.digest,
         }
@@ -170,7 +171,11 @@ def _ops_json(plan: OpPlan, named: bool) -> dict[str, Any]:
         }
         for each in plan.loops
     ]
-    return {**vars(plan), "loops": loops}
+    return {**vars(plan), "loops": loops, "moves": _moves_json(plan.moves)}
+
+
+def _moves_json(moves: Iterable[Move]) -> list[dict[str, int]]:
+    return [{"op": op, "before": before} for op, before in moves]
 
 
 @dataclass(frozen=True)
@@ -221,6 +226,7 @@ class _OpsEntry:
     loops: tuple[_BodyEntry, ...]
     registers: Annotated[int, _REGISTERS] | None = None
     producer_registers: Annotated[int, _REGISTERS] | None = None
+    moves: tuple[_MoveEntry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -310,4 +316,5 @@ def _ops(entry: _OpsEntry) -> OpPlan:
         )
         for each in entry.loops
     )
-    return OpPlan(tuple(loops), entry.registers, entry.producer_registers)
+    moves = tuple((move.op, move.before) for move in entry.moves)
+    return OpPlan(tuple(loops), entry.registers, entry.producer_registers, moves)

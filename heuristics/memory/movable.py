@@ -87,9 +87,7 @@ class Movable:
         self._orders: dict[Block, _BlockOrder] = {}
         self.buffers = function.tmem if tmem else function.shared
         self._held = with_held_lives(function, self.buffers)
-        self.ranges = (
-            self._ranges() if function.function.op.inherited("ttg.num-ctas", 1) == 1 else []
-        )
+        self.ranges = self._ranges() if function.function.op.num_ctas == 1 else []
         self._ticks = len(self.ranges) + 1
         self._targets = [self._targets_of(one) for one in self.ranges]
         self.problem = self._problem()
@@ -100,6 +98,11 @@ class Movable:
             if option:
                 at = targets[option - 1]
                 yield one.op, self._order(one.op).block.ops[at], self._registers(one.op, at)
+
+    def latest_allocations(self) -> Iterator[tuple[Op, Op, int]]:
+        """The same, if every allocation sinks as far as it may and nothing else moves."""
+        pairs = zip(self.ranges, self._targets, strict=True)
+        return self.moves(tuple(len(targets) * (one.sets == "start") for one, targets in pairs))
 
     def allocate(self, choice: Positions) -> Packing:
         """What Triton's allocator would do after the moves, in the order of `buffers`."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ttsolve.ir.rewrite.moves import Move
+
 
 @dataclass(frozen=True)
 class BodyPlan:
@@ -27,3 +29,5 @@ class OpPlan:
     """The most for a thread, on average over the roles: `maxnreg`."""
     producer_registers: int | None = None
     """If given, producer warps fill the rings."""
+    moves: tuple[Move, ...] = ()
+    """Made first, so that the rings have room."""

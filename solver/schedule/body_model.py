@@ -44,6 +44,8 @@ class BodyInputs:
     max_stages: int
     has_producer: bool = False
     trips: int = 1
+    waiting_registers: int = 0
+    """Those of data that is only needed after the loop."""
     is_given: bool = False
     """A schedule that is only to be scored: it need not be one that the expander could write."""
 
@@ -91,7 +93,7 @@ class BodyModel:
             busy={unit: (Summand(cycles),) for unit, cycles in busy.items()},
             overhead=(Summand(overhead), *self._for_each_depth(self._cost_of_depth)),
             shared=((Summand(shared), *rings),),
-            registers=(Summand(fixed),),
+            registers=(Summand(fixed + self.inputs.waiting_registers),),
             ordering=ordering,
         )
 

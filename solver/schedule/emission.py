@@ -14,6 +14,7 @@ from ttsolve.ir.analysis.loop_slices import LoopSlice, address_of
 from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import WGMMA, TaskKind, Tasks, why_not_scheduled
 from ttsolve.ir.core import Function, Module, Op
+from ttsolve.ir.errors import InputError
 from ttsolve.ir.literals import UNIT
 from ttsolve.ir.rewrite import edits
 from ttsolve.ir.rewrite.builder import clone
@@ -24,6 +25,7 @@ from ttsolve.ir.rewrite.expansion.normal_form import Declined, normalise, route_
 from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.loop_plan import loops_of
+from ttsolve.ir.rewrite.moves import Move, apply_moves
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
 from ttsolve.ir.target import WARP_GROUP, Target
 from ttsolve.ir.text.parser import parse_module
@@ -113,7 +115,7 @@ def why_no_emitter(target: Target | None, rules: str) -> str | None:
 
 
 def why_not_emitted(loop: Op) -> str | None:
-    if loop.inherited("ttg.num-ctas", 1) != 1:
+    if loop.num_ctas != 1:
         return "it runs in a cluster of blocks"
     if any(op.name == "ttg.warp_specialize" for op in loop.ancestors()):
         return "Triton has specialised its warps"
@@ -145,6 +147,16 @@ def leave_unpipelined(function: Function, loops: Iterable[int]) -> None:
                 op.set_attr(name, None)
 
 
+def with_moves(module: Module, name: str, moves: Collection[Move]) -> Module:
+    if moves:
+        module = replace(module, op=clone(module.op))
+        try:
+            apply_moves(module.function(name), moves)
+        except InputError as error:
+            raise Declined(error.cause) from None
+    return module
+
+
 def checked_text(
     module: Module, name: str, rules: str, plan: OpPlan, tidy: Callable[[str], str]
 ) -> str:
@@ -159,6 +171,7 @@ def checked_text(
         text = tidy(print_module(emitted))
         return text, findings_of(parse_module(text).function(name), rules)
 
+    module = with_moves(module, name, plan.moves)
     text, findings = checked(emit(module, module.function(name), rules, plan))
     if findings and all(each.kind is Hazard.NOT_FOLLOWED for each in findings):
         _, findings = checked(_emitted_with_free_paths(module, name, rules, plan))
@@ -191,7 +204,7 @@ def _emitted_with_free_paths(module: Module, name: str, rules: str, plan: OpPlan
 
 
 def emit(module: Module, function: Function, rules: str, plan: OpPlan) -> Module:
-    """A changed copy of the module. Raises `Declined` for a plan that does not fit it."""
+    """A changed copy of a module in which the moves are made. Raises `Declined` for a misfit."""
     numbers = [each.loop for each in plan.loops]
     has_producer = plan.producer_registers is not None
     reasons = [why_no_emitter(Target.of(function.op), rules)]

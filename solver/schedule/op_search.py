@@ -1,12 +1,13 @@
 """The best stage and order for every op of a kernel's loops, for each way to use the SM.
 
-A setup fixes what all loops must agree on: the roles, the blocks that share an SM, and which loads
-have rings. Under one setup the loops are independent, so each is solved alone.
+A setup fixes what all loops must agree on: the roles, the blocks that share an SM, which loads
+have rings, and where other buffers are filled. Under one setup the loops are independent, so each
+is solved alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ttsolve.heuristics.memory.buffers import FunctionBuffers
@@ -16,6 +17,7 @@ from ttsolve.ir.analysis.schedule import Schedule
 from ttsolve.ir.analysis.tasks import Tasks
 from ttsolve.ir.core import Module, Op
 from ttsolve.ir.problems.schedule import WEIGHT_SCALE, Is, ScheduleProblem, Summand
+from ttsolve.ir.rewrite.moves import Move
 from ttsolve.ir.rewrite.op_plan import BodyPlan, OpPlan
 from ttsolve.ir.target import WARP_GROUP, WARP_SIZE
 from ttsolve.solver.budget import Budget
@@ -27,8 +29,9 @@ from ttsolve.solver.schedule.body_model import BodyInputs, BodyModel
 from ttsolve.solver.schedule.body_search import SolvedBody, best_body, in_program_order, timed
 from ttsolve.solver.schedule.bounds import bounds_of
 from ttsolve.solver.schedule.check import score, total
-from ttsolve.solver.schedule.emission import Workspace, why_no_producer
+from ttsolve.solver.schedule.emission import Workspace, why_no_producer, with_moves
 from ttsolve.solver.schedule.kernel_model import TIME, KernelModel
+from ttsolve.solver.schedule.room import room_for_rings
 from ttsolve.solver.schedule.search import UNLIMITED
 from ttsolve.solver.status import Status
 
@@ -43,6 +46,8 @@ class Setup:
     blocks: int
     rings: tuple[tuple[int, ...], ...]
     """For each loop, the positions among its loads of those that have a ring."""
+    makes_room: bool = False
+    """Buffers that are only needed after a loop are filled there."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,13 @@ class OpSearch:
     def __init__(self, module: Module, model: KernelModel, tritons: Mapping[int, Schedule]) -> None:
         self.module, self.model, self.tritons = module, model, tritons
         self.gpu, self.warps = model.setting.gpu, model.costs.warps
-        self._tasks: dict[tuple[tuple[int, ...], ...], _Prepared] = {}
+        self._tasks: dict[tuple[tuple[tuple[int, ...], ...], bool], _Prepared] = {}
         self._writes = any(Hazards(body).writes for body in model.bodies)
         self._plain = Workspace(module, model.function.name, model.copies.rules, tritons)
         self.no_producer = why_no_producer(self._plain.function)
+        self.room = room_for_rings(
+            module.function(model.function.name), model.copies.rules, tritons
+        )
         self._matched = {
             loop: as_tasks.matching_loads(self._plain.loads(loop), schedule)
             for loop, schedule in tritons.items()
@@ -112,7 +120,9 @@ class OpSearch:
         for has_producer in (False, True)[: 1 + (with_roles and not self.no_producer)]:
             for rings in dict.fromkeys(self._ring_sets()):
                 found += [Setup(has_producer, n, rings) for n in self._block_counts(has_producer)]
-        possible = (each for each in found if any(each.rings) or not each.has_producer)
+        possible = [each for each in found if any(each.rings) or not each.has_producer]
+        cramped = (each for each in possible if self.room.moves and not self._fits(each, max))
+        possible += [replace(each, makes_room=True) for each in cramped]
         return sorted(filter(self._may_fit, possible), key=self.lower_bound)
 
     def lower_bound(self, setup: Setup) -> int:
@@ -197,12 +207,13 @@ class OpSearch:
             slots = dict(zip(rings, body.slots.values(), strict=True))
             loops.append(BodyPlan(loop, slots, order, tuple(body.model.names[x] for x, _ in order)))
         average = self._average_registers(setup)
+        plan = OpPlan(tuple(loops), average, moves=self._moves(setup))
         if not setup.has_producer:
-            return [OpPlan(tuple(loops), average if setup.blocks > 1 else None)], 0
+            return [plan if setup.blocks > 1 else replace(plan, registers=None)], 0
         offered = range(_FEWEST_REGISTERS, min(average, _AMPLE_REGISTERS) + 1, 8)
         splits = list({self._consumer_registers(setup, n): n for n in offered}.values())
         enough = (at for at, n in enumerate(splits) if n >= self._producer_registers(setup))
-        return [OpPlan(tuple(loops), average, n) for n in splits], next(enough, len(splits) - 1)
+        return [replace(plan, producer_registers=n) for n in splits], next(enough, len(splits) - 1)
 
     def _rescored(self, body: SolvedBody, setup: Setup, shared: int, tmem: int) -> SolvedBody:
         problem = replace(body.problem, weights=self._weights(setup, body.model))
@@ -236,10 +247,13 @@ class OpSearch:
     def _may_fit(self, setup: Setup) -> bool:
         if setup.has_producer and self._average_registers(setup) < self._producer_registers(setup):
             return False
+        return self._fits(setup, min)
+
+    def _fits(self, setup: Setup, depth: Callable[[Sequence[int]], int]) -> bool:
         for loop in self.tritons:
             problem = self.problem(setup, loop)[1]
-            least = tuple(choice.values[0] for choice in problem.loops[0].choices)
-            shared = max(problem.shared_outside, total(problem.loops[0].shared[0], least))
+            slots = tuple(depth(choice.values) for choice in problem.loops[0].choices)
+            shared = max(problem.shared_outside, total(problem.loops[0].shared[0], slots))
             if shared > problem.shared_limit:
                 return False
         return True
@@ -280,19 +294,22 @@ class OpSearch:
             self.gpu, setup.blocks, model.consumers, grid, self._writes
         )
 
+    def _moves(self, setup: Setup) -> tuple[Move, ...]:
+        return self.room.moves if setup.makes_room else ()
+
     def _prepared(self, setup: Setup) -> _Prepared:
-        if setup.rings not in self._tasks:
-            space = Workspace(
-                self.module, self.model.function.name, self.model.copies.rules, self.tritons
-            )
+        key, name = (setup.rings, setup.makes_room), self.model.function.name
+        if key not in self._tasks:
+            module = with_moves(self.module, name, self._moves(setup))
+            space = Workspace(module, name, self.model.copies.rules, self.tritons)
             rings = dict(zip(self.tritons, setup.rings, strict=True))
-            prepared = self._tasks[setup.rings] = _Prepared(space, rings, self.model)
+            prepared = self._tasks[key] = _Prepared(space, rings, self.model)
             # Lowered stores no longer show which loads every block repeats.
             for loop in self.tritons:
                 for load, theirs in self.loads_of(setup, loop).items():
                     if theirs not in self.model.costs.streamed:
                         prepared.costs.streamed.discard(load)
-        return self._tasks[setup.rings]
+        return self._tasks[key]
 
     def loads_of(self, setup: Setup, loop: int) -> dict[Op, Op]:
         """For each load of the loop as it is searched, that of Triton's schedule."""
@@ -314,6 +331,7 @@ class OpSearch:
             max_stages=stages,
             has_producer=setup.has_producer,
             trips=kernel.runs(kernel.bodies[loop].block.terminator),
+            waiting_registers=self.room.registers[loop] if setup.makes_room else 0,
             is_given=given is not None,
         )
         model = BodyModel(tasks, inputs)

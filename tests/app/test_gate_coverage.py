@@ -181,7 +181,9 @@ def test_a_new_field_changes_no_baselines_model(monkeypatch):
 
 def test_a_released_gpu_file_keeps_its_released_checksum():
     file = Path(__file__).parents[1] / "released" / "written" / "gpu.toml"
-    assert model_in_words(find_gpu(str(file)), Options()) == "mine version 1 (d08676d9)"
+    gpu, released = find_gpu(str(file)), "mine version 1 (d08676d9)"
+    assert model_in_words(replace(gpu, timing_rules=1), Options()) == released
+    assert model_in_words(gpu, Options()) == f"{released}, timing rules 2"
 
 
 def test_widths_cannot_be_compared_once_the_locations_are_gone():

@@ -9,6 +9,7 @@ from triton_support import EXAMPLES
 from ttsolve.live.plans import KernelPlan, Key, load_plans, save_plans
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 RUN = ["-m", "ttsolve", "run", "-q"]
 

@@ -11,6 +11,7 @@ from ttsolve.options import Options
 from ttsolve.solver.schedule import option_search
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 TILE = (64, 64, 32)
 

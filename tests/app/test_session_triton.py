@@ -31,6 +31,7 @@ triton = pytest.importorskip("triton")
 tl = pytest.importorskip("triton.language")
 GPUTarget = pytest.importorskip("triton.backends.compiler").GPUTarget
 source_of = pytest.importorskip("ttsolve.compiler.frontend").source_of
+pytestmark = pytest.mark.slow
 
 PLAIN = 4 * (64 * 16 + 16 * 16) * 2
 TIGHT = Options(smem_limit=PLAIN - 1)

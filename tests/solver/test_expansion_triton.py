@@ -82,3 +82,24 @@ def test_a_damaged_plan_is_declined(damage, cause):
     emitter, plan, _ = attention()
     with pytest.raises(Declined, match=cause):
         emitter.checked_text(replace(plan, loops=tuple(map(damage, plan.loops))))
+
+
+def test_a_buffer_is_filled_after_the_loop_if_its_room_gives_the_rings_a_slot():
+    rings, weights = (2 * 128 + 64) * 64 * 2, 64 * 64 * 2
+    options = replace(OPTIONS, smem_limit=rings + weights // 2, grid=100, trip_count=200)
+    comparison = op_comparison(kernel_of("projected", options=options), options)
+    (best,) = comparison.outcome(must_change=True).emitted
+    assert best.plan.moves and best.plan.loops[0].slots == {0: 2, 1: 1}
+    assert rings <= best.shared <= options.smem_limit
+    (plain,) = comparison.emitter.unpipelined.functions
+    assert all(is_same(stored_by(plain, rows), stored(best.final, rows)) for rows in ROWS)
+
+    ((op, _),) = best.plan.moves
+    past_its_reader = (op, len(list(plain.walk())) - 1)
+    with pytest.raises(Declined, match="cannot be moved"):
+        comparison.emitter.checked_text(replace(best.plan, moves=(past_its_reader,)))
+
+
+def test_nothing_is_moved_where_the_deepest_rings_fit():
+    search = op_comparison(kernel_of("projected"), replace(OPTIONS, grid=100)).search
+    assert search.room.moves and not any(each.makes_room for each in search.setups(True))

@@ -1,65 +1,92 @@
-"""The plan file."""
+"""The check of pipelined IR, on Triton's own output and on damaged copies of it."""
 
-import json
+import re
+from dataclasses import replace
 
 import pytest
+from triton_support import EXAMPLES
 
-from ttsolve.ir.errors import InputError
-from ttsolve.ir.rewrite.loop_plan import LoopPlan
-from ttsolve.live.plans import KernelPlan, Key, load_plans, save_plans, stale_because
+from ttsolve.ir.analysis.scalars import trip_counts
+from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
+from ttsolve.ir.text.parser import parse_modules
+from ttsolve.solver.schedule import plan_check
+from ttsolve.solver.schedule.races import rings_of
 
-KEY = Key("gemm", "abc", "3.6.0", "cuda:90")
-PLAN = KernelPlan(KEY, (LoopPlan(0, {4: 2, 9: 1}, {9: 1}, {4: 3}, 4),), ((7, 12),), {(0, 4): "a"})
-
-
-@pytest.fixture
-def file(tmp_path):
-    save_plans(tmp_path / "plan.json", [PLAN])
-    return tmp_path / "plan.json"
+OVERWRITTEN = "a slot is overwritten while in use"
+TOO_EARLY = "a slot is read before its data has arrived"
 
 
-def test_a_plan_survives_saving_and_an_editor(file):
-    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
-    (plan,) = load_plans(file)
-    assert (plan, plan.edited, plan.labels[0, 4]) == (PLAN, False, "a")
+def function(name, pattern=None, replacement=None):
+    text = (EXAMPLES / "ir" / name).read_text()
+    if pattern:
+        text, count = re.subn(pattern, replacement, text)
+        assert count
+    return parse_modules(text, name)[0].functions[0]
 
 
-def test_an_edited_plan_stays_marked_as_untried(file):
-    file.write_text(file.read_text().replace('"latency": 2', '"latency": 3'))
-    save_plans(file, load_plans(file))
-    assert load_plans(file)[0].edited
+def faults(*arguments):
+    return {fault for ring in rings_of(function(*arguments)) for fault in ring.faults}
+
+
+def gemm_plan(slots):
+    body = loops_of(function("gemm.before.ttgir"))[0].body.ops
+    loads = [position for position, op in enumerate(body) if op.name == "tt.load"]
+    return LoopPlan(0, dict.fromkeys(loads, 2), slots=dict(zip(loads, slots, strict=False)))
+
+
+@pytest.mark.parametrize("metadata", sorted((EXAMPLES / "ir").glob("*.json")), ids=lambda p: p.stem)
+def test_tritons_own_rings_pass(metadata):
+    rings = rings_of(function(f"{metadata.stem}.ttgir"))
+    assert rings
+    assert all(ring.prefilled and not ring.faults for ring in rings)
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "cause"),
+    ("file", "pattern", "replacement", "fault"),
     [
-        ('"format": 1', '"format": 99', "version 99 is not supported"),
-        ('"format": 1', '"schema": 1', "not a plan"),
-        ('"latency": 2', '"latency": -2', "gemm: .*latency' must be .* from 0 to 64, not -2"),
-        ('"latency": 2', '"latency": true', "latency' must be a whole number"),
-        ('"latency": 2', '"latenzy": 2', "unknown key 'latenzy'"),
-        ('"kernels": [', '"kernels": [3,', r"'kernels\[0\]' must be a table"),
-        ('"latency": 2', '"latency" 2', "not JSON"),
+        ("gemm.ttgir", "pendings = 1", "pendings = 2", OVERWRITTEN),
+        ("gemm.ttgir", "num = 2 ", "num = 3 ", TOO_EARLY),
+        ("gemm.ttgir", r"(cmpi sge, %\w+), %c3_i32", r"\1, %c1_i32", OVERWRITTEN),
+        (
+            "gemm.ttgir",
+            r"(cmpi sge, %\w+), %c3_i32",
+            r"\1, %c64_i32",
+            "a slot past its end is used",
+        ),
+        ("tma_gemm.ttgir", r".*ttng.wait_barrier.*\n", "", TOO_EARLY),
+        ("blackwell_attention.ttgir", r".*ttng.wait_barrier.*\n", "", OVERWRITTEN),
     ],
 )
-def test_a_damaged_plan_is_refused_with_the_cause(file, old, new, cause):
-    file.write_text(file.read_text().replace(old, new))
-    with pytest.raises(InputError, match=cause) as error:
-        load_plans(file)
-    assert error.value.file == str(file)
+def test_damage_is_found(file, pattern, replacement, fault):
+    assert fault in faults(file, pattern, replacement)
 
 
-def test_the_order_of_compilation_does_not_show_in_the_file(file):
-    other = KernelPlan(Key("attention", "abc", "3.6.0", "cuda:90"))
-    save_plans(file, [PLAN, other])
-    assert [each["name"] for each in json.loads(file.read_text())["kernels"]] == [
-        "attention",
-        "gemm",
-    ]
+def test_rings_must_have_the_planned_slots():
+    before, final = function("gemm.before.ttgir"), function("gemm.ttgir")
+
+    def problems(slots):
+        return " ".join(plan_check.problems(before, [gemm_plan(slots)], final))
+
+    assert problems([3, 3]) == ""
+    assert "did not get a ring of 4 slots" in problems([3, 4])
+    assert "that was not planned" in problems([3])
 
 
-def test_staleness_names_what_changed():
-    assert "Triton 3.6.0" in stale_because(Key("gemm", "abc", "3.9.0", "cuda:90"), [PLAN])
-    assert "cuda:90" in stale_because(Key("gemm", "abc", "3.6.0", "cuda:80"), [PLAN])
-    assert "code" in stale_because(Key("gemm", "def", "3.6.0", "cuda:90"), [PLAN])
-    assert stale_because(Key("other", "abc", "3.6.0", "cuda:90"), [PLAN]) is None
+def test_a_loop_that_was_left_as_it_is_is_found():
+    before = function("gemm.before.ttgir")
+    (problem,) = plan_check.problems(before, [gemm_plan([])], before)
+    assert problem.endswith("was not expanded")
+
+
+def test_plans_for_ops_that_do_not_exist_are_refused():
+    before, plan = function("gemm.before.ttgir"), gemm_plan([3, 3])
+    assert not list(plan_check.misfits(before, [plan]))
+    for wrong in ({"loop": 1}, {"latencies": {999: 1}}, {"slots": {0: 2}}):
+        assert list(plan_check.misfits(before, [replace(plan, **wrong)]))
+
+
+def test_trip_counts_follow_the_arguments():
+    kernel = function("paged_attention.before.ttgir")
+    length = next(argument for argument in kernel.args if argument.name == "%length")
+    assert list(trip_counts(kernel, {length: 130}, (4,)).values()) == [3]
+    assert list(trip_counts(kernel, {}, (4,)).values()) == [None]

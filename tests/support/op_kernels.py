@@ -194,6 +194,15 @@ def recurrent_state(a, b, c, index, out, n):
         state = tl.dot(_rows(b, step * 64, n).T, _rows(c, step * 64, n), state * 0.5)
 
 
+@triton.jit
+def projected(a, b, c, index, out, n):
+    """The weights are staged before the loop, and needed only after it."""
+    weights, total = tl.load(_tile(c, 0, 64)), tl.zeros((128, 64), tl.float32)
+    for top in range(0, n, STEP):
+        total = tl.dot(tl.load(_own(a) + top * 128), _rows(b, top, n), total)
+    tl.store(_own(out), tl.dot(total.to(weights.dtype), weights))
+
+
 KERNELS = {
     "masked": (masked, "fp16"),
     "descriptors": (descriptors, "bf16"),
@@ -208,6 +217,7 @@ KERNELS = {
     "integers": (integers, "i8"),
     "gradients": (gradients, "fp16"),
     "recurrent_state": (recurrent_state, "fp16"),
+    "projected": (projected, "fp16"),
 }
 OPTIONS = Options(search=("roles",), deterministic=True, gpu="h200", time_limit=2)
 

@@ -122,6 +122,7 @@ class OpComparison:
         setup = emitted.solved.setup
         what = "a schedule of every op" + " with a producer" * setup.has_producer
         what += f" for {setup.blocks} blocks an SM" * (setup.blocks > 1)
+        what += ", with buffers moved to make room" * setup.makes_room
         what += f" ({self.own.total / emitted.solved.total:.2f}x modelled)"
         return OpBuild(emitted.plan, emitted.final, what)
 
