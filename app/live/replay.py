@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -51,9 +51,9 @@ def build_of(kernel: Unscheduled) -> Build:
 
 def try_plan(before: str, build: Build, plan: KernelPlan) -> Trial:
     """Compile and check a plan in the child process, where an abort does no harm."""
-    steps = _Steps(plan, partial(assembly.tidied, build=build))
+    steps = _Steps(plan, before, build, partial(assembly.tidied, build=build))
     try:
-        trial = trial_compile(steps.annotated(before), build)
+        trial = trial_compile(steps.annotated(), build)
         if moved := steps.checked_and_moved(trial.final):
             trial = trial_allocate(moved, build)
         trial_lower(trial.final, build)
@@ -124,12 +124,14 @@ def _own_version() -> str:
 class _Steps:
     """The two edits that a plan makes, with the checks on either side of them."""
 
-    def __init__(self, plan: KernelPlan, tidy: Callable[[str], str]) -> None:
-        self._plan, self._tidy = plan, tidy
+    def __init__(
+        self, plan: KernelPlan, text: str, build: Build, tidy: Callable[[str], str]
+    ) -> None:
+        self._plan, self._text, self._build, self._tidy = plan, text, build, tidy
         self._before: Function | None = None
 
-    def annotated(self, text: str) -> str:
-        module, self._before = read(text, self._plan.key.name)
+    def annotated(self) -> str:
+        module, self._before = read(self._text, self._plan.key.name)
         _reject_first(plan_check.misfits(self._before, self._plan.loops))
         annotate(self._before, self._plan.loops)
         if self._plan.ops:
@@ -148,7 +150,8 @@ class _Steps:
                 rules = installed.triton_rules() or ""
                 return emission.checked_text(module, final.name, rules, self._plan.ops, self._tidy)
         loops = self._plan.loops
-        _reject_first(plan_check.problems(self._before, loops, final) if loops else ())
+        if loops:
+            _reject_first(plan_check.problems(self._before, loops, final, self._tritons_own))
         if self._plan.is_varied and not loops:
             _reject_first(plan_check.races([x for x in findings_of(final) if x.decided]))
         if not self._plan.moves:
@@ -158,6 +161,11 @@ class _Steps:
         except InputError as error:
             raise Rejected(error.cause) from None
         return print_module(module)
+
+    def _tritons_own(self) -> Function | None:
+        with suppress(TritonFailed):
+            return read(trial_compile(self._text, self._build).final, self._plan.key.name)[1]
+        return None
 
 
 def read(text: str, name: str) -> tuple[Module, Function]:
@@ -193,10 +201,11 @@ class _Editor:
         plan = self._plans.get(self._key)
         if plan is None or not plan.changes:
             return None
-        self.steps = _Steps(plan, partial(assembly.tidied_here, target=kernel.target))
+        build, tidy = build_of(kernel), partial(assembly.tidied_here, target=kernel.target)
+        self.steps = _Steps(plan, kernel.text, build, tidy)
         if plan.edited:
-            try_plan(kernel.text, build_of(kernel), plan)
-        return self.steps.annotated(kernel.text)
+            try_plan(kernel.text, build, plan)
+        return self.steps.annotated()
 
     def final(self, text: str) -> str | None:
         assert self.steps

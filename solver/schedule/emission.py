@@ -175,7 +175,7 @@ def checked_text(
     text, findings = checked(emit(module, module.function(name), rules, plan))
     if findings and all(each.kind is Hazard.NOT_FOLLOWED for each in findings):
         _, findings = checked(_emitted_with_free_paths(module, name, rules, plan))
-    for finding in plan_check.races(findings, module.function(name), rules):
+    for finding in plan_check.races(findings, lambda: module.function(name), rules):
         raise Declined(f"the race checker refuses it: {finding}")
     return text
 

@@ -6,13 +6,16 @@ Triton ignores some schedules in silence, and emits wrong code for others.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ttsolve.ir import ops
 from ttsolve.ir.core import Function
 from ttsolve.ir.rewrite.loop_plan import LoopPlan, loops_of
 from ttsolve.solver.schedule.races import FollowedRing, RaceFinding, findings_of, rings_of
 from ttsolve.solver.schedule.races.findings import named
+
+TritonsOwn = Callable[[], Function | None]
+"""Its build without the plan, which may have to be compiled and is seldom needed."""
 
 
 def misfits(before: Function, plans: Sequence[LoopPlan]) -> Iterator[str]:
@@ -34,7 +37,7 @@ def problems(
     before: Function,
     plans: Sequence[LoopPlan],
     final: Function,
-    tritons_own: Function | None = None,
+    tritons_own: TritonsOwn | None = None,
     rules: str | None = None,
 ) -> Iterator[str]:
     """What is wrong with `final`, compiled from `before` under `plans`.
@@ -49,11 +52,11 @@ def problems(
 
 
 def races(
-    findings: Sequence[RaceFinding], tritons_own: Function | None = None, rules: str | None = None
+    findings: Sequence[RaceFinding], tritons_own: TritonsOwn | None = None, rules: str | None = None
 ) -> list[str]:
     """Why a build with these findings is refused, in words that no other schedule changes."""
-    if tritons_own and not all(finding.decided for finding in findings):
-        alike = {_summary(each) for each in findings_of(tritons_own, rules) if not each.decided}
+    if tritons_own and not all(each.decided for each in findings) and (own := tritons_own()):
+        alike = {_summary(each) for each in findings_of(own, rules) if not each.decided}
         findings = [each for each in findings if each.decided or _summary(each) not in alike]
     return list(dict.fromkeys(map(_summary, findings)))
 

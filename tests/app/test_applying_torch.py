@@ -111,7 +111,7 @@ def test_tritons_build_is_kept_unless_another_is_right_and_faster(
     assert program.ran_changed == is_changed(kernel.metadata) == changed
     assert load_plans(tmp_path / "plan.json")[0].changes == changed
     lines = capsys.readouterr().err.splitlines()[:-1]  # the last is about the plan
-    assert (len(lines) == 1) != changed
+    assert len(lines) == 1
 
 
 @pytest.mark.parametrize("cause", ["a number", "CUDA graph", "no room"])

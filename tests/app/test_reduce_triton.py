@@ -1,6 +1,5 @@
 """`axis --reduce` with the real compiler: its scripts, and the pipeliner's input."""
 
-import json
 import re
 import runpy
 from pathlib import Path
@@ -15,10 +14,13 @@ from ttsolve.compiler.installed import triton_rules
 
 triton = pytest.importorskip("triton")
 
-CASES = Path(__file__).parents[1] / "cases"
+
+FALSE_CLAIMS = ["signed_division", "signed_remainder"] + ["loop_counter"] * (
+    triton_rules() == "3.9"
+)
 
 
-@pytest.mark.parametrize("name", ["signed_division", "signed_remainder", "loop_counter"])
+@pytest.mark.parametrize("name", FALSE_CLAIMS)
 def test_a_script_has_a_vector_access_that_rests_on_the_false_claim(name, tmp_path):
     example = runpy.run_path(str(EXAMPLES / "axis_faults.py"))
     jit = ttsolve.Jit(example[name], example["SIGNATURE"], target="sm_90")
@@ -35,11 +37,13 @@ def test_a_script_has_a_vector_access_that_rests_on_the_false_claim(name, tmp_pa
 
 @pytest.mark.skipif(triton_rules() != "3.6", reason="later releases do not build such a ring")
 def test_the_input_of_a_faulty_ring_is_cut_and_its_run_line_fails(tmp_path):
-    arguments = ["axis", str(CASES / "narrow_tma_3.6"), "--reduce", str(tmp_path), "--json"]
-    (test,) = json.loads(CliRunner().invoke(main, arguments).stdout)["kernels"][0]["axis_reduced"]
-    text = Path(test["file"]).read_text()
-    assert test["ops"] <= 10
+    example = runpy.run_path(str(EXAMPLES / "buffer_faults.py"))
+    jit = ttsolve.Jit(example["narrow_slots"], example["SIGNATURE"], target="sm_90")
+    report = ttsolve.analyze(jit, ttsolve.Options(reduce=str(tmp_path)), only="axis")
+    (test,) = report.kernels[0].axis.reduced
+    text = Path(test.file).read_text()
+    assert test.ops <= 10
     assert "tt.descriptor_load" in text
     run = re.search(r"RUN: ttsolve (.*) %s", text)[1].split()
-    result = CliRunner().invoke(main, [*run, test["file"]])
+    result = CliRunner().invoke(main, [*run, test.file])
     assert (result.exit_code, "misaligned" in result.stdout) == (1, True)

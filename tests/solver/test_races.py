@@ -186,8 +186,8 @@ def test_what_cannot_be_followed_is_neither_a_fault_nor_a_pass(edit):
     assert not ring.faults
     findings = findings_of(unclear)
     assert plan_check.races(findings)
-    assert plan_check.races(findings, tritons_own=function(roles()))
-    assert not plan_check.races(findings, tritons_own=unclear)
+    assert plan_check.races(findings, tritons_own=lambda: function(roles()))
+    assert not plan_check.races(findings, tritons_own=lambda: unclear)
 
 
 def test_a_loop_that_cannot_be_long_need_not_be():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from ttsolve.analyses.schedule.faults import faults_in
 from ttsolve.analyses.schedule.options_result import OptionsBuild, OptionsResult
 from ttsolve.analyses.schedule.reading import has_unscheduled_form, why_no_schedule
 from ttsolve.compiler import child
-from ttsolve.compiler.trial import Build, LaunchOptions, unscheduled
+from ttsolve.compiler.trial import Build, LaunchOptions, trial_compile, unscheduled
 from ttsolve.compiler.variants import assemble_all
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.inputs.kernel import Kernel
@@ -61,10 +62,17 @@ class TritonBuilder:
 
     def is_sound(self, candidate: Proposal) -> bool:
         final = self._function_in(parse_module(self._finals[candidate]))
-        before = self._parts(candidate)[1]
-        if candidate.plans and list(plan_check.problems(before, list(candidate.plans), final)):
+        before, plans = self._parts(candidate)[1], candidate.plans
+        if plans and any(plan_check.problems(before, plans, final, lambda: self._plain(candidate))):
             return False
         return not any(fault.decided for fault in faults_in(final, self.kernel.rules))
+
+    def _plain(self, candidate: Proposal) -> Function | None:
+        text = self._text(replace(candidate, plans=()))
+        with suppress(child.TritonFailed):
+            built = trial_compile(text, self._build(candidate.options))
+            return self._function_in(parse_module(built.final))
+        return None
 
     def _unscheduled(self, num_warps: int) -> tuple[Module, Function, Copies] | None:
         if num_warps == self.before.function.op.num_warps:

@@ -148,7 +148,7 @@ class Totals:
         function = own.before.function
         trial = own.trial(annotated_text(own.before.module, function, plans))
         final = own.function_in(trial.final)
-        if any(plan_check.problems(function, plans, final, own.final, own.kernel.rules)):
+        if any(plan_check.problems(function, plans, final, lambda: own.final, own.kernel.rules)):
             return None
         self._exact.add(assignment)
         return trial.shared, trial.tmem
