@@ -73,6 +73,8 @@ def _of_cycles(found: ScheduleResult, report: KernelReport) -> Standing:
     figures = found.heuristic or 0, found.best, found.bound or 0, found.status
     basis = "modelled" if found.read_from == "compiled" else f"modelled; {prediction(report)}"
     basis += f"; --search {found.search}" if found.of_latencies else ""
+    if found.doubt and (found.gap or 0) > report.gpu.model_error:
+        basis += f"; the best is not recommended: {found.doubt}"
     is_faulty = bool(found.decided_faults)
     return Standing("cycles", *figures, fits, basis, report.gpu.model_error, is_faulty)
 

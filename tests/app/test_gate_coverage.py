@@ -161,6 +161,14 @@ def test_a_gap_within_the_models_error_is_said(own, is_within):
     assert ("within the model's error of 5%" in judge_gap(standing, 1, None)[1]) == is_within
 
 
+def test_a_gap_that_the_model_is_known_to_overrate_says_so(tmp_path):
+    text = (EXAMPLES / "row_distance.before.ttgir").read_text()
+    file = tmp_path / "no_dot.ttgir"
+    file.write_text(text.replace(" {tt.num_stages = 3 : i32}", ""))
+    result = run("check", file, "--max-gap=5", "--num-stages=3")
+    assert result.exit_code == 1 and "without a dot, which the model overrates" in result.stdout
+
+
 def test_a_new_field_changes_no_baselines_model(monkeypatch):
     @dataclass(frozen=True, kw_only=True)
     class LaterGpu(Gpu):
