@@ -61,6 +61,8 @@ def first_breach(
 ) -> tuple[int, ...] | None:
     """The first element at which a property is false, whatever stands for those that are poison."""
     name, axis, amount, group = statement
+    if name == "divisibility" and array.size == 1 and array.item() % amount == 0:
+        return None
     if name in ("contiguity", "constancy", "steady"):
         group = amount
     sizes = list(array.shape if poison is None else extents(type_))

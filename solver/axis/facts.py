@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from math import gcd
 from typing import NamedTuple
 
@@ -272,25 +273,31 @@ def _proposal(op: Op, operands: Sequence[Fact]) -> AxisInfo:
 
 def _elementwise(op: Op, operands: Sequence[Fact], no_overflow: bool) -> Fact:
     type_, operation = op.result.type, ElementOp.of(op, no_overflow)
-    pairs = list(zip(op.operands, operands, strict=True))
+    pairs = tuple(zip((value.type for value in op.operands), operands, strict=True))
     if all(fact.constant is not None for fact in operands):
         terms = Terms()
-        number = operation.result([terms.const(f.range.low, v.type.bits) for v, f in pairs]).value
+        number = operation.result([terms.const(f.range.low, t.bits) for t, f in pairs]).value
         return _nothing(type_, SignedRange.around(signed(number, type_.bits)))
+    return _proved_of(operation, type_, pairs, _proposal(op, operands))
+
+
+@lru_cache(maxsize=16384)
+def _proved_of(
+    operation: ElementOp, type_: Type, pairs: tuple[tuple[Type, Fact], ...], proposal: AxisInfo
+) -> Fact:
+    operands = [fact for _, fact in pairs]
     axes = []
-    for position, (wish, size) in enumerate(
-        zip(_proposal(op, operands).axes, extents(type_), strict=True)
-    ):
+    for position, (wish, size) in enumerate(zip(proposal.axes, extents(type_), strict=True)):
         sides = tuple(
             Operand(
-                value.type.bits,
-                step_of(value.type),
-                fact.axes[position] if value.type.shape else fact.axes[0]._replace(constancy=size),
+                kind.bits,
+                step_of(kind),
+                fact.axes[position] if kind.shape else fact.axes[0]._replace(constancy=size),
                 fact.constant,
                 fact.range.low >= 0,
                 fact.steady,
             )
-            for value, fact in pairs
+            for kind, fact in pairs
         )
         wish = Axis(
             gcd(wish.contiguity, size),
@@ -298,7 +305,7 @@ def _elementwise(op: Op, operands: Sequence[Fact], no_overflow: bool) -> Fact:
             gcd(wish.constancy, size),
         )
         axes.append(proved_part(operation, sides, wish))
-    range_, exact = bounds(operation, [fact.range for fact in operands], op.operands[0].type.bits)
+    range_, exact = bounds(operation, [fact.range for fact in operands], pairs[0][0].bits)
     # Each of these passes a run on whole, at most moved by one amount.
-    keeps_runs = exact and op.name in ("arith.addi", "arith.subi", "arith.select")
+    keeps_runs = exact and operation.name in ("arith.addi", "arith.subi", "arith.select")
     return _fact(type_, axes, range_, keeps_runs and all(fact.steady for fact in operands))

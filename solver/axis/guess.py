@@ -38,7 +38,9 @@ class Circuit:
                 if term.op != "const":
                     args = [self._slots[arg] for arg in term.args]
                     width = term.args[0].bits if args else 0
-                    steps.append((slot, MEANINGS.get(term.op), args, width, 2**term.bits - 1, term))
+                    meaning, mask = MEANINGS.get(term.op), 2**term.bits - 1
+                    left, right = args if meaning and len(args) == 2 else (-1, -1)
+                    steps.append((slot, meaning, left, right, width, mask, args, term))
             self._stages.append((steps, self._slots[condition]))
         self._cells: dict[tuple[object, ...], int] = {}
 
@@ -50,14 +52,14 @@ class Circuit:
         numbers, cells = self._numbers, self._cells
         cells.clear()
         for steps, verdict in self._stages:
-            for slot, meaning, args, width, mask, term in steps:
+            for slot, meaning, left, right, width, mask, args, term in steps:
                 if meaning is None:
-                    key = (term.value, *[numbers[arg] for arg in args])
+                    key = (term.value, *[numbers[arg] for arg in args]) if args else (term.value,)
                     if key not in cells:
                         cells[key] = choose(term) & mask
                     numbers[slot] = cells[key]
-                elif len(args) == 2:
-                    numbers[slot] = meaning(width, numbers[args[0]], numbers[args[1]]) & mask
+                elif left >= 0:
+                    numbers[slot] = meaning(width, numbers[left], numbers[right]) & mask
                 else:
                     numbers[slot] = meaning(width, *[numbers[arg] for arg in args]) & mask
             if not numbers[verdict]:
