@@ -105,7 +105,8 @@ def main() -> int:
         print(f"{len(names):3} {outcome}")
     print(", ".join(f"{count} {run}" for run, count in runs.items() if run))
     print(f"median: {statistics.median(seconds):.1f} s of CPU time, Triton's not counted")
-    return int(runs[DIFFERS] > 0 or len(outcomes[EMITTED]) < arguments.least * runs.total())
+    least = max(1, arguments.least * runs.total())  # a run that builds nothing checks nothing
+    return int(runs[DIFFERS] > 0 or len(outcomes[EMITTED]) < least)
 
 
 if __name__ == "__main__":
