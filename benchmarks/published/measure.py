@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import latencies
 import table
 import variants
 from table import Launch, Variant
@@ -44,6 +45,8 @@ class Run:
     pool: Pool
     deadline: float
     start: float
+    heuristics: list[Path] | None
+    """If not `None`, the table is of latencies, at each package's own warps and with no cap."""
 
     def log(self, words: str) -> None:
         print(f"{time.monotonic() - self.start:4.0f} s  {words}", flush=True)
@@ -156,12 +159,14 @@ def compiled(run: Run, launch: Launch, source: Source, priority: float) -> list[
             except Failed as failure:
                 run.log(f"{launch.name}: {failure}")
 
-    own = launch.num_warps
+    own, trips = launch.num_warps, round(max((mean for mean, _ in launch.trips), default=0))
+    ahead = latencies.wanted, launch.blocks, trips or None, run.heuristics
+    if run.heuristics is not None:
+        return assembled(list(listed([submit(variants.over_stages, own), submit(*ahead)])))
     warps = {own, min(2 * own, 32), 4, 8, *(each for each, _ in launch.offered)}
     jobs = [submit(variants.over_stages, each) for each in sorted(warps) if each >= own]
     if priority < _WITH_LATENCIES:
-        trips = round(max(mean for mean, _ in launch.trips)) if launch.trips else None
-        jobs.append(submit(variants.over_latencies, launch.blocks, trips or None))
+        jobs.append(submit(*ahead))
     built = assembled(list(listed(jobs)))
     at_own = (each.variant.binary for each in built if each.variant.num_warps == own)
     if min((each.registers for each in at_own if each), default=0) < _FULL_REGISTERS:
@@ -229,6 +234,13 @@ def main() -> int:
     add("--kernels", type=int, default=4, help="how many of each workload's, the slowest first")
     add("--seconds", type=float, default=3600, help="end by then, with the launches that are whole")
     add("--ir", type=Path, help="a folder for the TTIR of what was launched")
+    add(
+        "--latencies",
+        nargs="*",
+        type=Path,
+        metavar="HEURISTIC",
+        help="time more latencies, these files' answers too, and no other warps or caps",
+    )
     arguments = parser.parse_args()
     try:
         workloads = [each.name for each in select(arguments.only)]
@@ -240,7 +252,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         os.environ["TRITON_CACHE_DIR"] = f"{scratch}/triton"
         pool = Pool(os.cpu_count() or 1, _COMPILE_SECONDS, deadline - _LAST_RACES_SECONDS)
-        run = Run(arguments.folder, Path(scratch), pool, deadline, start)
+        run = Run(arguments.folder, Path(scratch), pool, deadline, start, arguments.latencies)
         try:
             failures = measure(run, workloads, arguments.kernels)
         finally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,20 +9,12 @@ from typing import Any
 
 from table import MAX_STAGES, Variant
 
-from ttsolve.analyses.schedule import model_of, ranked_plans
 from ttsolve.compiler.binary import read_binary
 from ttsolve.compiler.trial import Build, trial_compile, unscheduled
-from ttsolve.inputs.kernel import kernels_of
-from ttsolve.ir.analysis.dependences import LoopBody
-from ttsolve.ir.rewrite.loop_plan import annotated_text, loops_of
 from ttsolve.ir.target import Target
-from ttsolve.ir.text.parser import parse_module
-from ttsolve.options import Options
 from ttsolve.solver.machine.gpu import gpu_for_capability
 from ttsolve.solver.schedule.option_search import caps_worth_trying
 
-_SOLVERS_PLANS = 4
-_UNIFORM_LATENCIES = (2, 3)
 _LOOP_BODY = re.compile(r"^.*\bscf\.for\b.*\{$|^ *\} do \{$(?:\n *\^bb.*$)?", re.MULTILINE)
 
 
@@ -45,8 +36,8 @@ class Source:
 @dataclass(frozen=True)
 class Built:
     variant: Variant
-    final: Path | None = None
-    """TTGIR that replaces Triton's own."""
+    annotated: Path | None = None
+    """Unscheduled TTGIR with other latencies than Triton's."""
     files: dict[str, str] | None = None
     """Its entry in Triton's cache."""
 
@@ -71,45 +62,6 @@ def over_stages(source: Source, num_warps: int) -> list[Built]:
     return found
 
 
-def over_latencies(source: Source, blocks: int, trips: int | None) -> list[Built]:
-    """At the package's warps: the solver's shortlist, and every load equally far ahead."""
-    num_warps, num_stages = source.options["num_warps"], source.options["num_stages"]
-    options = Options(
-        num_stages=num_stages,
-        max_stages=max(MAX_STAGES, num_stages),
-        grid=blocks,
-        trip_count=trips,
-        time_limit=1,
-        deterministic=True,
-        use_triton=False,
-    )
-    kernel = kernels_of(parse_module(source.unscheduled(num_warps)), options)[0]
-    model, loops = model_of(kernel, options), loops_of(kernel.function)
-    uniform = (tuple(space.uniform(n) for space in model.spaces) for n in _UNIFORM_LATENCIES)
-    candidates = ranked_plans(kernel, options, _SOLVERS_PLANS) if model.spaces else []
-    candidates += [model.plans(each) for each in uniform if not model.objection(each)]
-    found = {}
-    for plans in filter(None, candidates):
-        text = annotated_text(kernel.module, kernel.function, plans)
-        trial = trial_compile(text, source.build(num_warps, num_stages))
-        latencies: list[tuple[int, ...] | None] = [None] * len(loops)
-        for plan in plans:
-            body = LoopBody(loops[plan.loop])
-            positions = map(body.position.get, body.loads)
-            latencies[plan.loop] = tuple(plan.latencies.get(each, 0) for each in positions)
-        final = source.ttir.with_name(f"{hashlib.sha1(text.encode()).hexdigest()}.ttgir")
-        final.write_text(trial.final)
-        variant = Variant(
-            num_warps=num_warps,
-            num_stages=num_stages,
-            latencies=tuple(latencies),
-            shared=trial.shared,
-            status="too_large" if trial.shared > kernel.smem_limit else "wanted",
-        )
-        found[text] = Built(variant, final)
-    return list(found.values())
-
-
 def over_caps(source: Source, uncapped: Built) -> list[Built]:
     variant, gpu = uncapped.variant, gpu_for_capability(source.capability)
     if variant.binary is None or variant.latencies:
@@ -120,13 +72,20 @@ def over_caps(source: Source, uncapped: Built) -> list[Built]:
 
 
 def assemble(source: Source, wanted: Built) -> Built:
-    variant = wanted.variant
+    variant, final = wanted.variant, None
+    if wanted.annotated:
+        build = source.build(variant.num_warps, variant.num_stages)
+        trial = trial_compile(wanted.annotated.read_text(), build)
+        if trial.shared > gpu_for_capability(source.capability).shared_per_block:
+            return Built(replace(variant, status="too_large", shared=trial.shared))
+        final = wanted.annotated.with_suffix(".final.ttgir")
+        final.write_text(trial.final)
     kernel = _compile(
         source,
         num_warps=variant.num_warps,
         num_stages=variant.num_stages,
         maxnreg=variant.maxnreg,
-        ir_override=wanted.final and str(wanted.final),
+        ir_override=final and str(final),
     )
     binary = read_binary(kernel.asm["cubin"], kernel.asm["ptx"])
     variant = replace(variant, status="compiled", shared=kernel.metadata.shared, binary=binary)
