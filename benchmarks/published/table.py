@@ -16,6 +16,7 @@ from ttsolve.compiler.machine_code import Counts
 
 FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
+LATENCIES_FOLDER = FOLDER.with_name("h200_latencies")
 MAX_STAGES = 6
 HELD_OUT = ("fla-core", "liger-kernel")
 """No constant is fitted to these packages, and no rule is shaped on them."""

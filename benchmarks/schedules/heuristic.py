@@ -66,8 +66,8 @@ def own_kernels(measured: Iterable[table.Measured]) -> Iterator[Timed]:
 
 
 def published_kernels(corpus: Path, held_out: bool) -> Iterator[Timed]:
-    """At the package's own warps and with no cap, where a few latencies were timed."""
-    for launch in published.load():
+    """At the package's own warps and with no cap. Not all of their latencies were timed."""
+    for launch in published.load(published.LATENCIES_FOLDER):
         default = launch.find(launch.num_warps, launch.num_stages)
         if (launch.package in published.HELD_OUT) != held_out or not default:
             continue
