@@ -39,15 +39,18 @@ class Tuning:
     def name(self) -> str:
         return str(self._tuner.base_fn.__name__)
 
-    @property
-    def identity(self) -> str:
-        """Differs with the code, the compiler, the configurations and the launch's sizes."""
+    def identity(self, requests: Sequence[Request]) -> str:
+        """Differs with the code, the compiler, the configurations and the launch's sizes.
+
+        Only what the configurations compile shows the work of heuristics and hooks.
+        """
         from triton._C.libtriton import get_cache_invalidating_env_vars
 
         backend = make_backend(triton.runtime.driver.active.get_current_target())
         compiler = triton.__version__, backend.hash(), get_cache_invalidating_env_vars()
         given = list(map(_described, self._args)), _described(tuple(self._keywords.items()))
-        return repr((jit_under(self._tuner).cache_key, compiler, [*map(str, self.configs)], given))
+        built = [*map(str, self.configs)], [_specialisation(each) for each in requests]
+        return repr((jit_under(self._tuner).cache_key, compiler, built, given))
 
     def time(self, config: Any) -> Milliseconds:
         times = self._bench(self._tuner, *self._args, config=config, **self._keywords)
@@ -107,6 +110,12 @@ def _is_contest(tuner: Any, configs: Sequence[Any]) -> bool:
     except InputError:
         return False
     return len(configs) > 1 and triton.runtime.driver.active.get_current_target().backend == "cuda"
+
+
+def _specialisation(request: Request) -> object:
+    source = request.source
+    parts = source.signature, source.constants, source.attrs, request.options
+    return [_described(tuple(each.items())) for each in parts]
 
 
 def _described(argument: Any) -> object:

@@ -21,6 +21,7 @@ from ttsolve.ir import ops
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Unsupported
 from ttsolve.ir.analysis.program.statements import extents
+from ttsolve.ir.analysis.warps import unordered_load
 from ttsolve.ir.core import Function, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
@@ -31,7 +32,6 @@ from ttsolve.solver.axis.remedies import is_part_of_a_statement, python_name
 from ttsolve.solver.axis.results import AxisResult, RuleEffect
 from ttsolve.solver.axis.rule_effects import effects_of_rules
 from ttsolve.solver.axis.verify import Verifier, unknown
-from ttsolve.solver.axis.widening import together
 from ttsolve.solver.budget import Budget
 
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
@@ -108,10 +108,14 @@ def _checked(kernel: Kernel, options: Options, by_rules: AxisClaims) -> AxisResu
         return other.check(value, budget.part(share)).verdict == "proved"
 
     by_hints = [*wider.by_hints(truth, is_true)]
-    by_facts, doubts = ([], []) if options.value or options.rule else wider.by_facts(options)
+    is_asked = not (options.value or options.rule)
+    by_facts, doubts = wider.by_facts(options, kernel.launched_with) if is_asked else ([], [])
     reached = {(each.op, each.source): each.possible for each in by_hints}
     by_facts = [each for each in by_facts if each.possible > reached.get((each.op, each.source), 0)]
-    needs = together(need for each in by_facts for need in each.needs)
+    if by_facts and (load := unordered_load(kernel.function.op)):  # threads get other elements
+        apart = f"{load.source} reads nothing that another thread stores"
+        by_facts = [replace(each, provided=(*each.provided, apart)) for each in by_facts]
+    needs = wider.needs_of_all(by_facts, options)
     if options.smtlib:
         _export(verifier, chosen, Path(options.smtlib), kernel)
     in_order = sorted([*results.values(), *extra], key=lambda result: result.line)

@@ -20,6 +20,7 @@ from ttsolve.solver.axis.widening import ArgumentFact, Fix, Vector
 _SPECIALISED_MULTIPLE = 16
 _EXEMPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
 _FOLDERS_ABOVE = 2
+_UNSIGNED = re.compile(r"\bu(int)?\d")
 _DESCRIPTOR_PART = re.compile(r"(\w+)\.stride\.\d")
 _DESCRIPTOR_ADVICE = (
     "without TMA, Triton forgets what it knows of a descriptor that is an argument: in place of "
@@ -78,7 +79,15 @@ class KernelSource:
 
     def _can_round(self, need: ArgumentFact) -> bool:
         is_number = not pointee(self._function.args[need.position].type)
-        return bool(need.multiple_of and is_number and need.argument.isidentifier())
+        return bool(need.multiple_of and is_number and self._is_a_parameter(need))
+
+    def _is_a_parameter(self, need: ArgumentFact) -> bool:
+        """Triton 3.6 gives each member of a tuple the tuple's name."""
+        names, definition = [*map(python_name, self._function.args)], self._definition()
+        nodes = ast.walk(definition) if definition else ()
+        indexed = {ast.unparse(node.value) for node in nodes if isinstance(node, ast.Subscript)}
+        name = need.argument
+        return name.isidentifier() and names.count(name) < 2 and name not in indexed
 
     def _edits(
         self, definition: ast.FunctionDef, needs: Sequence[ArgumentFact], place: Source
@@ -109,12 +118,14 @@ class KernelSource:
         casts = []
         for need in (need for need in needs if need.equals):
             name, bits = need.argument, self._function.args[need.position].type.bits
-            if (parameter := parameters[name]).annotation:
+            if annotation := (parameter := parameters[name]).annotation:
                 freed.add(name)
                 at = Source(place.file, parameter.lineno)
                 yield Fix(at, "drop the annotation", (name,), self._quoted(parameter, at.file))
-            if name in freed and (bits != 32 or _is_used_as_a_tensor(name, definition)):
-                casts.append(f"{name} = tl.cast({name}, tl.int{bits})")
+                sign = "u" * bool(_UNSIGNED.search(ast.unparse(annotation)))
+                casts.append(f"{name} = tl.cast({name}, tl.{sign}int{bits})")
+            elif name in freed:  # a cast would cut a value that Triton passes in 64 bits
+                casts.append(f"{name} = {name} + tl.cast(0, tl.int32)")
         if casts:
             yield Fix(place, "first in the kernel, so that a constant keeps its type", tuple(casts))
         rest = [need for need in needs if need.argument not in freed]
@@ -209,12 +220,6 @@ def _parameters(definition: ast.FunctionDef) -> dict[str, ast.arg]:
 
 def _is_in(definition: ast.FunctionDef, need: ArgumentFact) -> bool:
     return need.argument in _parameters(definition)
-
-
-def _is_used_as_a_tensor(name: str, definition: ast.FunctionDef) -> bool:
-    """As in `stride.to(tl.int64)`, which fails on a constant."""
-    owners = (node.value for node in ast.walk(definition) if isinstance(node, ast.Attribute))
-    return any(isinstance(owner, ast.Name) and owner.id == name for owner in owners)
 
 
 def _rounding(needs: Sequence[ArgumentFact], place: Source) -> list[Fix]:

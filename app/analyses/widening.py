@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from ttsolve.analyses.fixes import KernelSource, at_definition
@@ -19,7 +21,7 @@ from ttsolve.ir.text.parser import parse_module
 from ttsolve.options import Options
 from ttsolve.solver.axis.accesses import Access, accesses_of, ops_of
 from ttsolve.solver.axis.needs import NeedSearch, ops_in_loops, specialised
-from ttsolve.solver.axis.verify import Verifier
+from ttsolve.solver.axis.verify import Provisos, Verifier
 from ttsolve.solver.axis.widening import (
     ArgumentFact,
     Fix,
@@ -54,15 +56,54 @@ def needed_facts(
     metadata = Metadata(options=(("num_warps", num_warps),) if num_warps else ())
     kernel = kernels_of(parse_module(text), options, metadata)[0]
     claims = infer_axis_info(kernel.module, kernel.rules)
-    found, _ = Widenings(kernel, claims).by_facts(options, launch)
-    usable = (each for each in found if with_provisos or not each.provided)
-    return together(need for each in usable for need in each.needs)
+    if launch is not None:  # nothing is true of the others
+        launch = {each.index: launch.get(each.index, -1) for each in kernel.function.args}
+    wider = Widenings(kernel, claims)
+    found, _ = wider.by_facts(options, launch)
+    usable = [each for each in found if with_provisos or not each.provided]
+    return wider.needs_of_all(usable, options, with_provisos)
+
+
+_Narrow = Mapping[Access, tuple[Vector, int]]
+"""The vector that each access has, and the width that it could have at most."""
 
 
 class _Proposal(NamedTuple):
     access: Access
     now: Vector
     then: Vector
+
+
+class _Specialised:
+    """The kernel as Triton would see it with some needs, which widen every access that they can."""
+
+    def __init__(self, kernel: Kernel, needs: Sequence[ArgumentFact], narrow: _Narrow) -> None:
+        self.module, self._function, self.copies = specialised(
+            kernel.module, kernel.function, needs
+        )
+        self.claims = infer_axis_info(self.module, kernel.rules)
+        self.widened = {
+            access: then
+            for access, (now, most) in narrow.items()
+            if (then := self.vector_of(access, self.claims, most)).width > now.width
+        }
+        self.values = [self.copies[v] for a, then in self.widened.items() for v in then.rests_on(a)]
+
+    def vector_of(self, access: Access, claims: AxisClaims, most: int) -> Vector:
+        return vector_of(access, lambda value: claims.of(self.copies[value]), most)
+
+    def proofs(self, budget: Budget) -> dict[Access, list[Provisos] | None]:
+        """For each widened access; `None` without a proof. Raises `Unsupported`."""
+        claims = self.claims
+        verifier = Verifier(self._function, claims, [], {v: claims.of(v) for v in self.values})
+        verifier.check_premises(budget.part(0.2), doubt_hints=False)
+        found: dict[Access, list[Provisos] | None] = {}
+        for access, then in self.widened.items():
+            wanted = then.rests_on(access).items()
+            each = [verifier.provisos(self.copies[v], it, budget.part(0.5)) for v, it in wanted]
+            proved = [proof for proof in each if proof is not None]
+            found[access] = proved if len(proved) == len(each) else None
+        return found
 
 
 class Widenings:
@@ -74,6 +115,7 @@ class Widenings:
         self._most = {access: widest(access, warps) for access in accesses_of(kernel.function)}
         vectors = {a: vector_of(a, claims.of, most) for a, most in self._most.items() if most > 1}
         self._narrow = {a: now for a, now in vectors.items() if now.width < self._most[a]}
+        self._room = {access: (now, self._most[access]) for access, now in self._narrow.items()}
 
     def by_facts(
         self, options: Options, launch: Mapping[int, int] | None = None
@@ -100,51 +142,64 @@ class Widenings:
                     notes.append(f"{op.source}: facts about {names} may widen {op.name}, {answer}")
         return sorted(found, key=lambda each: each.source.line), [*dict.fromkeys(notes)]
 
+    def needs_of_all(
+        self, found: Sequence[Widening], options: Options, with_provisos: bool = True
+    ) -> tuple[ArgumentFact, ...]:
+        """Together they may widen an access that none does alone, and that needs a proof too."""
+        groups = [*dict.fromkeys(each.needs for each in found)]
+        budget = Budget(options.limit, solver_time_only=True)
+        while (needs := together(chain(*groups))) and needs not in groups:
+            with suppress(Unsupported):
+                proofs = _Specialised(self._kernel, needs, self._room).proofs(budget).values()
+                assumes = any(proof.assumptions for each in proofs for proof in each or ())
+                if None not in proofs and (with_provisos or not assumes):
+                    break
+            groups.pop()
+        return needs
+
     def _checked(
         self, needs: tuple[ArgumentFact, ...], proposals: Sequence[_Proposal], budget: Budget
     ) -> Iterator[tuple[_Proposal, Widening | str]]:
-        """Z3 proves the width under the needs, and the installed Triton must take it."""
-        module, function, copies = specialised(self._kernel.module, self._kernel.function, needs)
-        claims = infer_axis_info(module, self._kernel.rules)
-        confirmed_by, asked = None, claims
-        values = [copies[v] for p in proposals for v in p.then.rests_on(p.access)]
+        """Z3 proves all that the needs widen, and the installed Triton must take the width."""
+        kernel = _Specialised(self._kernel, needs, self._room)
+        confirmed_by, asked = None, kernel.claims
         if self._kernel.build:
             from ttsolve.compiler.axis_probe import read_claims
             from ttsolve.compiler.child import TritonFailed
 
             try:
-                asked = replace(claims, known=read_claims(module, [*dict.fromkeys(values)]))
+                known = read_claims(kernel.module, [*dict.fromkeys(kernel.values)])
+                asked = replace(asked, known=known)
                 confirmed_by = f"Triton {installed.triton_version()}"
             except TritonFailed:
                 pass  # the report then says that no Triton has confirmed it
         try:
-            verifier = Verifier(function, claims, [], {v: claims.of(v) for v in values})
+            proofs = kernel.proofs(budget)
         except Unsupported as reason:
             yield from ((proposal, f"but {reason}") for proposal in proposals)
             return
-        verifier.check_premises(budget.part(0.2), doubt_hints=False)
+        unproved = [access for access, each in proofs.items() if each is None]
+        proved = [proof for each in proofs.values() for proof in each or ()]
         fixes = self.source.for_needs(needs)
         for proposal in proposals:
             access, _, then = proposal
-            taken = vector_of(access, lambda value: asked.of(copies[value]), self._most[access])
-            if taken.width < then.width:
+            if kernel.vector_of(access, asked, self._most[access]).width < then.width:
                 yield proposal, f"but {confirmed_by} does not make use of them"
-                continue
-            wanted = then.rests_on(access).items()
-            proofs = [verifier.provisos(copies[v], info, budget.part(0.5)) for v, info in wanted]
-            proved = [proof for proof in proofs if proof is not None]
-            if len(proved) < len(proofs):
+            elif access in unproved:
                 yield proposal, "but it is not proved that the result would be right"
-                continue
-            found = replace(
-                widening(*proposal),
-                fixes=fixes,
-                needs=needs,
-                provided=tuple(dict.fromkeys(line for p in proved for line in p.assumptions)),
-                barring_overflow=any(proof.barring_overflow for proof in proved),
-                confirmed_by=confirmed_by,
-            )
-            yield proposal, found
+            elif unproved:
+                other = unproved[0].op.source
+                yield proposal, f"but they also widen {other}, which is not proved to be right"
+            else:
+                found = replace(
+                    widening(*proposal),
+                    fixes=fixes,
+                    needs=needs,
+                    provided=tuple(dict.fromkeys(line for p in proved for line in p.assumptions)),
+                    barring_overflow=any(proof.barring_overflow for proof in proved),
+                    confirmed_by=confirmed_by,
+                )
+                yield proposal, found
 
     def by_hints(
         self, truth: Mapping[Value, AxisInfo], is_true: Callable[[Value, AxisInfo], bool]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import PurePath
@@ -71,6 +72,8 @@ class Kernel:
     """Whether the compilation is known not to have come as far as final IR."""
     outlasts_triton: bool = False
     """Whether Triton was still compiling it when the time limit came."""
+    launched_with: Mapping[int, int] | None = None
+    """The integer arguments of a launch that was seen, by their position in the IR."""
 
     @property
     def name(self) -> str:

@@ -11,7 +11,7 @@ from ttsolve.compiler.dispatching import dispatching
 from ttsolve.compiler.entrants import GuardedBuild, LaunchCall
 from ttsolve.compiler.hooks import CompiledKernel
 from ttsolve.live.compiled import PlainBuild
-from ttsolve.live.heats import IN_HEATS
+from ttsolve.live.heats import IN_HEATS, WITHOUT_FACTS
 from ttsolve.live.journal import ACTIVE, Decision, Journal, KernelOutcome
 from ttsolve.live.launches import LaunchSize, SeenLaunch
 from ttsolve.live.plans import KernelPlan
@@ -31,7 +31,8 @@ class AdaptiveKernel:
 
     def __init__(self, journal: Journal, plain: PlainBuild, solver: Callable[[], Solver]) -> None:
         self._journal, self._plain, self._solver = journal, plain, solver
-        self._kept = KeptResults(plain.kernel.hash, journal.salt)
+        factors = self._hidden_factors(plain.first_launch)
+        self._kept = KeptResults(plain.kernel.hash, journal.salt, factors)
         self._builds: list[tuple[LaunchSize | None, GuardedBuild]] = []
         """For the sizes that are decided; `None` stands for every size."""
         self._earlier: list[tuple[Decision, CompiledKernel]] = []
@@ -65,6 +66,8 @@ class AdaptiveKernel:
             return None
         if self._pending:  # but no route is laid, or later launches would keep to it
             self.pick(call)
+        if WITHOUT_FACTS.get():
+            return self._fallback
         best = self._for_heats or self._build_for_heats(self._plain.sizer.seen(call))
         return best.build if best.guard and best.serves(call) else self._fallback
 
@@ -135,17 +138,19 @@ class AdaptiveKernel:
         return plain.kernel
 
     def _build_for_heats(self, launch: SeenLaunch | None) -> GuardedBuild:
-        journal, plain = self._journal, self._plain
+        plain = self._plain
         self._for_heats = GuardedBuild(plain.kernel)
-        may_gain = (
-            launch and journal.options.searches("facts") and plain.sizer.hides_a_factor(launch)
-        )
+        may_gain = self._hidden_factors(launch)
         if launch and may_gain and self._fallback is plain.kernel and self._may_solve():
             found = self._solver().for_heats(plain, launch)
             self._for_heats = (
                 plain.sizer.guarded(found.compiled, found.plan.facts) if found else self._for_heats
             )
         return self._for_heats
+
+    def _hidden_factors(self, launch: SeenLaunch | None) -> dict[int, int]:
+        is_sought = self._journal.options.searches("facts")
+        return self._plain.sizer.hidden_factors(launch) if launch and is_sought else {}
 
     def _may_solve(self) -> bool:
         """Loading a build may wait for the whole GPU, and so for ever if a kernel waits for us."""

@@ -39,9 +39,9 @@ class Answerer:
         ):
             return self._watched(replayed(journal, request))
         plain = PlainBuild(request, self._watched(request.plain()))
+        seen = plain.first_launch = plain.sizer.seen(launch)
         if journal.apply and not request.obstacle:
             return AdaptiveKernel(journal, plain, self.solver).kernel(launch)
-        seen = plain.sizer.seen(launch)
         self.solver().describe(plain, seen.size if seen else None)
         return plain.kernel
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ttsolve.live.launches import LaunchSizer
+from ttsolve.live.launches import LaunchSizer, SeenLaunch
 from ttsolve.live.replay import Rejected, memory_of, read
 from ttsolve.solver.schedule.races import findings_of
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class PlainBuild:
     request: Request
     kernel: CompiledKernel
+    first_launch: SeenLaunch | None = None
 
     @cached_property
     def found(self) -> Unscheduled | None:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.ir.target import WARP_GROUP
-from ttsolve.live.heats import finals_until, heats, seconds_left
+from ttsolve.live.heats import finals_until, heats, seconds_left, without_facts
 from ttsolve.live.journal import Journal
 from ttsolve.live.parallel import in_parallel
 from ttsolve.live.remembering import KeptResults
@@ -33,28 +33,37 @@ _CACHED_COMPILE, _USUAL_COMPILE = 0.05, 1.0
 def tune(
     journal: Journal, answer: Callable[[Request], object], tuning: Tuning
 ) -> list[Milliseconds]:
-    kept, configs = KeptResults(tuning.identity, journal.salt), tuning.configs
-    times, started = kept.times(len(configs)), time.monotonic()
+    started, configs = time.monotonic(), tuning.configs
+    with heats():
+        requests = [each for each in map(tuning.request, configs) if each]
+    kept = KeptResults(tuning.identity(requests), journal.salt)
+    times = kept.times(len(configs))
     if times is not None and not journal.keeper:  # a plan needs an entry for each configuration
         return times
     with heats():
-        alone = _compile_all(tuning, answer)
+        alone = _compile_all(requests, answer)
         if times is not None:
             return times
         compiled = time.monotonic()
         times = list(map(tuning.time, configs))
     alone += time.monotonic() - compiled
     allowed = _LONGEST_TUNING * alone if journal.options.searches("all") else math.inf
-    solved, longest = 0, 0.0
+    finals: dict[int, Milliseconds] = {}
+    longest = 0.0
     with finals_until(started + allowed):
         for at in _finalists(configs, [each[0] for each in times], journal.options):
-            if solved and seconds_left() < longest:
+            if finals and seconds_left() < longest:
                 break
             begun = time.monotonic()
-            # Outside the heats, a launch has it solved. It is then no slower, so more is noise.
-            times[at] = min(times[at], tuning.time(configs[at]))
-            solved, longest = solved + 1, max(longest, time.monotonic() - begun)
-    if solved:
+            finals[at] = tuning.time(configs[at])  # outside the heats, a launch has it solved
+            longest = max(longest, time.monotonic() - begun)
+    lost_facts = any(final[0] > WITHIN_REACH * times[at][0] for at, final in finals.items())
+    if lost_facts and journal.options.searches("facts"):  # the others might lose theirs too
+        with heats(), without_facts():
+            times = [finals.get(at) or tuning.time(each) for at, each in enumerate(configs)]
+    for at, final in finals.items():
+        times[at] = min(times[at], final)  # it is no slower for being solved, so more is noise
+    if solved := len(finals):
         kept.keep_times(times)
         if solved < len(configs):
             journal.say(
@@ -83,7 +92,7 @@ def _finalists(configs: Sequence[Any], times: Sequence[float], options: Options)
     return list(dict.fromkeys(finalists))
 
 
-def _compile_all(tuning: Tuning, answer: Callable[[Request], object]) -> float:
+def _compile_all(requests: Sequence[Request], answer: Callable[[Request], object]) -> float:
     """Into Triton's cache, and the solver's, where the tuner's own compilations find them.
 
     Gives the seconds that Triton takes for that, one after the other, with an empty cache.
@@ -97,7 +106,6 @@ def _compile_all(tuning: Tuning, answer: Callable[[Request], object]) -> float:
             answer(request)
         return seconds
 
-    requests = [each for each in map(tuning.request, tuning.configs) if each]
     in_ptxas = -os.times().children_user
     seconds = sum(in_parallel(prepare, requests))
     seconds += in_ptxas + os.times().children_user

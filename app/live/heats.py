@@ -13,11 +13,17 @@ _T = TypeVar("_T")
 
 IN_HEATS = ContextVar("heats", default=False)
 """Whether it is timing all its configurations, most of which will never run again."""
+WITHOUT_FACTS = ContextVar("without facts", default=False)
+"""Whether the heats time Triton's own builds even where one with facts is at hand."""
 _deadline = ContextVar("deadline", default=math.inf)
 
 
 def heats() -> AbstractContextManager[None]:
     return _holding(IN_HEATS, True)
+
+
+def without_facts() -> AbstractContextManager[None]:
+    return _holding(WITHOUT_FACTS, True)
 
 
 def finals_until(deadline: float) -> AbstractContextManager[None]:

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from ttsolve.compiler.entrants import GuardedBuild, LaunchCall
+from ttsolve.heuristics.axis.flow import sources_of
 from ttsolve.ir.analysis.addresses import polls
 from ttsolve.ir.analysis.scalars import rule_of, trip_counts
 from ttsolve.ir.core import Function, Op, Value
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 # Beyond these, the last wave and the prologue are too small a part of the time to matter.
 _MANY_WAVES, _MANY_TRIPS = 8, 256
 _OTHER_WAVES, _OTHER_TRIPS = 2, 4  # factors
+_MOST_FACTOR = 16
+_STORED = ("tt.store", 1)
 
 
 @dataclass(frozen=True)
@@ -122,11 +125,28 @@ class LaunchSizer:
         names = ("tt.dot", "tt.reduce", "tt.scan")
         return not (self.has_loop or any(x in self._kernel.asm.get("ttir", "") for x in names))
 
-    def hides_a_factor(self, launch: SeenLaunch) -> bool:
-        """Whether an argument that Triton knows nothing about is 1 or even."""
-        arguments = self._function.args if self._function else ()
-        unknown = (each.index for each in arguments if "tt.divisibility" not in each.attrs)
-        return any(x == 1 or x % 2 == 0 for x in (launch.integers.get(at, -1) for at in unknown))
+    def hidden_factors(self, launch: SeenLaunch) -> dict[int, int]:
+        """Of the arguments behind addresses and masks that Triton knows nothing about, by position:
+        1 for each that is 1, and for each even one its largest factor up to 16."""
+        known = ((at, launch.integers.get(at, -1)) for at in self._unknown_in_accesses)
+        return {at: math.gcd(x, _MOST_FACTOR) for at, x in known if x == 1 or x % 2 == 0}
+
+    @cached_property
+    def _unknown_in_accesses(self) -> list[int]:
+        if self._function is None:
+            return []
+        inside = list(self._function.walk())
+        sources, pending = sources_of(self._function, inside), list[Value]()
+        for op in inside:
+            if op.name in ("tt.load", "tt.store", "tt.call"):
+                pending += [x for at, x in enumerate(op.operands) if (op.name, at) != _STORED]
+        found = set(pending)
+        for value in pending:
+            new = {*sources.get(value, ()), *(value.op.operands if value.op else ())} - found
+            found |= new
+            pending += new
+        unknown = (x for x in self._function.args if "tt.divisibility" not in x.attrs)
+        return [each.index for each in unknown if each in found]
 
     def guarded(self, build: CompiledKernel, facts: Sequence[ArgumentFact]) -> GuardedBuild:
         """Raises `KeyError` for a fact about an argument that has no place."""

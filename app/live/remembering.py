@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -36,14 +37,18 @@ class _Remembered:
 
 
 class KeptResults:
-    def __init__(self, subject: str, salt: str) -> None:
-        """`subject` stands for the kernel or the tuning, and `salt` for what was asked."""
+    def __init__(self, subject: str, salt: str, factors: Mapping[int, int] | None = None) -> None:
+        """`subject` stands for the kernel or the tuning, and `salt` for what was asked.
+
+        `factors` are those that the first launch hides from Triton, if facts are searched.
+        """
         from ttsolve.compiler.launching import cache_folder
 
         decisive = subject, salt, installed.gpu_present(), wants_the_same_bits()
         digest = hashlib.sha256(repr(decisive).encode()).hexdigest()
         cache = cache_folder()
         self._folder = cache / f"ttsolve-{digest[:40]}" if cache else None
+        self._factors = "".join(f"-{at}_{factor}" for at, factor in (factors or {}).items())
 
     def decisions(self) -> list[Decision]:
         found = []
@@ -54,7 +59,9 @@ class KeptResults:
                 if plan.digest == entry.digest:
                     flags = entry.has_entry, entry.plain_is_usable, entry.uncompared
                     found.append(Decision(replace(plan, launch=entry.size), entry.outcome, *flags))
-        return found
+        # One run with an odd size must not rule facts out for all later ones.
+        is_new = self._factors and not (self._folder and (self._folder / self._mark).exists())
+        return [each for each in found if each.plan.facts or not is_new]
 
     def keep(self, decision: Decision) -> None:
         size = decision.plan.launch
@@ -67,6 +74,7 @@ class KeptResults:
                 make_folder(self._folder)
                 save_plans(self._folder / f"plan-{entry.digest}.json", [decision.plan])
                 self._write(f"launch-{name}.json", encode(entry))
+                self._write(self._mark, None)
 
     def times(self, count: int) -> list[list[float]] | None:
         """Of each of an autotuner's configurations."""
@@ -80,6 +88,10 @@ class KeptResults:
     def keep_times(self, times: list[list[float]]) -> None:
         with suppress(InputError):
             self._write(_TIMES, times)
+
+    @property
+    def _mark(self) -> str:
+        return f"solved{self._factors}.json"
 
     def _write(self, name: str, document: Any) -> None:
         if self._folder:

@@ -114,6 +114,8 @@ class Solver:
             faults = plan_check.ring_faults(rings_of(kernel.function))
             notes = (*kernel.notes, *(f"as Triton schedules it, {fault}" for fault in faults))
             notes += (f"solved for a launch of {size}",) if size else ()
+            if plain.first_launch:
+                kernel = replace(kernel, launched_with=plain.first_launch.integers)
             if journal.apply or kernel.name in self._advised:
                 kernel = replace(kernel, recipe=None)  # an autotuner has many that do not fit
             report = analyze_kernel(replace(kernel, notes=notes), options, journal.only)

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator
 
 from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.hazards import Hazards
-from ttsolve.ir.core import Module, Op
+from ttsolve.ir.core import Module, Op, Value
 
 _THREAD_REGISTERS = re.compile(r"%n?(tid|warpid|laneid)|\b(bar|barrier|shfl|vote|elect)\.")
 _ASKS = re.compile(r"^[^#\n]*(num_?warps|num_threads)", re.IGNORECASE)
+_EXCHANGES = ops.DOTS | {"tt.reduce", "tt.scan"}
+"""Their results wait for what other threads have loaded."""
 
 
 def why_warps_stay(ttir: Module, read_source: Callable[[str], str | None]) -> str | None:
@@ -27,8 +29,8 @@ def _reasons(ttir: Module, read_source: Callable[[str], str | None]) -> Iterator
             yield f"the assembly at {op.source} speaks of threads"
     yield from _asks_in_python(ttir, read_source)
     for function in ttir.functions:
-        if load := _reads_back(function.op):
-            yield f"{load.source} may read what another thread stored, with no barrier between"
+        if load := unordered_load(function.op):
+            yield f"{load.source} may read what another thread stores, with no barrier between"
 
 
 def _asks_in_python(ttir: Module, read_source: Callable[[str], str | None]) -> Iterator[str]:
@@ -51,14 +53,48 @@ def _of_functions_with(text: list[str], used: set[int]) -> Iterator[int]:
         yield from range(start, max((n for n in used if start <= n < stop), default=0) + 1)
 
 
-def _reads_back(function: Op) -> Op | None:
-    """Which thread holds an element depends on the warps, so such a load works by luck."""
-    stores: list[Op] = []
-    for op in function.walk():
+def unordered_load(function: Op) -> Op | None:
+    """One that no barrier sets apart from a store to the same tensor.
+
+    Which thread holds an element depends on the warps and the widths, so it works by luck.
+    """
+    stores: dict[Op, Hazards] = {}
+    loads: set[Op] = set()
+    for op, loop in _with_second_iterations(function):
         if effects.of(op).synchronises is effects.Sync.BLOCK:
             stores.clear()
-        elif op.name in ops.LOADS and any(Hazards(x).may_read_own_writes(op) for x in stores):
-            return op
+            loads.clear()
+        elif op.name in _EXCHANGES:
+            loads.clear()
+        elif op.name in ops.LOADS:
+            address = op.operands[0]
+            # Each iteration of an update in place has a tile of its own.
+            is_fresh = loop is not None and _changes_in(loop, address)
+            others = (x for at, x in stores.items() if not (is_fresh and at.operands[0] is address))
+            if any(each.may_read_own_writes(op) for each in others):
+                return op
+            loads.add(op)
         elif op.name == "tt.store":
-            stores.append(op)
+            written = stores[op] = Hazards(op)
+            others_loads = (load for load in loads if load.operands[0] is not op.operands[0])
+            if late := [*filter(written.may_read_own_writes, others_loads)]:
+                return min(late, key=lambda load: load.source.line)
     return None
+
+
+def _with_second_iterations(outer: Op) -> Iterator[tuple[Op, Op | None]]:
+    """Each op in the order of the text, and each loop's once more, beside that loop."""
+    for op in outer.children():
+        yield op, None
+        yield from _with_second_iterations(op)
+        if op.name in ("scf.for", "scf.while"):
+            yield from ((inner, op) for inner in op.walk())
+
+
+def _changes_in(loop: Op, value: Value) -> bool:
+    found = [value]
+    for each in found:
+        if each.op is None and each.home.region.op is loop:
+            return True
+        found += set(each.op.operands if each.op else ()).difference(found)
+    return False

@@ -41,8 +41,9 @@ class NeedSearch:
         rules: str,
         launch: Mapping[int, int] | None = None,
     ) -> None:
-        """With the `launch`'s numbers, by position, only what is true of them is considered."""
-        self._module, self._function, self._rules, self._launch = module, function, rules, launch
+        """Of the arguments that `launch` has, by position, only what is true is considered."""
+        self._module, self._function, self._rules = module, function, rules
+        self._launch = launch or {}
         self._sources = sources_of(function, ops_of(function))
         self._inferred: dict[frozenset[tuple[Value, int]], list[tuple[set[Value], AxisClaims]]] = {}
         self._chosen: dict[Value, int] = {}
@@ -93,8 +94,7 @@ class NeedSearch:
         if argument.type.shape or self._chosen.get(argument) == _IS_ONE:
             return None
         most = _LARGEST_MULTIPLE if is_number else WIDEST_BYTES if pointee(argument.type) else 1
-        if self._launch is not None:
-            most = gcd(most, self._launch.get(argument.index, 1))
+        most = gcd(most, self._launch.get(argument.index, 0))
         return most if most > _known_multiple(argument) else None
 
     def _strides(self, pointer: Value) -> list[Value]:
@@ -107,7 +107,7 @@ class NeedSearch:
             for argument in reversed(self._function.args)
             if argument in found and is_integer(argument.type) and not argument.type.shape
             if _known_multiple(argument) == 1 and self._chosen.get(argument, _IS_ONE) == _IS_ONE
-            if self._launch is None or self._launch.get(argument.index) == 1
+            if self._launch.get(argument.index, 1) == 1
         ]
 
     def _inputs_of(

@@ -14,7 +14,7 @@ from typing import Protocol
 from ttsolve.compiler.binary import Binary
 from ttsolve.compiler.trial import LaunchOptions
 from ttsolve.heuristics.schedule.copies import Copies
-from ttsolve.ir.core import Function
+from ttsolve.ir.core import Function, Op
 from ttsolve.ir.rewrite.loop_plan import LoopPlan
 from ttsolve.solver.budget import Budget
 from ttsolve.solver.machine.gpu import Gpu
@@ -25,6 +25,7 @@ from ttsolve.solver.schedule.block_work import LaunchModel
 from ttsolve.solver.schedule.kernel_model import ModelInputs
 from ttsolve.solver.schedule.lean import lean_schedules
 from ttsolve.solver.schedule.search import solve_schedule
+from ttsolve.solver.schedule.space import LoopSpace
 
 MOST_STAGES = 6
 MOST_WARPS = 32
@@ -106,6 +107,20 @@ def caps_worth_trying(gpu: Gpu, warps: int, shared: int, registers: int) -> list
     return [cap for cap in lower if cap == lower[-1] or cap in _USUAL_CAPS]
 
 
+def _reads_earlier(space: LoopSpace, given: LoopSpace) -> bool:
+    """Whether it moves a load further past the loop's own stores, which Triton does unasked."""
+    loads = zip(space.body.all_loads, given.body.all_loads, strict=True)
+    return any(
+        space.hazards.may_read_own_writes(load) and _lead(space, load) > _lead(given, same)
+        for load, same in loads
+    )
+
+
+def _lead(space: LoopSpace, load: Op) -> int:
+    outermost = next(op for op in (load, *load.ancestors()) if op.block is space.body.block)
+    return space.tritons.lead(outermost)
+
+
 class OptionSearch:
     def __init__(
         self,
@@ -153,7 +168,7 @@ class OptionSearch:
             )
             errors = _ERRORS_FOR_OTHER_THREADS[has_dots]
         if own.cycles <= best.cycles * (1 + errors * self.gpu.model_error):
-            return "that is within the model's error"
+            return "that is within the model's error" + " for other warps or a cap" * (errors > 1)
         if self.setting.grid is None:
             few = replace(self.timer, grid=self.gpu.sms)
             before, after = (few.cycles(x.candidate.work, x.binary) for x in (own, best))
@@ -169,10 +184,14 @@ class OptionSearch:
     def _over_stages(self, num_warps: int) -> Iterator[Proposal]:
         """Of those that give the same schedule, the nearest to the kernel's own."""
         own, seen = self.own.num_stages, []
-        counts = {own, *range(1, (self.setting.max_stages or MOST_STAGES) + 1)}
+        counts = {*range(1, (self.setting.max_stages or MOST_STAGES) + 1)}
+        counts |= {own} if num_warps == self.own.num_warps else set()
+        given = self._model(num_warps, own, 1)
         for num_stages in sorted(counts, key=lambda count: (abs(count - own), count)):
-            if (model := self._model(num_warps, num_stages, 1)) is None:
+            if not (given and (model := self._model(num_warps, num_stages, 1))):
                 return
+            if any(map(_reads_earlier, model.spaces, given.spaces)):
+                continue
             schedules = [(x.latencies, x.producer_slots) for x in model.schedules(model.heuristic)]
             options = LaunchOptions(num_warps, num_stages)
             is_mine = options[:2] == self.own[:2]

@@ -4,13 +4,17 @@ import pytest
 from click.testing import CliRunner
 from triton_support import EXAMPLES, compile_gemm
 
+import ttsolve
 from ttsolve.analyses.schedule import best_options
 from ttsolve.cli import main
 from ttsolve.inputs.in_memory import from_compiled
 from ttsolve.options import Options
 from ttsolve.solver.schedule import option_search
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
+
+import triton.language as tl
+
 pytestmark = pytest.mark.slow
 
 TILE = (64, 64, 32)
@@ -22,8 +26,6 @@ def few_builds(monkeypatch):
 
 
 def test_the_line_to_paste_gives_the_build_that_was_described():
-    import triton
-
     options = Options(search=("options",), gpu="h200", grid=132, deterministic=True)
     plain = compile_gemm(num_stages=1, tile=TILE)
     result = best_options(from_compiled(plain, options), options, trips=[256])
@@ -53,3 +55,44 @@ def test_without_the_compiler_it_says_so_and_the_default_adds_nothing():
 
     assert "options    skipped: it needs the Triton" in schedule("--search", "options")
     assert "options" not in json.loads(schedule("--json"))["kernels"][0]["schedule"]
+
+
+def options_of(jit, types, own, **more):
+    source = ttsolve.Jit(jit, types, target="sm_90", compile_options=own)
+    options = Options(search=("options",), grid=132, trip_count=64, deterministic=True, **more)
+    return ttsolve.analyze(source, options, only="schedule").kernels[0].schedule.options
+
+
+@triton.jit
+def recurrence(states, weights, count):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    states, weights = (
+        tl.multiple_of(states + tile, [16, 16]),
+        tl.multiple_of(weights + tile, [16, 16]),
+    )
+    for step in range(count):
+        state, weight = tl.load(states + step * 4096), tl.load(weights + step * 4096)
+        tl.store(states + (step + 1) * 4096, tl.dot(state, weight).to(tl.float16))
+
+
+@pytest.mark.parametrize("num_stages", [1, 2])
+def test_no_more_stages_for_a_loop_that_reads_what_it_stored(num_stages):
+    types = {"states": "*fp16", "weights": "*fp16", "count": "i32"}
+    result = options_of(recurrence, types, {"num_stages": num_stages})
+    assert max(each.options.num_stages for each in result.builds) == num_stages
+    assert {each.options.num_warps for each in result.builds} == {4}
+
+
+@triton.jit
+def sum_of_rows(rows, out, count):
+    total = tl.zeros((8192,), tl.float32)
+    for row in range(count):
+        total += tl.load(rows + row * 8192 + tl.arange(0, 8192))
+    tl.store(out + tl.arange(0, 8192), total)
+
+
+def test_the_line_to_paste_lifts_a_cap_and_keeps_to_the_most_stages():
+    types = {"rows": "*fp32", "out": "*fp32", "count": "i32"}
+    result = options_of(sum_of_rows, types, {"maxnreg": 24}, max_stages=1)
+    assert result.to_paste.line.endswith(", maxnreg=None")
+    assert all(x.options.num_stages == 1 for x in result.builds if x.options.num_warps != 4)

@@ -130,6 +130,62 @@ def test_an_autotuner_ranks_its_configurations_with_their_facts(gpu):
     assert program.jit.best_config is configs[1]
 
 
+def test_a_ranking_does_not_rest_on_facts_that_the_trial_refuses(gpu):
+    def execute(metadata, unused, x, out, step, count, size):
+        is_wide = "ld.global.v4" in text_of(metadata, "ptx")
+        memory(out, 128).fill_(1 + is_wide)
+        return 100 / size if is_wide else size
+
+    gpu.execute = execute
+    configs = [triton.Config({"N": size}, num_stages=1) for size in (512, 1024, 2048)]
+    tuned = triton.autotune(configs, [])(triton.jit(strided_sum))
+    with searching("facts"):
+        tuned[1,]((3, (), 5), torch.zeros(2**15), torch.zeros(2048), 1, 16)
+    assert tuned.best_config is configs[0]
+
+
+def masked_sum(x, out, count):
+    total, lanes = tl.zeros((512,), tl.float32), tl.arange(0, 512)
+    for start in range(0, count, 512):
+        total += tl.load(x + start + lanes, mask=start + lanes < count, other=0.0)
+    tl.store(out + lanes, total)
+
+
+def test_an_odd_size_in_one_run_does_not_rule_facts_out_in_the_next(gpu):
+    def is_wide_at(count):
+        with searching("facts"):
+            triton.jit(masked_sum)[1,](torch.zeros(8192), torch.zeros(512), count)
+        return "ld.global.v4" in text_of(gpu.launches[-1], "ptx")
+
+    def execute(metadata, x, out, count):
+        memory(out, 512).fill_(1)
+        return 0.1 if "ld.global.v4" in text_of(metadata, "ptx") else 1.0
+
+    gpu.execute = execute
+    assert [is_wide_at(count) for count in (4101, 4100, 4101)] == [False, True, False]
+
+
+def test_kept_times_do_not_outlive_an_edit_of_the_heuristics(gpu):
+    def best_with(size):
+        configs = [triton.Config({}, num_warps) for num_warps in (1, 2)]
+        sized = triton.heuristics({"N": lambda _: size})(triton.jit(row_sums))
+        tuned = triton.autotune(configs, [])(sized)
+        with searching("latencies"):
+            tuned[1,](torch.zeros(2**13), torch.zeros(4), 16)
+        return tuned.best_config.num_warps
+
+    gpu.execute = lambda metadata, x, out, count, size: 1 + abs(size / 128 - metadata.num_warps)
+    assert [best_with(128), best_with(256)] == [1, 2]
+
+
+@pytest.mark.parametrize(("step", "count"), [(1, 1), (3, 0)])
+def test_the_report_of_a_run_advises_only_what_its_launch_bears_out(gpu, step, count):
+    program = Strided(gpu)
+    with ttsolve.session(verbosity=0) as results:
+        program.launch(step)
+    assert len(results.report.kernels[0].axis.widenings) == count
+
+
 def row_sums(x, out, count, N: tl.constexpr):
     total = tl.zeros((N,), tl.float32)
     for row in range(count):

@@ -62,6 +62,46 @@ def kernel(a, c, K, pitch):
     tl.store(c + r, total)
 """
 
+IN_A_HELPER = """
+@triton.jit
+def offsets(r, step):
+    return r * step.to(tl.int64)
+
+@triton.jit
+def kernel(a, c, n, step: ANNOTATION):
+    r, total = tl.arange(0, 1024), tl.zeros([1024], tl.float16)
+    for k in range(0, 4096, 1024):
+        total += tl.load(a + offsets(k + r, step))
+    tl.store(c + r + n.to(ANNOTATION) // step, total)
+"""
+IN_A_TUPLE = """
+@triton.jit
+def kernel(a, c, n, strides):
+    m, r = tl.arange(0, 16)[:, None], tl.arange(0, 64)[None, :]
+    total = tl.zeros([16, 64], tl.float16)
+    for k in range(0, n, 64):
+        total += tl.load(a + m * strides[0] + (k + r) * strides[1])
+    tl.store(c + m * 64 + r, total)
+"""
+BESIDE_A_REMAINDER = """
+@triton.jit
+def kernel(a, ring, c, n, shift, step: int):
+    r = tl.arange(0, 512)
+    total = tl.load(ring + ((shift + r) % 16 + 16) * step)
+    for k in range(0, n, 512):
+        total += tl.load(a + (k + r) * step)
+    tl.store(c + r, total)
+"""
+ONLY_TOGETHER = """
+@triton.jit
+def kernel(a, ring, c, n, shift, step: int, other: int):
+    r = tl.arange(0, 512)
+    total = tl.load(ring + ((shift + r) % 16 + 16) * step * other)
+    for k in range(0, n, 512):
+        total += tl.load(a + (k + r) * step) + tl.load(ring + (k + r) * other)
+    tl.store(c + r, total)
+"""
+
 
 def odd_pitch(assumptions="", mask="(k + r)[None, :]"):
     return ODD_PITCH.replace("ASSUMPTIONS", assumptions).replace("MASK", mask)
@@ -144,11 +184,22 @@ def ttsolve(*arguments):
             [],
             [[{"argument": "n", "multiple_of": 16}, {"argument": "step", "equals": 1}]],
         ),
+        (IN_A_HELPER.replace("ANNOTATION", "tl.int32"), ("fp16", 64, 1), [], None),
+        (IN_A_HELPER.replace("ANNOTATION", "tl.uint64"), ("fp16", 64, 1), [], None),
         (odd_pitch(ASSUMED), ("fp16", 72, 72), ["--strongest"], None),
         (odd_pitch(ASSUMED, "k + r"), ("fp16", 72, 72), ["--strongest"], None),
         (CARRIED, ("fp16", 72, 72), ["--strongest"], None),
     ],
-    ids=["annotated", "odd pitch", "exempt", "hinted", "mask of lower rank", "carried"],
+    ids=[
+        "annotated",
+        "odd pitch",
+        "exempt",
+        "helper",
+        "unsigned",
+        "hinted",
+        "mask of lower rank",
+        "carried",
+    ],
 )
 def test_a_pasted_fix_widens_its_access(launch, source, arguments, flags, needs):
     path, built = launch(HEAD + source, *arguments)
@@ -176,3 +227,19 @@ def test_without_the_source_the_fix_is_given_in_general(launch):
     path.with_suffix(".py").write_text("x = tl.load(elsewhere)\n" * 20)
     assert "lda = lda // 8 * 8" in ttsolve("axis", path)
     assert "tl.multiple_of(POINTER, [1, 16])" in ttsolve("axis", path, "--strongest")
+
+
+def test_a_member_of_a_tuple_is_never_rounded_as_if_it_were_the_tuple(launch):
+    report = ttsolve("axis", launch(HEAD + IN_A_TUPLE, "fp16", 64, (1000, 1))[0])
+    assert "could move 16" in report and "strides = " not in report
+
+
+def test_facts_answer_for_every_access_that_they_widen(launch):
+    path, built = launch(HEAD + BESIDE_A_REMAINDER, "fp32", 4096, 16, 1)
+    assert needed_facts(built.asm["ttir"], {5: 1}) == ()
+    (found,) = json.loads(ttsolve("axis", path, "--json"))["kernels"][0]["axis_widenings"]
+    assert found["needs"] == [{"argument": "step", "equals": 1}] and found["provided"]
+
+    ttir = launch(HEAD + ONLY_TOGETHER, "fp32", 4096, 16, 1, 1)[1].asm["ttir"]
+    assert [need.argument for need in needed_facts(ttir, {5: 1, 6: 1})] == ["step"]
+    assert len(needed_facts(ttir, {5: 1, 6: 1}, with_provisos=True)) == 2

@@ -5,6 +5,9 @@ from ttsolve.ir.text.parser import parse_module
 
 STORE = "tt.store %a, %zero : !tt.ptr<i32>"
 LOAD = "%x = tt.load %{} : !tt.ptr<i32>"
+NEXT = "%next = tt.addptr %a, %n : !tt.ptr<i32>, i32"
+OWN = "%own = tt.addptr %a, %i : !tt.ptr<i32>, i32"
+LOOP = "scf.for %i = %zero to %n step %n : i32 {"
 ASSEMBLY = '%t = tt.elementwise_inline_asm "mov.u32 $0, %{};" {{constraints = "=r", packed_element = 1 : i32, pure = true}} -> i32'
 SOURCE = """\
 @triton.autotune([triton.Config({{}}, num_warps=8)], key=[])
@@ -18,7 +21,7 @@ kernel[grid](a, b, num_warps=8)
 
 def why(*lines, source=None):
     module = parse_module(f"""
-        tt.func public @kernel(%a: !tt.ptr<i32>, %b: !tt.ptr<i32>) {{
+        tt.func public @kernel(%a: !tt.ptr<i32>, %b: !tt.ptr<i32>, %n: i32) {{
           %zero = arith.constant 0 : i32
           {chr(10).join(lines)}
           tt.return loc("k.py":4:4)
@@ -33,6 +36,11 @@ def why(*lines, source=None):
         ([STORE, "gpu.barrier", LOAD.format("a")], None),
         ([STORE, LOAD.format("b")], None),
         ([LOAD.format("a"), STORE], None),
+        ([NEXT, LOAD.format("next"), STORE], "no barrier between"),
+        ([NEXT, LOAD.format("next"), "gpu.barrier", STORE], None),
+        ([LOOP, LOAD.format("a"), STORE, "}"], "no barrier between"),
+        ([LOOP, LOAD.format("a"), STORE, "gpu.barrier", "}"], None),
+        ([LOOP, OWN, LOAD.format("own"), STORE.replace("%a", "%own"), "}"], None),
         ([ASSEMBLY.format("tid.x")], "speaks of threads"),
         ([ASSEMBLY.format("smid")], None),
     ],

@@ -140,7 +140,7 @@ def best_options(
 
     def described(rated: Rated) -> OptionsBuild:
         doubt = search.doubt_about(found.own, rated) if found.own else None
-        return OptionsBuild.of(rated, kernel.gpu.clock_mhz, doubt)
+        return OptionsBuild.of(rated, own, kernel.gpu.clock_mhz, doubt)
 
     notes = [f"num_warps stays: {kept}"] if kept else []
     notes += [

@@ -25,9 +25,11 @@ class OptionsBuild:
     blocks: int
     doubt: str | None
     """Why it is no reason to give up the kernel's own options."""
+    lifts_the_cap: bool = False
+    """The kernel has a `maxnreg`, and this build has none."""
 
     @staticmethod
-    def of(rated: Rated, clock_mhz: float, doubt: str | None) -> OptionsBuild:
+    def of(rated: Rated, own: LaunchOptions, clock_mhz: float, doubt: str | None) -> OptionsBuild:
         candidate, binary = rated.candidate, rated.binary
         return OptionsBuild(
             options=candidate.options,
@@ -39,14 +41,16 @@ class OptionsBuild:
             serialised=binary.serialised,
             blocks=rated.blocks,
             doubt=doubt,
+            lifts_the_cap=bool(own.maxnreg and not candidate.options.maxnreg),
         )
 
     @property
     def line(self) -> str:
-        return str(self.options)
+        return str(self.options) + ", maxnreg=None" * self.lifts_the_cap
 
     def to_json(self) -> dict[str, Any]:
-        figures = {key: it for key, it in vars(self).items() if key not in ("options", "plans")}
+        hidden = ("options", "plans", "lifts_the_cap")
+        figures = {key: it for key, it in vars(self).items() if key not in hidden}
         latencies = [{"loop": x.loop, "latencies": [*x.latencies.items()]} for x in self.plans]
         return {**self.options._asdict(), "plans": latencies, **figures}
 

@@ -17,7 +17,7 @@ from ttsolve.reports.words import in_bytes
 if TYPE_CHECKING:
     from ttsolve.analyses.schedule.options_result import OptionsBuild, OptionsResult
 
-HEADINGS = ("warps", "stages", "maxnreg", "us", "shared", "registers", "blocks/SM", "")
+HEADINGS = ("warps", "stages", "maxnreg", "us", "shared", "registers", "blocks", "")
 
 
 def render_options(result: OptionsResult, verbose: bool) -> Iterator[RenderableType]:
