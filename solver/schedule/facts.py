@@ -39,6 +39,7 @@ class DotFacts:
     n: int
     k: int
     bits: int
+    only_accumulates: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ def facts_of(model: KernelModel, index: int) -> LoopFacts:
     fixed = (sum(term.amount for term in moment if not term.when) for moment in moments)
     return LoopFacts(
         loads=tuple(_loads(model, index)),
-        dots=tuple(map(_dot, body.named(ops.DOTS))),
+        dots=tuple(_dot(dot, body) for dot in body.named(ops.DOTS)),
         num_warps=model.costs.warps,
         num_stages=setting.num_stages_of(body.loop),
         max_stages=space.max_stages,
@@ -124,6 +125,12 @@ def _dots_fed(load: Op, body: LoopBody) -> Iterator[int]:
             yield at
 
 
-def _dot(dot: Op) -> DotFacts:
+def _dot(dot: Op, body: LoopBody) -> DotFacts:
     left, (m, n) = dot.operands[0].type, dot.operands[2].type.shape[-2:]
-    return DotFacts(op=dot.name, m=m, n=n, k=left.shape[-1], bits=left.bits)
+    is_read = any(
+        op.name not in ops.DOTS or any(each.op is dot for each in op.operands[:2])
+        for op in body.users(dot)
+    )
+    return DotFacts(
+        op=dot.name, m=m, n=n, k=left.shape[-1], bits=left.bits, only_accumulates=not is_read
+    )

@@ -33,7 +33,7 @@ def _table(result: OptionsResult, verbose: bool) -> Table:
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
     table.add_column("")
     for heading in HEADINGS:
-        table.add_column(heading, justify="right" if heading else "left")
+        table.add_column(heading, justify="right" if heading else "left", no_wrap=bool(heading))
     for row in rows(result, verbose):
         table.add_row(*row)
     return table
