@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 import triton
+import triton.testing
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -22,6 +23,8 @@ GPUS = {
     90: ("NVIDIA H200", 132, 232448),
     100: ("NVIDIA B200", 148, 232448),
 }
+# An H200's, whatever the GPU: some autotuners prune their tiles with a model of their time.
+CLOCK_MHZ, MEMORY_KHZ, BUS_BITS = 1980, 3_201_000, 6016
 LARGE = 2**18  # elements
 
 # Told the source, the metadata, the grid and the arguments of each launch.
@@ -54,6 +57,8 @@ class ListeningDriver:
             "multiprocessor_count": multiprocessors,
             "max_num_regs": 65536,
             "warpSize": 32,
+            "mem_clock_rate": MEMORY_KHZ,
+            "mem_bus_width": BUS_BITS,
         }
 
     def load_binary(self, name: str, binary: bytes, shared: int, device: int) -> tuple[Any, ...]:
@@ -83,6 +88,7 @@ def install(sm: int, listener: Listener) -> None:
 
     torch.set_num_threads(1)
     triton.runtime.driver.set_active(ListeningDriver(sm, listener))
+    triton.testing.nvsmi = lambda clocks: [CLOCK_MHZ] * len(clocks)
     name, multiprocessors, shared = GPUS[sm]
     properties = SimpleNamespace(
         name=name,
@@ -210,6 +216,9 @@ class _LargeResultsLeftBlank(TorchDispatchMode):
 
 def _on_meta(op: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
     tensors = [each for each in tree_leaves(arguments) if isinstance(each, torch.Tensor)]
+    layouts = {keywords.get("layout") or torch.strided, *(each.layout for each in tensors)}
+    if layouts != {torch.strided}:  # a sparse tensor cannot be left blank
+        return None
     if tensors and all(each.numel() < 4096 for each in tensors):
         return None
     arguments, keywords = tree_map_only(

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from workloads import attention, products, rows, sequences
+from workloads import attention, further, further_layers, products, rows, sequences
 from workloads.workload import Workload
 
 WORKLOADS = {
     each.name: each
-    for module in (attention, sequences, products, rows)
+    for module in (attention, sequences, products, rows, further, further_layers)
     for each in module.WORKLOADS
 }
 
