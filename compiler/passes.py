@@ -81,9 +81,12 @@ def run(passes: Sequence[Pass], module: TritonModule) -> None:
 
 
 def tidy(module: TritonModule) -> str:
-    """Fold constants and drop dead code. Triton's axis info fails on a branch never taken."""
+    """Fold constants and drop dead code. Triton's axis info fails on a branch never taken.
+
+    No CSE: from 3.9 on, it merges two reads of a slot across the inline PTX that waits between.
+    """
     common, gluon = nvidia_backend.passes.common, nvidia_backend.passes.gluon
-    steps = (common.add_sccp, common.add_canonicalizer, common.add_cse, gluon.add_canonicalizer)
+    steps = (common.add_sccp, common.add_canonicalizer, gluon.add_canonicalizer)
     run([Pass("tidy", add, ()) for add in steps], module)
     return str(module)
 

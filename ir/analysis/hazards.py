@@ -59,4 +59,6 @@ def _sources(value: Value, owner: Op) -> list[Value]:
         return [owner.operands[3 + index], owner.body.terminator.operands[index]]
     if owner.name == "scf.if":
         return [region.blocks[0].terminator.operands[value.index] for region in owner.regions]
+    if owner.name == "ttg.global_scratch_alloc":  # a descriptor that the kernel makes
+        return [op.operands[1] for op in value.users if op.name == "ttng.tensormap_create"]
     return owner.operands if ops.is_pure(owner) and not owner.regions else []

@@ -64,6 +64,8 @@ def loop_problem(
     """
     if search not in ("latencies", "ops"):
         raise InputError(f"search is 'latencies' or 'ops', not {search!r}")
+    if not (max_stages is None or (isinstance(max_stages, int) and max_stages > 0)):
+        raise InputError(f"max_stages is an integer from 1 up, not {max_stages!r}")
     ordering = None
     if search == "ops":
         held = tuple(Reservation(units={one.unit: one.cycles}) for one in operations)

@@ -21,7 +21,12 @@ from ttsolve.ir.rewrite.builder import clone
 from ttsolve.ir.rewrite.expansion import roles
 from ttsolve.ir.rewrite.expansion.expander import expand
 from ttsolve.ir.rewrite.expansion.fetching import has_fetch_layout
-from ttsolve.ir.rewrite.expansion.normal_form import Declined, normalise, route_through_slot
+from ttsolve.ir.rewrite.expansion.normal_form import (
+    Declined,
+    normalise,
+    route_through_slot,
+    select_masked_elements,
+)
 from ttsolve.ir.rewrite.expansion.rings import RingMemory
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.loop_plan import loops_of
@@ -66,27 +71,33 @@ class Workspace:
 
     def ringable(self, loop: int) -> list[int]:
         """The loads, by position, that can be copied to a ring from addresses of their own."""
-        loads, body = self.loads(loop), LoopBody(self.loops[loop])
-        hazards, found, indices = Hazards(body), list[int](), set[Op]()
-        for position, load in reversed(list(enumerate(loads))):
+        return [at for at, reason in enumerate(self.why_no_rings(loop)) if not reason]
+
+    def why_no_rings(self, loop: int) -> list[str | None]:
+        """For each load."""
+        body = LoopBody(self.loops[loop])
+        hazards, reasons = Hazards(body), dict[Op, str | None]()
+        indices = set[Op]()
+        for load in reversed(body.loads):
             addresses = LoopSlice(body, address_of(load))
-            if (
-                load not in indices
-                and load not in addresses.ops
-                and load.result.type.shape
-                and load.name != "tt.descriptor_gather"
-                and load.users
-                and body.block.terminator not in load.users
-                and load not in self._too_narrow
-                and fills_with_zeros(load)
-                and has_fetch_layout(load)
-                and not hazards.may_read_own_writes(load)
-                and not addresses.unrepeatable(hazards)
-                and not any(loads[other] in addresses.ops for other in found)
-            ):
-                found.append(position)
-                indices.update(addresses.ops)
-        return sorted(found)
+            is_carried = not load.users or body.block.terminator in load.users
+            obstacles = {
+                "an address needs it": load in indices or load in addresses.ops,
+                "it is a scalar": not load.result.type.shape,
+                "it gathers rows": load.name == "tt.descriptor_gather",
+                "the next iteration uses it": is_carried,
+                "it is too narrow": load in self._too_narrow,
+                "its layout does not suit a copy": load.result.type.shape
+                and not has_fetch_layout(load),
+                "the loop may write what it reads": hazards.may_read_own_writes(load),
+                "its address cannot be computed ahead": addresses.unrepeatable(hazards),
+                "its address needs a load that has one": any(
+                    other in addresses.ops for other, reason in reasons.items() if not reason
+                ),
+            }
+            reasons[load] = next((reason for reason, holds in obstacles.items() if holds), None)
+            indices.update(() if reasons[load] else addresses.ops)
+        return [reasons[load] for load in body.loads]
 
     def tasks(self, loop: int, ringed: Collection[int]) -> Tasks:
         """This changes the loop, so it is asked once."""
@@ -98,6 +109,8 @@ class Workspace:
                 )
                 width = min(self.vector_bytes[load], laid_out, VECTOR_BYTES)
                 load.attrs["contiguity"] = max(width // load.result.type.scalar.bytes, 1)
+            if not fills_with_zeros(load):
+                select_masked_elements(load)
             slots[load] = route_through_slot(load, slot_type)
         return Tasks(LoopBody(self.loops[loop]), slots)
 
@@ -253,13 +266,15 @@ def _scheduled(space: Workspace, plan: BodyPlan, has_producer: bool) -> tuple[Ta
         or min(plan.slots.values(), default=1) < 1
     ):
         raise Declined("a load that the plan gives a ring cannot have it")
+    reasons = dict(zip(loads, space.why_no_rings(plan.loop), strict=True))
     tasks = space.tasks(plan.loop, plan.slots)
     for op in tasks.live:
         is_copy = (
             op.name in ops.DESCRIPTOR_LOADS or effects.of(op).completed_by == effects.BARRIER_WAIT
         )
         if is_copy and op not in tasks.slots:
-            raise Declined(f"the {op.name} at {op.source} cannot have a ring")
+            why = f": {reason}" if (reason := reasons.get(op)) else ""
+            raise Declined(f"the {op.name} at {op.source} cannot have a ring{why}")
     own = [
         at
         for at, task in enumerate(tasks.all)

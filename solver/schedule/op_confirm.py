@@ -101,6 +101,8 @@ class Emitter:
         except child.OutOfTime:
             raise
         except child.TritonFailed as failure:
+            if "Insufficient registers" in str(failure):
+                raise Declined("ptxas cannot keep to its registers") from None
             raise Declined(f"Triton does not compile it: {failure}") from None
         if shared > shared_limit:
             raise OverTheLimit(shared, shared_limit)

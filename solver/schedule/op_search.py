@@ -114,6 +114,12 @@ class OpSearch:
         body = self.model.bodies[loop]
         return next(space.max_stages for space in self.model.spaces if space.body is body)
 
+    def left_without_rings(self) -> Iterator[tuple[Op, str]]:
+        """The loads that have one in Triton's schedule and none in this search, and why."""
+        for loop, own in zip(self.tritons, self._tritons_rings(), strict=True):
+            loads, reasons = self._plain.loads(loop), self._plain.why_no_rings(loop)
+            yield from ((loads[at], reason) for at in own if (reason := reasons[at]))
+
     def setups(self, with_roles: bool) -> list[Setup]:
         """Those that may fit, the most promising first."""
         found = []

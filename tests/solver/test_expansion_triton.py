@@ -35,6 +35,25 @@ def test_a_random_schedule_stores_the_same(seed, name):
     assert len(set(expected.values())) > 1000
 
 
+def test_each_iteration_reads_a_ring_of_one_slot_anew():
+    comparison = op_comparison(kernel_of("read_twice"), OPTIONS)
+    plan = random_plan(comparison.search, has_producer=True, seed=0)
+    order = ((7, 2), (6, 1), (4, 1), (2, 2), (5, 0), (3, 2))
+    plan = replace(plan, loops=(replace(plan.loops[0], order=order, slots={0: 1, 1: 3}),))
+    (plain,), text = comparison.emitter.unpipelined.functions, comparison.emitter.checked_text(plan)
+    assert is_same(stored_by(plain, 330), stored(text, 330))
+
+
+@pytest.mark.parametrize("name", ["biased", "descriptor_and_store"])
+def test_tritons_rings_are_among_those_that_are_searched(name):
+    comparison = op_comparison(kernel_of(name), OPTIONS)
+    assert not [*comparison.search.left_without_rings()]
+    assert (
+        min(map(comparison.search.lower_bound, comparison.search.setups(False)))
+        < comparison.own.total
+    )
+
+
 @cache
 def attention():
     emitter, (_, with_producer) = best_plans(kernel_of("masked"))

@@ -203,6 +203,40 @@ def projected(a, b, c, index, out, n):
     tl.store(_own(out), tl.dot(total.to(weights.dtype), weights))
 
 
+@triton.jit
+def biased(a, b, c, index, out, n):
+    """Its masked elements are not zeros."""
+    query, (total, mass, peak) = tl.load(_own(a)), _start()
+    for top in range(0, n, STEP):
+        is_valid = top + tl.arange(0, 64) < n
+        bias = tl.load(_own(a) + (top + 64) * 128, is_valid[None, :], other=float("-inf"))
+        values = tl.load(_tile(c, top, 64), is_valid[:, None], other=1.0)
+        scores = tl.dot(query, _rows(b, top, n).T) + bias
+        total, mass, peak = _attend(total, mass, peak, scores, values)
+    tl.store(_own(out), total / mass[:, None])
+
+
+@triton.jit
+def descriptor_and_store(a, b, c, index, out, n):
+    keys = tl.make_tensor_descriptor(b, [max(n, 1), 64], [64, 1], [64, 64])
+    query, total = tl.load(_own(a)), tl.zeros((128, 64), tl.float32)
+    for top in range(0, n, STEP):
+        weights = tl.exp2(tl.dot(query, keys.load([top, 0]).T))
+        total = tl.dot(weights.to(query.dtype), _rows(c, top, n), total)
+        tl.store(_own(out), total)
+
+
+@triton.jit
+def read_twice(a, b, c, index, out, n):
+    """The weights pass through registers, for the dot and for a correction."""
+    total, sums = tl.zeros((128, 64), tl.float32), tl.zeros((64, 64), tl.float32)
+    for top in range(0, n, STEP):
+        weights = tl.load(_tile(b, top, 64))
+        sums += weights
+        total = tl.dot(tl.load(_own(a) + top * 128).to(tl.float16), weights.to(tl.float16), total)
+    tl.store(_own(out), total - tl.sum(sums, 0)[None, :])
+
+
 KERNELS = {
     "masked": (masked, "fp16"),
     "descriptors": (descriptors, "bf16"),
@@ -218,6 +252,9 @@ KERNELS = {
     "gradients": (gradients, "fp16"),
     "recurrent_state": (recurrent_state, "fp16"),
     "projected": (projected, "fp16"),
+    "biased": (biased, "fp16"),
+    "descriptor_and_store": (descriptor_and_store, "fp16"),
+    "read_twice": (read_twice, "i8"),
 }
 OPTIONS = Options(search=("roles",), deterministic=True, gpu="h200", time_limit=2)
 

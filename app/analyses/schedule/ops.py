@@ -8,7 +8,7 @@ from ttsolve.analyses.schedule.describing_ops import with_ops
 from ttsolve.analyses.schedule.result import LoopReport, OpBuild, ScheduleResult
 from ttsolve.analyses.schedule.totals import TritonsBuild
 from ttsolve.compiler import child
-from ttsolve.ir.analysis.schedule import Schedule
+from ttsolve.ir.analysis.schedule import Schedule, describe
 from ttsolve.ir.analysis.tasks import why_not_scheduled
 from ttsolve.ir.rewrite.expansion.normal_form import Declined
 from ttsolve.options import Options
@@ -80,6 +80,11 @@ class OpComparison:
             cause = f"{NOT_EMITTED}: {obstacle}" if best else f"none fits ({outcome.status.value})"
             return noting(latencies, cause)
 
+        notes = self._limits_of_the_search()
+        if best is own and latencies.recommended == "best":
+            note = "no schedule of every op beats Triton's, so latencies are compared"
+            return replace(latencies, notes=(*latencies.notes, note, *notes))
+
         doubt = obstacle and f"{NOT_EMITTED}: {obstacle}"
         if allowed and not doubt:
             doubt = doubt_about_ops(self.model.setting.gpu, gap(own.total, best.total))
@@ -98,8 +103,6 @@ class OpComparison:
             for at, loop in enumerate(latencies.loops)
             if at not in own.bodies and loop.heuristic
         )
-        no_producer = self.options.searches("roles") and self.search.no_producer
-        notes = [f"no schedule with a producer is searched: {no_producer}"] if no_producer else []
         return replace(
             latencies,
             loops=tuple(loops),
@@ -117,6 +120,14 @@ class OpComparison:
             not_emitted=obstacle,
             of_latencies=latencies,
         )
+
+    def _limits_of_the_search(self) -> list[str]:
+        no_producer = self.options.searches("roles") and self.search.no_producer
+        notes = [f"no schedule with a producer is searched: {no_producer}"] if no_producer else []
+        return notes + [
+            f"no schedule of every op has Triton's ring for {describe(load)}: {reason}"
+            for load, reason in self.search.left_without_rings()
+        ]
 
     def build_of(self, emitted: Emitted) -> OpBuild:
         setup = emitted.solved.setup
@@ -139,9 +150,10 @@ def _why_no_emitter(build: TritonsBuild) -> str | None:
     kernel = build.kernel
     if reason := emission.why_no_emitter(kernel.target, kernel.rules):
         return reason
-    if build.is_recovered:
+    if build.is_recovered and not kernel.has_ttir:
         return "that needs the kernel's TTIR, or its IR from before pipelining"
-    return None if build.build else f"that needs Triton {kernel.rules} to compile with"
+    is_at_hand = build.build and not build.is_recovered
+    return None if is_at_hand else f"that needs Triton {kernel.rules} to compile with"
 
 
 def _why_not_the_optimum(outcome: OpOutcome, best: SolvedKernel) -> str | None:

@@ -78,6 +78,8 @@ def _faster(kernel: KernelResult, result: ScheduleResult) -> Iterator[KernelFind
     if gap and result.doubt and _NOISE not in result.doubt:
         keep = Statement(f"keep Triton's: {result.doubt}")
         yield _found(Topic.MAYBE, verdict(result), keep, *_changes(result), weight=gap)
+    elif result.op_build and result.reason and result.recommended != "best":
+        yield _found(Topic.UNDECIDED, verdict(result))  # a note says what ptxas refused
     elif result.status is not Status.OPTIMAL and result.recommended != "best":
         yield _found(Topic.UNDECIDED, verdict(result), _MORE_TIME)
 
@@ -224,7 +226,10 @@ def verdict(result: ScheduleResult) -> str:
     if any(loop.unexpanded for loop in result.loops):
         return "Triton left a loop unexpanded"
     optimal = result.status is Status.OPTIMAL
-    words = "is optimal in the model" if optimal else "was not beaten before the time limit"
+    limit = (
+        "by what could be built" if result.op_build and result.reason else "before the time limit"
+    )
+    words = "is optimal in the model" if optimal else f"was not beaten {limit}"
     return f"Triton's schedule {words}" + ", but may have a fault" * bool(result.faults)
 
 

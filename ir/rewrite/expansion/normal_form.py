@@ -67,6 +67,14 @@ def _move_after(view: Op, maker: Op) -> None:
             _move_after(user, view)
 
 
+def select_masked_elements(load: Op) -> None:
+    """A copy fills them with zeros, so the load's `other` takes their place afterwards."""
+    pointer, mask, other = load.operands
+    edits.link(load, [pointer, mask, KernelBuilder.before(load).constant(0, load.result.type)])
+    filled = KernelBuilder.after(load).select(mask, load.result, other)
+    edits.replace_uses(load.result, filled, lambda user: user is not filled.op)
+
+
 def route_through_slot(load: Op, slot_type: MemDescType) -> Op:
     """Give the allocation through which every user of a load now gets its result."""
     users = list(dict.fromkeys(load.users))
