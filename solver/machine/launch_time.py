@@ -54,6 +54,8 @@ class BlockWork:
     """An estimate."""
     loops: tuple[Stretch, ...]
     rest: Stretch
+    total: int = 0
+    """The timing model's total cycles of the loops."""
 
 
 @dataclass(frozen=True)

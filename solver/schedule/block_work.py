@@ -65,6 +65,7 @@ class LaunchModel(KernelModel):
             registers=max((each.registers for each in scored.loops), default=0),
             loops=tuple(map(self._loop, self.schedules(assignment), scored.loops)),
             rest=self._rest,
+            total=scored.total,
         )
 
     def _loop(self, schedule: Schedule, scored: LoopScore) -> Stretch:

@@ -291,8 +291,23 @@ class OptionSearch:
                     rated = Rated(replace(candidate, work=work), built.binary, cycles, blocks)
                     self.tried[candidate] = rated
 
+    def _is_like(self, one: Rated, other: Rated) -> bool:
+        """Whether ptxas shows no difference that the timing model could have missed."""
+        most = -(-self.timer.grid // self.gpu.sms)
+        kinds = {
+            (
+                x.candidate.options[::2],
+                min(x.blocks, most),
+                x.binary.serialised,
+                x.binary.spilled_bytes,
+            )
+            for x in (one, other)
+        }
+        return len(kinds) == 1 and one.cycles <= other.cycles * (1 + self.gpu.model_error / 2)
+
     def _ranked(self, mine: Proposal) -> tuple[Rated, ...]:
-        """Where the model cannot tell two apart, the smaller change comes first."""
+        """Of near ties, the smaller change comes first; or, if only depths differ, the better in
+        the timing model, which is fitted to those."""
         built, own = {each: it for each, it in self.tried.items() if it}, self.tried[mine]
 
         def rank(candidate: Proposal) -> tuple[bool, float]:
@@ -300,8 +315,15 @@ class OptionSearch:
             changes = sum(new != old for new, old in pairs) + bool(candidate.plans)
             return bool(own and self.doubt_about(own, rated)), rated.cycles * _TIE**changes
 
+        ordered = sorted(built, key=rank)
+        peers = [
+            each
+            for each in ordered
+            if rank(each)[0] == rank(ordered[0])[0]
+            and self._is_like(built[each], built[ordered[0]])
+        ]
         kept: list[Rated] = []
-        for each in sorted(built, key=rank):
+        for each in dict.fromkeys([*sorted(peers, key=lambda x: x.work.total), *ordered]):
             leads = not kept or (not each.plans and all(x.candidate.plans for x in kept))
             if each is mine or not leads or self.builder.is_sound(each):
                 kept.append(built[each])

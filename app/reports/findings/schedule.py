@@ -79,7 +79,7 @@ def _faster(kernel: KernelResult, result: ScheduleResult) -> Iterator[KernelFind
         keep = Statement(f"keep Triton's: {result.doubt}")
         yield _found(Topic.MAYBE, verdict(result), keep, *_changes(result), weight=gap)
     elif result.op_build and result.reason and result.recommended != "best":
-        yield _found(Topic.UNDECIDED, verdict(result))  # a note says what ptxas refused
+        yield _found(Topic.UNDECIDED, verdict(result))  # a note says why the optimum was dropped
     elif result.status is not Status.OPTIMAL and result.recommended != "best":
         yield _found(Topic.UNDECIDED, verdict(result), _MORE_TIME)
 
