@@ -38,6 +38,8 @@ class Row:
 
 
 def group_of(launch: table.Launch) -> str:
+    if launch.package in table.FURTHER:
+        return "further"
     return "held-out" if launch.package in table.HELD_OUT else "fitted"
 
 
@@ -90,7 +92,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ir", type=Path, help=IR_HELP)
     parser.add_argument("--table", type=Path, default=table.FOLDER)
-    parser.add_argument("--packages", choices=("fitted", "held-out"), help="default: both")
+    parser.add_argument(
+        "--packages", choices=("fitted", "held-out", "further"), help="default: all"
+    )
     parser.add_argument("--blind", action="store_true", help="withhold the grid and trip counts")
     arguments = parser.parse_args()
     print(

@@ -18,8 +18,13 @@ FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
 LATENCIES_FOLDER = FOLDER.with_name("h200_latencies")
 MAX_STAGES = 6
-HELD_OUT = ("fla-core", "liger-kernel")
-"""No constant is fitted to these packages, and no rule is shaped on them."""
+FURTHER = tuple(
+    "conch-triton-kernels cut-cross-entropy lightning-attn mlstm-kernels sageattention "
+    "stanford-stk torchao xformers".split()
+)
+"""Neither the model nor the example heuristic is shaped on these packages."""
+HELD_OUT = ("fla-core", "liger-kernel", *FURTHER)
+"""No constant of the model is fitted to these."""
 
 
 @dataclass(frozen=True, kw_only=True)
