@@ -30,7 +30,8 @@ def _reasons(ttir: Module, read_source: Callable[[str], str | None]) -> Iterator
     yield from _asks_in_python(ttir, read_source)
     for function in ttir.functions:
         if load := unordered_load(function.op):
-            yield f"{load.source} may read what another thread stores, with no barrier between"
+            unordered = "with no barrier between (tl.debug_barrier)"
+            yield f"{load.source} may read what another thread stores, {unordered}"
 
 
 def _asks_in_python(ttir: Module, read_source: Callable[[str], str | None]) -> Iterator[str]:

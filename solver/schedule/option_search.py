@@ -198,9 +198,7 @@ class OptionSearch:
             is_faulty = any(fault.decided for space in model.spaces for fault in space.faults)
             if schedules not in seen and (is_mine or not is_faulty):
                 seen.append(schedules)
-                work = model.work(model.heuristic)
-                if is_mine or work.shared <= _ESTIMATED_SHARED * self.setting.shared_limit:
-                    yield Proposal(options, work)
+                yield Proposal(options, model.work(model.heuristic))
 
     def _solved(self, num_warps: int, budget: Budget) -> Iterator[Proposal]:
         model = self._model(num_warps, self.own.num_stages, self.setting.max_stages or MOST_STAGES)
@@ -238,7 +236,10 @@ class OptionSearch:
     def _promising(self, plain: Sequence[Proposal], mine: Proposal, caps: bool) -> list[Proposal]:
         """Those not yet tried that might beat all that were, the likeliest first."""
         hopes: dict[Proposal, float] = {}
-        for each in plain:
+        own = self.tried.get(mine)  # later passes may remove a conversion that the estimate has
+        too_much = max(mine.work.shared - own.candidate.work.shared, 0) if own else 0
+        room = _ESTIMATED_SHARED * self.setting.shared_limit + too_much
+        for each in (each for each in plain if each.work.shared <= room):
             kin = self._nearest_build(each)
             registers = kin.binary.registers if kin else each.work.registers
             scale = self._hope(each, kin)
