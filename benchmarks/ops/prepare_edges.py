@@ -21,7 +21,7 @@ from ttsolve.ir.core import Module
 from ttsolve.ir.rewrite.builder import clone
 from ttsolve.ir.rewrite.kernel_builder import KernelBuilder
 from ttsolve.ir.rewrite.op_plan import OpPlan
-from ttsolve.ir.target import WARP_GROUP
+from ttsolve.ir.target import WARP_GROUP, WARP_SIZE
 from ttsolve.ir.text.printer import print_module
 
 sys.path.append(str(Path(__file__).parents[2] / "tests" / "support"))
@@ -56,6 +56,12 @@ def with_an_idle_producer(module: Module, plan: OpPlan) -> str:
     return print_module(module)
 
 
+def with_every_lane_arriving(final: str, warps: int) -> str:
+    """racecheck does not follow a warp's reads through `bar.warp.sync` to the lane that arrives."""
+    final = final.replace("@one mbarrier.arrive", "mbarrier.arrive")
+    return re.sub(rf"(ttng\.init_barrier \S+), {warps} ", rf"\1, {warps * WARP_SIZE} ", final)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -68,6 +74,9 @@ def main() -> None:
         finals["idle"] = with_an_idle_producer(emitter.unpipelined, plans[1])
         for label, plan in zip(("ops", "roles"), plans, strict=True):
             finals[label] = emitter.checked_text(plan)
+        finals["lanes"] = with_every_lane_arriving(
+            finals["roles"], emitter.unpipelined.op.num_warps
+        )
         stem = f"{triton.__version__}-{name}"
         builds = {
             label: compiled(final, arguments.folder / f"{stem}-{label}.cubin")

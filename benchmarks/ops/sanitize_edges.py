@@ -16,16 +16,18 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 
-TOOLS, BUILDS = ("memcheck", "synccheck", "racecheck"), ("plain", "ops", "idle", "roles")
+TOOLS, BUILDS = ("memcheck", "synccheck", "racecheck"), ("plain", "ops", "idle", "roles", "lanes")
 HAND_OVER = "Triton's hand-over to its extra warps, on either side of its barrier 1"
-REDUNDANT = "a tile so small that two warps copy the same bytes"
+ONE_LANE = "a refill after reads for which one lane of the warp arrived"
+KNOWN = {"idle": {HAND_OVER}, "lanes": {HAND_OVER}, "roles": {HAND_OVER, ONE_LANE}}
 _ACCESS = re.compile(r"(between|and) (Read|Write) access at (\w+)\+0x(\w+)")
-_SMALLEST_COPY = "LDGSTS.E"
 
 
 @cache
 def machine_code(cubin: Path) -> dict[int, str]:
-    text = subprocess.check_output(["cuobjdump", "-sass", cubin], text=True)
+    text = subprocess.check_output(
+        ["cuobjdump", "-sass", cubin], text=True, stderr=subprocess.DEVNULL
+    )
     lines = re.findall(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+ )?(.*?) *;", text)
     return {int(offset, 16): instruction for offset, instruction in lines}
 
@@ -37,7 +39,7 @@ def kind_of(code: dict[int, str], write: int, read: int) -> str:
     before = max((at for at in barriers if at < read), default=read)
     if writer.startswith("STS") and all(code[at].endswith(" 0x1") for at in (after, before)):
         return HAND_OVER
-    return REDUNDANT if writer == _SMALLEST_COPY else f"UNEXPLAINED: {writer} and {reader}"
+    return ONE_LANE if writer.startswith("LDGSTS") else f"UNEXPLAINED: {writer} and {reader}"
 
 
 def races_in(log: str, folder: Path, version: str, build: str) -> Iterator[tuple[str, str]]:
@@ -74,7 +76,7 @@ def main() -> int:
         for kind, kernel in races_in(log, folder, version, build):
             kernels[kind].add(kernel)
         has_ended = summary and "0 builds are wrong" in log
-        is_known = build in ("idle", "roles") and {HAND_OVER, REDUNDANT} >= set(kernels) != set()
+        is_known = kernels and KNOWN.get(build, set()).issuperset(kernels)
         failed |= not (has_ended and (summary[1] == "0" or is_known))
         print(f"{version} {build}, {tool}: {summary[0] if has_ended else 'IT DID NOT END'}")
         for kind, names in kernels.items():

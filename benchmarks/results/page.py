@@ -50,8 +50,15 @@ def grouped(cases: Iterable[Record], *keys: str) -> list[tuple[Any, list[Record]
     return sorted(groups.items())
 
 
+def is_overrated(kernel: Record) -> bool:
+    """Its gap would come from rings in a loop without a dot, which a GPU does not bear out."""
+    facts = [loop["facts"] for loop in kernel.get("loops", ()) if loop["facts"]]
+    doubt = (kernel.get("schedule") or {}).get("doubt") or ""
+    return "overrates" in doubt or (bool(facts) and not any(each["dots"] for each in facts))
+
+
 def schedules(cases: Iterable[Record]) -> list[Record]:
-    found = (case["before"].get("schedule") for case in cases)
+    found = (case["before"].get("schedule") for case in cases if not is_overrated(case["before"]))
     return [each for each in found if each and each["status"] != "skipped"]
 
 
@@ -104,6 +111,7 @@ def schedule_rows(cases: Iterable[Record]) -> Iterator[Row]:
             "Triton": version,
             "target": f"sm_{sm}",
             "GPU model": model,
+            "left out": sum(is_overrated(case["before"]) for case in group),
             "compared": len(compared),
             "optimal": share(map(is_optimal, compared)),
             "worth changing": share(each["recommended"] == "best" for each in compared),
@@ -237,7 +245,7 @@ def gaps_by_cause(kernels: list[Record], search: str) -> dict[str, list[float]]:
 
 
 def cause_rows(run: Record) -> Iterator[Row]:
-    whole = [case["before"] for case in run["cases"].values() if case["before"].get("schedule")]
+    whole = [case["before"] for case in run["cases"].values() if schedules([case])]
     columns = {"latencies": gaps_by_cause(whole, "latencies")} | {
         search: gaps_by_cause(searched(run, search), search)
         for search in run["searches"]
