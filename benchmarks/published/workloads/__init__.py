@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatch
 
-from workloads import attention, further, further_layers, products, rows, sequences
+from workloads import (
+    attention,
+    further,
+    further_layers,
+    products,
+    rows,
+    sequences,
+    unseen,
+    unseen_layers,
+)
 from workloads.workload import Workload
 
-WORKLOADS = {
-    each.name: each
-    for module in (attention, sequences, products, rows, further, further_layers)
-    for each in module.WORKLOADS
-}
+_MODULES = attention, sequences, products, rows, further, further_layers, unseen, unseen_layers
+WORKLOADS = {each.name: each for module in _MODULES for each in module.WORKLOADS}
 
 
 def select(patterns: Sequence[str]) -> list[Workload]:
