@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("--table", type=Path, default=table.FOLDER)
     parser.add_argument("--steps", type=int, default=12)
     arguments = parser.parse_args()
-    launches = [each for each in table.load(arguments.table) if each.package not in table.HELD_OUT]
+    launches = [each for each in table.load(arguments.table) if each.group == "fitted"]
     fitted = fit(list(map(Sample, replays(launches, arguments.ir))), arguments.steps)
     for name, value in asdict(fitted).items():
         print(f"{name} = {float(f'{value:.3g}'):g}")

@@ -37,12 +37,6 @@ class Row:
     builds: int
 
 
-def group_of(launch: table.Launch) -> str:
-    if launch.package in table.FURTHER:
-        return "further"
-    return "held-out" if launch.package in table.HELD_OUT else "fitted"
-
-
 def judge(replay: Replay, knows_launch: bool) -> Row:
     launch = replay.launch
     options = replay.options if knows_launch else replace(replay.options, grid=None)
@@ -92,9 +86,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ir", type=Path, help=IR_HELP)
     parser.add_argument("--table", type=Path, default=table.FOLDER)
-    parser.add_argument(
-        "--packages", choices=("fitted", "held-out", "further"), help="default: all"
-    )
+    parser.add_argument("--packages", choices=table.GROUPS, help="default: all")
     parser.add_argument("--blind", action="store_true", help="withhold the grid and trip counts")
     arguments = parser.parse_args()
     print(
@@ -102,10 +94,10 @@ def main() -> int:
         "are timed | predicted / measured | builds |\n" + "|---" * 8 + "|"
     )
     groups: dict[str, list[Row]] = {}
-    launches = (x for x in table.load(arguments.table) if arguments.packages in (None, group_of(x)))
+    launches = (x for x in table.load(arguments.table) if arguments.packages in (None, x.group))
     for replay in replays(launches, arguments.ir):
         row = judge(replay, not arguments.blind)
-        groups.setdefault(group_of(row.launch), []).append(row)
+        groups.setdefault(row.launch.group, []).append(row)
         ratios = row.speed_up, row.over_best, row.timed_over_best, row.predicted
         figures = (f"{each:.2f}" for each in (row.speed_up * row.over_best, *ratios))
         print("|", " | ".join([row.launch.name, row.pick, *figures, str(row.builds)]), "|")

@@ -18,13 +18,20 @@ FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
 LATENCIES_FOLDER = FOLDER.with_name("h200_latencies")
 MAX_STAGES = 6
+HELD_OUT = ("fla-core", "liger-kernel")
 FURTHER = tuple(
     "conch-triton-kernels cut-cross-entropy lightning-attn mlstm-kernels sageattention "
     "stanford-stk torchao xformers".split()
 )
-"""Neither the model nor the example heuristic is shaped on these packages."""
-HELD_OUT = ("fla-core", "liger-kernel", *FURTHER)
-"""No constant of the model is fitted to these."""
+UNSEEN = tuple(
+    "triangle-trifast grouped-attention-dense grouped-attention-sparse quantised-fbgemm-rows "
+    "quantised-fbgemm-blocks quantised-fbgemm-experts sparse-fbgemm-experts recurrent-lstm "
+    "recurrent-slstm recurrent-scan dense-kmeans linear-kimi-delta decode-gated-delta "
+    "sparse-gems-experts joint-attention-gems sparse-gems-mla conv-gems-3d loss-grpo "
+    "loss-jensen-shannon decode-flex conv-inductor".split()
+)
+GROUPS = ("fitted", "held-out", "further", "unseen")
+"""The model is fitted on the first alone. The example heuristic is derived on all but the last."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +87,14 @@ class Launch:
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def group(self) -> str:
+        if self.workload in UNSEEN:
+            return "unseen"
+        if self.package in FURTHER:
+            return "further"
+        return "held-out" if self.package in HELD_OUT else "fitted"
 
     def find(self, num_warps: int, num_stages: int, maxnreg: int | None = None) -> Variant | None:
         for each in self.variants:

@@ -70,7 +70,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("folder", type=Path)
-    add("--only", nargs="+", default=table.HELD_OUT, help="packages, or workloads such as 'loss-*'")
+    add(
+        "--only",
+        nargs="+",
+        default=table.HELD_OUT + table.FURTHER,
+        help="packages, or workloads such as 'loss-*'",
+    )
     add("--jobs", type=int, default=max((os.cpu_count() or 1) // 2, 1), help="workloads at a time")
     add(
         "--seconds", type=float, default=3600, help="end by then, with the workloads that are whole"

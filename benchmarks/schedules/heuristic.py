@@ -69,7 +69,7 @@ def published_kernels(corpus: Path, held_out: bool) -> Iterator[Timed]:
     """At the package's own warps and with no cap. Not all of their latencies were timed."""
     for launch in published.load(published.LATENCIES_FOLDER):
         default = launch.find(launch.num_warps, launch.num_stages)
-        if (launch.package in published.FURTHER) != held_out or not default:
+        if (launch.group == "unseen") != held_out or not default:
             continue
         if not (file := next((corpus / launch.name).glob("*.before.ttgir"), None)):
             print(f"left out, since {corpus} lacks it: {launch.name}", file=sys.stderr)
