@@ -14,7 +14,10 @@ class InputError(Exception):
 
     def at(self, file: str | None, line: int | None = None) -> InputError:
         """The same error, with the parts of its place that were missing filled in."""
-        return InputError(self.cause, self.file or file, self.line or line)
+        is_elsewhere = self.file and file and self.file != file
+        return InputError(
+            self.cause, self.file or file, self.line or (None if is_elsewhere else line)
+        )
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)

@@ -15,7 +15,7 @@ from ttsolve.compiler import installed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo, infer_axis_info
 from ttsolve.heuristics.axis.dataflow import JOIN
 from ttsolve.heuristics.axis.info import FIELDS
-from ttsolve.heuristics.axis.remarks import remarked_claims
+from ttsolve.heuristics.axis.remarks import REMARKS, remarked_claims
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir import ops
 from ttsolve.ir.analysis.program import opcodes
@@ -37,7 +37,6 @@ from ttsolve.solver.budget import Budget
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
 
 _SHARE_OF_ONE_CLAIM = 0.5
-_REMARKS = "expected-remark lines"
 _CANNOT_ERR = opcodes.MOVES | opcodes.COPIES | {"arith.constant", "tt.make_range", "tt.addptr"}
 
 
@@ -53,7 +52,8 @@ def analyze_axis(kernel: Kernel, options: Options) -> AxisResult:
         from ttsolve.analyses.reducing import write_reduced
 
         return replace(
-            result, reduced=write_reduced(kernel, result, by_rules, Path(options.reduce))
+            result,
+            reduced=write_reduced(kernel, result, by_rules, Path(options.reduce), bool(proposed)),
         )
     return result
 
@@ -71,7 +71,7 @@ def _checked(kernel: Kernel, options: Options, by_rules: AxisClaims) -> AxisResu
             kernel, by_rules, [v for v in chosen if v not in remarks], values
         )
     if remarks:
-        claimed_by = f"{claimed_by} and {_REMARKS}" if set(chosen) - set(remarks) else _REMARKS
+        claimed_by = f"{claimed_by} and {REMARKS}" if set(chosen) - set(remarks) else REMARKS
         chosen = [*dict.fromkeys([*chosen, *remarks])]
         claims = replace(claims, known={**claims.known, **remarks})
     targets = {value: claims.of(value) for value in chosen}

@@ -13,6 +13,7 @@ from pathlib import Path
 from ttsolve.compiler.axis_probe import read_claims
 from ttsolve.compiler.child import TritonFailed
 from ttsolve.heuristics.axis import AxisClaims, AxisInfo
+from ttsolve.heuristics.axis.remarks import REMARKS
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
 from ttsolve.ir.core import Module, Value
@@ -28,7 +29,7 @@ _NOT_AGAIN = "the fault was not found again in a smaller kernel"
 
 
 def write_reduced(
-    kernel: Kernel, result: AxisResult, by_rules: ClaimsOf, folder: Path
+    kernel: Kernel, result: AxisResult, by_rules: ClaimsOf, folder: Path, is_proposed: bool
 ) -> tuple[ReducedTest, ...]:
     """Claims with one cause share a test. So do the faults of one ring."""
     make_folder(folder)
@@ -37,14 +38,14 @@ def write_reduced(
         if fault := claim.fault:
             place = fault.cause or claim
             causes.setdefault((place.value, place.line), (claim, fault))
-    writer = _TestWriter(kernel, folder)
+    writer = _TestWriter(kernel, folder, is_proposed)
     tests = [writer.of_claim(*each, by_rules, result.claimed_by) for each in causes.values()]
     return (*tests, *writer.of_rings())
 
 
 class _TestWriter:
-    def __init__(self, kernel: Kernel, folder: Path) -> None:
-        self._kernel, self._folder = kernel, folder
+    def __init__(self, kernel: Kernel, folder: Path, is_proposed: bool) -> None:
+        self._kernel, self._folder, self._is_proposed = kernel, folder, is_proposed
 
     def of_claim(
         self, claim: ClaimResult, fault: AxisFault, by_rules: ClaimsOf, claimed_by: str
@@ -72,11 +73,15 @@ class _TestWriter:
             shown = reduce_claim(kernel.module, value, sought)
         if not shown:
             return ReducedTest(kind, place.source, note=_NOT_AGAIN)
-        heading = [f"{kind}: a false claim of {claimed_by}, from {kernel.name} at {place.source}."]
+        is_remarked = not is_a_rules and place.line in kernel.module.remarks
+        author = "an expected-remark" if is_remarked else claimed_by.removesuffix(f" and {REMARKS}")
+        heading = [f"{kind}: a false claim of {author}, from {kernel.name} at {place.source}."]
         path = self._write(kind, lit_test(shown, heading), "")
         test = ReducedTest(kind, place.source, str(path), op_count(shown.module))
         if not is_a_rules:
             return replace(test, note="no rule makes this claim, so only unrelated ops are cut")
+        if self._is_proposed:
+            return replace(test, note="no script for a GPU: Triton does not have the proposed rule")
         try:
             write_whole(path.with_suffix(".py"), gpu_script(shown, heading))
         except NoScript as reason:

@@ -66,6 +66,7 @@ def latencies_from(heuristic: LatencyHeuristic, loop: LoopFacts) -> tuple[int, .
 def _function_in(file: HeuristicFile) -> LatencyHeuristic:
     module = sys.modules["ttsolve_heuristic"] = ModuleType("ttsolve_heuristic")
     module.__file__ = file.path
+    sys.path.append(os.path.dirname(os.path.abspath(file.path)))  # for the modules beside it
     with as_users_code(file.path):
         exec(compile(file.text, file.path, "exec", dont_inherit=True), vars(module))
     function: LatencyHeuristic | None = vars(module).get("latencies")

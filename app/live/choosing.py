@@ -208,7 +208,9 @@ class Chooser:
         schedule = self.report.schedule
         loops: tuple[LoopPlan, ...] = ()
         if schedule and (proposed := schedule.proposed):
-            self.refusals += [f"the heuristic's: {why}" for why in [proposed.refusal] if why]
+            self.refusals += [
+                f"the heuristic's is refused: {why}" for why in [proposed.refusal] if why
+            ]
             if loops := proposed.plans:
                 yield loops, "the heuristic's schedule"
         elif schedule and (loops := tuple(schedule.plans("recommended"))):

@@ -50,6 +50,7 @@ COLUMNS = (
     *"schedule_cause schedule_search".split(),
     *PROPOSED_COLUMNS,
     *LOOP_COLUMNS,
+    "schedule_proposed_against",
 )
 
 Row = dict[str, Any]
@@ -146,6 +147,7 @@ def _figures(kernel: KernelReport) -> Iterator[tuple[str, Any]]:
         yield "schedule_gap", schedule.gap if schedule.heuristic_allowed else None
         if proposed := schedule.proposed:
             yield "schedule_proposed", proposed.total
+            yield "schedule_proposed_against", (schedule.of_latencies or schedule).best
             yield "schedule_proposed_gap", proposed.gap
             yield "schedule_proposed_latencies", json.dumps(proposed.load_latencies)
             yield "schedule_proposed_refusal", proposed.refusal

@@ -82,12 +82,18 @@ def _launch_once(call: Callable[[], Any], quantiles: Any = (0.5,), **_: Any) -> 
     return [1.0] * len(quantiles)
 
 
+def _time_of_one_launch(fn: Callable[[], Any], *_: Any, quantiles: Any = None, **__: Any) -> Any:
+    times = _launch_once(fn, quantiles or (0.5,))
+    return times if len(times) > 1 else times[0]
+
+
 def install(sm: int, listener: Listener) -> None:
     """For the rest of the process, Triton and PyTorch believe in a GPU of this kind."""
     import torch._dynamo  # it asks about devices as it loads, and must hear the truth
 
     torch.set_num_threads(1)
     triton.runtime.driver.set_active(ListeningDriver(sm, listener))
+    triton.testing.do_bench = triton.testing.do_bench_cudagraph = _time_of_one_launch
     triton.testing.nvsmi = lambda clocks: [CLOCK_MHZ] * len(clocks)
     name, multiprocessors, shared = GPUS[sm]
     properties = SimpleNamespace(

@@ -200,6 +200,7 @@ def cost(run: Record) -> str:
 def searched(run: Record, search: str) -> list[Record]:
     """The kernels that all searches were run on, as this one found them."""
     cases = (case for case in run["cases"].values() if case.keys() >= set(run["searches"]))
+    cases = (case for case in cases if schedules([case]))
     found = (case["before" if search == "latencies" else search] for case in cases)
     return [kernel for kernel in found if kernel.get("schedule")]
 
@@ -265,7 +266,9 @@ def corpus(run: Record) -> str:
     def listed(key: str, prefix: str = "") -> str:
         return ", ".join(f"{prefix}{each}" for each in sorted({case[key] for case in cases}))
 
-    sample = f"**A sample of {run['corpus']} cases.** " * (len(cases) < run["corpus"])
+    sample = f"**Only {len(cases)} of {run['corpus']} cases were run.** " * (
+        len(cases) < run["corpus"]
+    )
     kernels = {(case["package"], case["kernel"]) for case in cases}
     return (
         f"{sample}The corpus is {len(cases)} compilations of {len(kernels)} kernels from "

@@ -109,6 +109,8 @@ def read_arguments() -> argparse.Namespace:
             f"{arguments.corpus} has no index.jsonl. To make a corpus: "
             f"python benchmarks/published/build.py {arguments.corpus}"
         )
+    if not (found[0] / "index.jsonl").read_text().strip():
+        parser.error(f"{found[0]} holds no kernel with a loop")
     if not min(arguments.every, arguments.search_every, arguments.jobs, arguments.time_limit) > 0:
         parser.error("--every, --search-every, --jobs and --time-limit must be above 0")
     if not arguments.output and not arguments.page.is_file():

@@ -7,8 +7,11 @@ from dataclasses import replace
 
 from ttsolve.heuristics.axis.info import AxisInfo
 from ttsolve.heuristics.axis.widths import AxisClaims
+from ttsolve.ir.analysis.program.statements import extents
 from ttsolve.ir.core import Module, Op, Value
+from ttsolve.ir.layouts.parameters import is_power_of_two
 
+REMARKS = "expected-remark lines"
 _FIGURES = re.compile(r"\b(contiguity|divisibility|constancy) = \[([^\]]*)\]")
 _CONSTANT = re.compile(r"\bconstant_value = (-?\d{1,40})")
 _LIST = re.compile(r"\s*[1-9]\d{0,39}\s*(,\s*[1-9]\d{0,39}\s*)*")
@@ -26,7 +29,7 @@ def remarked_claims(module: Module, by_rules: AxisClaims) -> dict[Value, AxisInf
         left = [value for value in op.results if value.type.bits]
         for text in texts[: len(left)]:
             value = next((each for each in left if _agrees(text, by_rules.of(each))), left[0])
-            found[value] = _claim(text, op, by_rules.of(value), AxisInfo.nothing(value.type))
+            found[value] = _claim(text, op, value, by_rules.of(value))
             left.remove(value)
     return found
 
@@ -38,13 +41,27 @@ def _agrees(text: str, info: AxisInfo) -> bool:
     )
 
 
-def _claim(text: str, op: Op, by_rules: AxisInfo, nothing: AxisInfo) -> AxisInfo:
-    fields = {}
+def _claim(text: str, op: Op, value: Value, by_rules: AxisInfo) -> AxisInfo:
+    fields, nothing = {}, AxisInfo.nothing(value.type)
     for name, figures in _FIGURES.findall(text):
         if not _LIST.fullmatch(figures) or figures.count(",") + 1 != nothing.rank:
             raise op.error(f"the {name} in its remark needs {nothing.rank} positive figures")
         fields[name] = tuple(map(int, figures.split(",")))
+        if fields[name] != getattr(by_rules, name):  # which hints can make anything
+            _require_checkable(op, value, name, fields[name])
     if "divisibility" in fields:  # it speaks of the first element of each of Triton's runs
         fields.setdefault("contiguity", by_rules.contiguity)
     constant = _CONSTANT.search(text)
-    return replace(nothing, **fields, constant=int(constant[1]) if constant else None)
+    number, bits = int(constant[1]) if constant else None, value.type.bits
+    if number and number != by_rules.constant and not -(2**bits) <= 2 * number < 2 ** (bits + 1):
+        raise op.error(f"the constant_value in its remark does not fit {bits} bits")
+    return replace(nothing, **fields, constant=number)
+
+
+def _require_checkable(op: Op, value: Value, name: str, figures: tuple[int, ...]) -> None:
+    """Any other figure would be cut to one that says less."""
+    shape = extents(value.type)
+    if not all(map(is_power_of_two, figures)):
+        raise op.error(f"the {name} in its remark must be a power of two for each axis")
+    if name != "divisibility" and any(n > size for n, size in zip(figures, shape, strict=True)):
+        raise op.error(f"the {name} in its remark cannot exceed its shape {list(shape)}")

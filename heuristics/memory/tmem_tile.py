@@ -8,6 +8,7 @@ from ttsolve.heuristics.memory import buffer_sizes, tmem_layouts
 from ttsolve.heuristics.memory.versions import MEMORY_RULES
 from ttsolve.heuristics.rules import NEWEST
 from ttsolve.ir.errors import InputError
+from ttsolve.ir.layouts import layout_of
 from ttsolve.ir.layouts.parameters import is_power_of_two
 from ttsolve.ir.text.type_parser import TypeParser
 from ttsolve.ir.types import MemDescType
@@ -29,6 +30,10 @@ class TmemTile:
             raise InputError(f"rules is one of {', '.join(MEMORY_RULES)}, not {rules!r}")
         if len(shape) != 2 or not all(map(is_power_of_two, shape)):
             raise InputError(f"a tile's shape is two powers of two, not {shape!r}")
+        if not TypeParser().spelt_type(element).bits:
+            raise InputError(
+                f"an element is a type as MLIR spells it, such as f16, not {element!r}"
+            )
         self._rules, self._elements = rules, f"{shape[0]}x{shape[1]}x{element}"
         self.encoding = encoding or self._accumulators(shape, element)
         spelt = f"!ttg.memdesc<{self._elements}, {self.encoding}, #ttng.tensor_memory, mutable>"
@@ -47,7 +52,8 @@ class TmemTile:
 
     def suits(self, layout: str, num_warps: int) -> bool:
         tensor = TypeParser().spelt_type(f"tensor<{self._elements}, {layout}>")
-        return tmem_layouts.suits(tensor, self._memdesc, num_warps, self._rules)
+        has_the_warps = 2 ** len(layout_of(tensor)["warp"]) == num_warps
+        return has_the_warps and tmem_layouts.suits(tensor, self._memdesc, num_warps, self._rules)
 
     def _accumulators(self, shape: Sequence[int], element: str) -> str:
         block_m, block_n = map(min, shape, _MOST_BLOCK)

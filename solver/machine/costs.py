@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ttsolve.heuristics.memory.scratch import scratch_bytes
 from ttsolve.heuristics.registers import elements_held
 from ttsolve.ir import effects, layouts, ops
+from ttsolve.ir.analysis.branches import rare_blocks
 from ttsolve.ir.analysis.strides import usual_strides
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.target import WARP_SIZE
@@ -48,6 +49,9 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 4),
 }
 
+_RARELY = 1 / 32
+"""Assumed: how often a flattened loop begins or ends a tile."""
+
 
 @dataclass(frozen=True)
 class Work:
@@ -68,15 +72,19 @@ class Work:
             self.wait + other.wait,
         )
 
+    def __mul__(self, factor: float) -> Work:
+        return Work(*(factor * each for each in astuple(self)))
+
 
 class Costs:
     def __init__(self, function: Function, rules: str, gpu: Gpu) -> None:
         self.gpu, self.rules = gpu, rules
         self.warps = function.op.num_warps
         self.threads = WARP_SIZE * self.warps
-        self.streamed = streamed_accesses(function)
+        self.streamed = streamed_accesses(function, gpu.timing_rules)
         self._data = _derived_from_tiles(function)
         self._strides = usual_strides(function)
+        self._rare = rare_blocks(function) if gpu.timing_rules > 1 else set()
 
     def alone(self, work: Work) -> float:
         """The time that some work takes in a block that has the SM to itself."""
@@ -185,7 +193,7 @@ class Costs:
 
     def traffic(self, op: Op) -> dict[str, float]:
         """For how long an access occupies this SM's share of L2 and of DRAM."""
-        size, gpu = moved_bytes(op), self.gpu
+        size, gpu = moved_bytes(op) * self.chance(op), self.gpu
         if op in self.streamed:
             return {L2: size / gpu.l2_bandwidth, DRAM: size / gpu.dram_bandwidth}
         return {L2: size / gpu.l2_bandwidth / gpu.l2_reuse_gain, DRAM: 0}
@@ -211,7 +219,8 @@ class Costs:
         if name in ("tt.reduce", "tt.scan"):
             return self._reduction(op)
         if op.regions:
-            return sum(map(self.of, op.children()), Work())
+            parts = (self.of(each) * self._share(each) for each in op.children())
+            return sum(parts, Work())
         if name == "ttg.convert_layout":
             return self._conversion(op)
         if name == "ttg.local_load":
@@ -225,6 +234,13 @@ class Costs:
         if name in ops.LOADS or name in ops.ATOMICS or name == "tt.store":
             return self.global_access(op)
         return self._elementwise(op, tiles[0]) if tiles else self.instructions(1)
+
+    def chance(self, op: Op) -> float:
+        """The share of its loop's iterations in which an op runs."""
+        return math.prod(map(self._share, (op, *op.ancestors()))) if self._rare else 1
+
+    def _share(self, op: Op) -> float:
+        return _RARELY if op.block in self._rare else 1
 
     def is_fence(self, op: Op) -> bool:
         """Whether a later load from global memory cannot be issued before this op."""

@@ -10,7 +10,7 @@ _FEWEST_ROWS = 16
 _SPLITS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 
 
-def streamed_accesses(function: Function) -> set[Op]:
+def streamed_accesses(function: Function, timing_rules: int) -> set[Op]:
     """The stores, and the loads whose address depends on every coordinate of the block.
 
     A coordinate is a program id, or a quotient or remainder of one. Blocks write different places,
@@ -33,9 +33,14 @@ def streamed_accesses(function: Function) -> set[Op]:
         if op.name == "scf.for":
             starts = zip(op.body.args, [op.operands[0], *op.operands[3:]], strict=True)
             coordinates.update((arg, coordinates.get(start, frozenset())) for arg, start in starts)
+        if op.name == "scf.yield" and op.parent and op.parent.name == "scf.if" and timing_rules > 1:
+            for result, value in zip(op.parent.results, op.operands, strict=True):
+                coordinates[result] |= coordinates.get(value, frozenset())
     needed = frozenset().union(
         *(found for op, found in of_access.items() if op.name in _TILE_STORES)
     )
+    if not needed and timing_rules > 1:  # all blocks add to one place
+        needed = frozenset().union(*of_access.values())
     streamed = {op for op, found in of_access.items() if op.name in _TILE_STORES or found >= needed}
     return streamed | _weights_of_small_batches(function)
 

@@ -123,9 +123,15 @@ def reduce_claim(module: Module, value: Value, fault: SoughtFault) -> Shown | No
     return None
 
 
+def _folds(module: Module) -> bool:
+    """Whether Triton would drop the kept op before it claims anything, as in `select c, x, x`."""
+    op = kept_op(module)
+    return len(set(op.operands)) < len(op.operands) and op.name not in ("arith.addi", "arith.muli")
+
+
 def _smallest(module: Module, fault: SoughtFault) -> Module:
     def shows(candidate: Module) -> bool:
-        return bool(fault.shown_by(candidate))
+        return bool(fault.shown_by(candidate)) and _folds(candidate) <= _folds(module)
 
     # Scalars make a witness that can be read, and a kernel that can be launched.
     scalars = shrinking.cutting(fault.claims_of, lambda value: not value.type.shape)

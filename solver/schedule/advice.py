@@ -15,7 +15,7 @@ from ttsolve.solver.schedule.space import LoopSpace
 from ttsolve.solver.status import gap
 
 _FEW_TRIPS = 8
-_ERRORS_FOR_A_BLOCK = 4
+ERRORS_FOR_A_BLOCK = 4
 _ERRORS_OF_OPS = 3
 
 
@@ -27,7 +27,7 @@ def doubt_about(model: KernelModel, own: Scored, best: Scored) -> str | None:
     if any(map(_is_overrated, model.spaces, best.assignment)):
         return "it pipelines a loop without a dot, which the model overrates; --measure times it"
     loses_a_level = _levels_in_reach(model, best) < _levels_in_reach(model, own)
-    if loses_a_level and gain <= _ERRORS_FOR_A_BLOCK * gpu.model_error:
+    if loses_a_level and gain <= ERRORS_FOR_A_BLOCK * gpu.model_error:
         return "it may cost the SM a block, which the model cannot price well enough"
     for problem, least_gain, doubt in _other_guesses(model, own):
         scores = (score(problem, x.assignment, x.score.shared, x.score.tmem) for x in (own, best))

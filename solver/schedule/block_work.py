@@ -85,7 +85,7 @@ class LaunchModel(KernelModel):
     def _without_instructions(self, op: Op) -> float:
         """The time of shared memory and the L1 cache that no count of instructions shows."""
         if op.name in ("tt.load", "tt.store"):
-            return self.costs.line_cycles(op)
+            return self.costs.line_cycles(op) * self.costs.chance(op)
         return self.costs.operand_cycles(op) if op.name in ops.DOTS else 0
 
     @cached_property

@@ -127,9 +127,11 @@ def _dots_fed(load: Op, body: LoopBody) -> Iterator[int]:
 
 def _dot(dot: Op, body: LoopBody) -> DotFacts:
     left, (m, n) = dot.operands[0].type, dot.operands[2].type.shape[-2:]
+    results = {*dot.results, *(x for x in body.block.args if body.yielded(x) in dot.results)}
     is_read = any(
-        op.name not in ops.DOTS or any(each.op is dot for each in op.operands[:2])
-        for op in body.users(dot)
+        op.name not in ops.DOTS or not results.isdisjoint(op.operands[:2])
+        for op in body.ops
+        if not results.isdisjoint(body.operands[op])
     )
     return DotFacts(
         op=dot.name, m=m, n=n, k=left.shape[-1], bits=left.bits, only_accumulates=not is_read

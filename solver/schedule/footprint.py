@@ -109,7 +109,7 @@ class Footprint:
         """A buffer of the unscheduled IR, as the later passes leave it."""
         op, demand = buffer.op, _plain(buffer)
         source = op.operands[0].op if op.operands else None
-        if op.name in ops.MMAV5:
+        if op.name in ops.MMAV5 or _is_computed_again(op):
             return
         if op.name == "ttg.convert_layout" and _is_dot_operand(op):
             # It becomes a buffer that is filled at once and read where it is needed.
@@ -263,6 +263,19 @@ def _twins(conversion: Op) -> list[Op]:
     ]
     merged = [twin for twin in same if same[0].block and same[0].block.enclosing(twin)]
     return merged if conversion in merged else [conversion]
+
+
+def _is_computed_again(conversion: Op) -> bool:
+    """A tile of broadcast rows and columns is made anew in the layout that is wanted."""
+    if conversion.name != "ttg.convert_layout" or _is_dot_operand(conversion):
+        return False
+    makers = [conversion.operands[0].op]
+    for op in makers:
+        if op and op.name.startswith(("arith.", "math.")):
+            makers += {value.op for value in op.operands if value.type.shape}.difference(makers)
+        elif not op or op.name not in ("tt.broadcast", "tt.splat"):
+            return False
+    return True
 
 
 def _is_dot_operand(conversion: Op) -> bool:

@@ -21,6 +21,7 @@ from ttsolve.solver.machine.gpu import Gpu
 from ttsolve.solver.machine.launch_time import BlockWork, LaunchTimer, resident_blocks
 from ttsolve.solver.machine.occupancy import occupancy
 from ttsolve.solver.machine.sharing import registers_for_blocks
+from ttsolve.solver.schedule.advice import ERRORS_FOR_A_BLOCK
 from ttsolve.solver.schedule.block_work import LaunchModel
 from ttsolve.solver.schedule.kernel_model import ModelInputs
 from ttsolve.solver.schedule.lean import lean_schedules
@@ -169,6 +170,11 @@ class OptionSearch:
             errors = _ERRORS_FOR_OTHER_THREADS[has_dots]
         if own.cycles <= best.cycles * (1 + errors * self.gpu.model_error):
             return "that is within the model's error" + " for other warps or a cap" * (errors > 1)
+        had, has = (self._resident(x) * x.candidate.options.num_warps for x in (own, best))
+        if has < had and own.cycles <= best.cycles * (
+            1 + ERRORS_FOR_A_BLOCK * self.gpu.model_error
+        ):
+            return "the SM would have fewer warps, which the model cannot price well enough"
         if self.setting.grid is None:
             few = replace(self.timer, grid=self.gpu.sms)
             before, after = (few.cycles(x.candidate.work, x.binary) for x in (own, best))
@@ -292,13 +298,15 @@ class OptionSearch:
                     rated = Rated(replace(candidate, work=work), built.binary, cycles, blocks)
                     self.tried[candidate] = rated
 
+    def _resident(self, rated: Rated) -> int:
+        return min(rated.blocks, -(-self.timer.grid // self.gpu.sms))
+
     def _is_like(self, one: Rated, other: Rated) -> bool:
         """Whether ptxas shows no difference that the timing model could have missed."""
-        most = -(-self.timer.grid // self.gpu.sms)
         kinds = {
             (
                 x.candidate.options[::2],
-                min(x.blocks, most),
+                self._resident(x),
                 x.binary.serialised,
                 x.binary.spilled_bytes,
             )

@@ -170,6 +170,14 @@ def test_claims_on_a_tensor_argument_with_runs_are_decided(tmp_path):
     assert [claim["verdict"] for claim in kernel_in(axis(path, "--json"))["axis"]] == ["proved"]
 
 
+@pytest.mark.parametrize(
+    "claim", ["divisibility = [3]", "contiguity = [4096]", f"constant_value = {2**32}"]
+)
+def test_a_remark_that_would_be_cut_to_a_true_one_is_bad_input(tmp_path, claim):
+    result = axis(saved(tmp_path, f"// expected-remark @below {{{{{claim}}}}}\n{QUOTIENT}"))
+    assert (result.exit_code, f"k.ttir:13: the {claim.split()[0]}" in result.stderr) == (2, True)
+
+
 def test_a_remark_of_the_wrong_rank_is_bad_input(tmp_path):
     body = f"// expected-remark @below {{{{constancy = [1, 1]}}}}\n{QUOTIENT}"
     result = axis(saved(tmp_path, body))

@@ -118,11 +118,14 @@ def test_a_tile_of_tensor_memory_has_a_size_and_layouts(rules, shape, size):
     tile = TmemTile(shape, rules=rules)
     assert (tile.rows, tile.columns, tile.allocated_columns) == (*size, max(size[1], 32))
     assert tile.layouts(4) and tile.layouts(8) and not tile.layouts(2)
+    assert [tile.suits(tile.layouts(8)[0], warps) for warps in (4, 8, 16)] == [False, True, False]
     rows = "sizePerThread = [1, 4], threadsPerWarp = [4, 8], warpsPerCTA = [4, 1], order = [1, 0]"
     assert not tile.suits(f"#ttg.blocked<{{{rows}}}>", 4)
 
 
-@pytest.mark.parametrize("wrong", [{"shape": (100, 64)}, {"shape": (32, 64)}, {"rules": "9"}])
+@pytest.mark.parametrize(
+    "wrong", [{"shape": (100, 64)}, {"shape": (32, 64)}, {"rules": "9"}, {"element": "fp16"}]
+)
 def test_a_tile_that_cannot_be_is_refused(wrong):
     with pytest.raises(ttsolve.InputError):
         TmemTile(**{"shape": (128, 64)} | wrong)

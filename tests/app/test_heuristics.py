@@ -56,6 +56,13 @@ def test_the_facts_say_which_load_addresses_which_and_line_up_with_the_choices()
         assert kernel.problem.loops[0].choices[report["choice"]].values == fact.allowed
 
 
+def test_an_error_in_a_heuristic_has_no_line_of_the_ir(gemm, tmp_path):
+    (tmp_path / "depths.py").write_text("DEPTH = 1\n")
+    (file := tmp_path / "rule.py").write_text("import depths\ndef latencies(): pass\n")
+    said = run("check", gemm, "--heuristic", file).output
+    assert "rule.py: TypeError" in " ".join(said.split())
+
+
 @pytest.mark.parametrize("ahead", [(0, 0), (1, 0), (2, 1)])
 def test_the_facts_add_up_to_the_shared_memory_of_a_schedule(ahead):
     source = IR / "wide_gemm.before.ttgir"

@@ -78,3 +78,21 @@ def test_a_cluster_shares_its_tile_and_a_cap_spills():
     alone, shared, capped = map(tritons, (gemm(), gemm(num_ctas=2), gemm(maxnreg=96)))
     assert alone.cycles / 2 <= shared.cycles < 0.8 * alone.cycles
     assert capped.cycles > alone.cycles and capped.limited_by.startswith("registers")
+
+
+@triton.jit
+def recurrence(a, b, out, size, RESCALES: tl.constexpr):
+    tile, state = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64), tl.zeros((64, 64), tl.float32)
+    for step in range(size):
+        if RESCALES:
+            state *= 0.5
+        state = tl.dot(tl.load(a + step * 4096 + tile), tl.load(b + step * 4096 + tile), state)
+    tl.store(out + tile, state)
+
+
+@pytest.mark.parametrize("rescales", [False, True])
+def test_a_dot_whose_result_the_next_iteration_reads_does_more_than_accumulate(rescales):
+    signature = dict.fromkeys("ab", "*fp16") | {"out": "*fp32", "size": "i32"}
+    source = ttsolve.Jit(recurrence, signature, {"RESCALES": rescales}, "sm_90")
+    (loop,) = ttsolve.analyze(source, LAUNCH, only="schedule").kernels[0].schedule.loops
+    assert loop.facts.dots[0].only_accumulates is not rescales

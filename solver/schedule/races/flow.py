@@ -95,6 +95,25 @@ class Flow:
             self._copy(op.operands, *(block.args for block in blocks[1:]))
         elif op.name == "ttng.warp_group_dot_wait" or is_pin(op):
             self._copy(op.operands, op.results)
+        elif joins_a_branch(op):
+            for operand in op.operands[1:]:
+                self._copy([operand], op.results)
+
+
+def joins_a_branch(op: Op) -> bool:
+    """Triton makes a `select` of tiles one more result of the next `scf.if` on its condition.
+
+    So a flattened loop clears its accumulator without reading it.
+    """
+    if op.name != "arith.select" or not (block := op.block) or is_buffer(op.result):
+        return False
+    condition, later = op.operands[0], block.ops[block.ops.index(op) + 1 :]
+    for each in later if op.result.type.shape and not condition.type.shape else ():
+        if each.name == "scf.if" and each.operands[0] is condition:
+            return True
+        if any(block.enclosing(user) is each for user in op.users):
+            break
+    return False
 
 
 def is_pin(op: Op) -> bool:

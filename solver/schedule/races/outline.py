@@ -11,7 +11,7 @@ from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.types import PointerType, is_integer
 from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action, is_buffer
-from ttsolve.solver.schedule.races.flow import LOOPS, Flow, closure, is_pin
+from ttsolve.solver.schedule.races.flow import LOOPS, Flow, closure, is_pin, joins_a_branch
 from ttsolve.solver.schedule.races.membar import Membar
 from ttsolve.solver.schedule.races.views import takes_slot
 
@@ -130,7 +130,8 @@ class Outline:
         if self.rules_of[op] or op.name in ops.MEMDESC_VIEWS or op.name in actions.ADDRESS_CASTS:
             return True
         known = op.name in (*PASSES_ON, "arith.andi", "arith.select", "tt.addptr")
-        return known and all(map(_is_followed, (*op.operands, *op.results)))
+        is_followed = known and all(map(_is_followed, (*op.operands, *op.results)))
+        return is_followed or (joins_a_branch(op) and op.result in self.in_flight)
 
     def is_input(self, value: Value) -> bool:
         """Whether a run has to choose this scalar: an argument, a program id, or data."""
@@ -223,5 +224,5 @@ def _is_followed(value: Value) -> bool:
 def _uses(op: Op, result: Value) -> bool:
     if op.name == "ttng.warp_group_dot":
         return result is op.operands[0]
-    passes_on = op.name in ops.TERMINATORS or op.name in CONTROL
+    passes_on = op.name in ops.TERMINATORS or op.name in CONTROL or joins_a_branch(op)
     return not (passes_on or op.name == "ttng.warp_group_dot_wait")

@@ -1,0 +1,68 @@
+"""A persistent GEMM whose loop over tiles and loop along K are one, as published ones are."""
+
+import re
+
+import pytest
+
+triton = pytest.importorskip("triton")
+
+import triton.language as tl
+
+import ttsolve
+from ttsolve.api import kernels_in
+from ttsolve.ir.text.parser import parse_module
+from ttsolve.ir.text.printer import print_module
+from ttsolve.solver.schedule.races import Hazard, findings_of
+
+OPTIONS = ttsolve.Options(gpu="h200", grid=132, trip_count=512, deterministic=True)
+
+
+@triton.jit
+def persistent(a, b, row_scales, column_scales, out, size, steps):
+    rows, columns, along = tl.arange(0, 128), tl.arange(0, 256), tl.arange(0, 64)
+    tile, step, last = tl.program_id(0) - 132, -1, size // 64 - 1
+    top, left, total = 0, 0, tl.zeros((128, 256), tl.float32)
+    for _ in range(steps):
+        step = tl.where(step == last, 0, step + 1)
+        if step == 0:
+            tile += 132
+            top, left = tile // (size // 256) * 128, tile % (size // 256) * 256
+        x = tl.load(a + (top + rows)[:, None] * size + step * 64 + along[None, :])
+        y = tl.load(b + (left + columns)[None, :] * size + step * 64 + along[:, None])
+        total = tl.dot(x, y, total)
+        if step == last:
+            scales = tl.load(row_scales + top + rows), tl.load(column_scales + left + columns)
+            scaled = total * (scales[0][:, None] * scales[1][None, :])
+            place = out + (top + rows)[:, None] * size + (left + columns)[None, :]
+            tl.store(place, scaled.to(tl.float16))
+            total = tl.zeros((128, 256), tl.float32)
+
+
+@pytest.fixture(scope="module")
+def source():
+    types = dict.fromkeys(("a", "b", "out"), "*fp16:16") | {"size": "i32:16", "steps": "i32"}
+    types |= dict.fromkeys(("row_scales", "column_scales"), "*fp32:16")
+    return ttsolve.Jit(persistent, types, {}, "sm_90", {"num_warps": 8})
+
+
+def test_clearing_the_accumulator_beside_the_epilogue_is_no_race(source):
+    (kernel,) = kernels_in([source], OPTIONS)
+    text = print_module(kernel.module)
+    pattern = r"(%\w+) = arith.select %\w+, %\w+, (%[\w#]+) : (tensor<128x256xf32, #mma>).*"
+    (select,) = re.finditer(pattern, text)
+
+    def hazards(after_the_branch):
+        at = text.rindex("scf.yield")
+        (function,) = parse_module(text[:at] + after_the_branch + text[at:]).functions
+        return {each.kind for each in findings_of(function, kernel.rules) if each.decided}
+
+    assert hazards("") == set()
+    assert hazards(f"%early = arith.negf {select[1]} : {select[3]}\n") == {Hazard.EARLY_RESULT}
+
+
+def test_the_epilogue_is_neither_paid_for_in_each_iteration_nor_staged_whole(source):
+    (loop,) = ttsolve.analyze(source, OPTIONS, only="schedule").kernels[0].schedule.loops
+    assert loop.heuristic.cycles < 2 * 128 * 256 * 64 / 2048  # the tensor cores' time
+    assert not any(load.is_streamed for load in loop.facts.loads)
+    rings = sum((x.tritons + x.extra_slots) * x.slot_bytes for x in loop.facts.loads)
+    assert loop.facts.other_shared + rings <= loop.facts.shared_limit
