@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from threading import Event, Thread
+from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ttsolve.solver.budget import Budget
@@ -89,24 +89,26 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
 
 def _interruptibly(solver: Any, proto: Any) -> Any:
     """Python handles signals only in the main thread and between its own instructions."""
-    responses, is_over = list[Any](), Event()
+    responses, is_over, is_wanted, searching = list[Any](), Event(), True, Lock()
 
     def search() -> None:
         try:
-            responses.append(solver.solve(proto))
+            with searching:
+                if is_wanted:
+                    responses.append(solver.solve(proto))
         finally:
             is_over.set()
 
     try:
-        Thread(target=search).start()
+        Thread(target=search).start()  # Ctrl-C can come here too, before or after the search begins
+        is_over.wait()
     except RuntimeError:  # Python is ending, and an exit handler gets no thread
         return solver.solve(proto)
-    try:
-        is_over.wait()
     finally:
-        while not is_over.is_set():
+        is_wanted = False
+        while not searching.acquire(timeout=_POLL_SECONDS):
             solver.stop_search()
-            is_over.wait(_POLL_SECONDS)
+        searching.release()
     return responses[0]
 
 

@@ -101,6 +101,9 @@ def main() -> int:
         ratios = row.speed_up, row.over_best, row.timed_over_best, row.predicted
         figures = (f"{each:.2f}" for each in (row.speed_up * row.over_best, *ratios))
         print("|", " | ".join([row.launch.name, row.pick, *figures, str(row.builds)]), "|")
+    left_out = [row for group, rows in groups.items() if group != "fitted" for row in rows]
+    if len(groups.keys() - {"fitted"}) > 1:
+        groups["all but fitted"] = left_out
     failures = []
     for group, rows in groups.items():
         print(summary(group, rows))

@@ -22,10 +22,11 @@ _KEEPING = frozenset(
     "arith.maxsi arith.maxui arith.andi arith.ori arith.xori arith.select tt.broadcast tt.bitcast "
     "ttg.convert_layout".split()
 )
+_QUOTIENTS = ("arith.divsi", "arith.divui")
 _SCALING: dict[str, Callable[[float], float]] = {
     "arith.muli": abs,
     "arith.shli": lambda bits: 2.0 ** min(abs(bits), 64),
-    **dict.fromkeys(("arith.divsi", "arith.divui"), lambda divisor: 1 / max(abs(divisor), 1)),
+    **dict.fromkeys(_QUOTIENTS, lambda divisor: 1 / max(abs(divisor), 1)),
     **dict.fromkeys(("arith.shrsi", "arith.shrui"), lambda bits: 2.0 ** -min(abs(bits), 64)),
 }
 
@@ -74,6 +75,8 @@ def _of_result(op: Op, operands: list[Strides]) -> Strides | None:
         return tuple(map(max, axes))
     if name in _SCALING and (number := _uniform(op.operands[1])):
         return tuple(stride * _SCALING[name](number) for stride in operands[0])
+    if name in _QUOTIENTS and not any(operands[1]) and math.inf not in operands[0]:
+        return (0,) * rank  # as the remainder does not wrap
     is_elementwise = all(value.type.shape in ((), op.result.type.shape) for value in op.operands)
     return tuple(math.inf if any(each) else 0 for each in axes) if is_elementwise else None
 

@@ -43,6 +43,8 @@ class Stretch(NamedTuple):
     """By one thread, without TMA."""
     fixed_trips: float = 0
     """If they are a constant, LLVM may unroll the loop wholly."""
+    skipped: float = 0
+    """The share of its instructions that are in branches which it rarely takes."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,8 @@ class LaunchTimer:
         self, warps: int, model: Stretch, code: Counts, unrolled: int, serialised: bool
     ) -> Stretch:
         gpu, costs, groups = self.gpu, self.costs, warps / SCHEDULERS
+        if model.skipped:
+            code = _without_rare_branches(code, 1 - model.skipped)
         issue = code.instructions * groups / unrolled
         stream, modelled_stream = max(issue, code.stalls / unrolled), model.issue / min(groups, 1)
         waits = code.spills * costs.spill_wait_cycles + code.short_waits * costs.short_wait_cycles
@@ -164,6 +168,14 @@ class LaunchTimer:
         return model._replace(alone=alone, issue=issue, shared=shared, tensor=tensor)
 
 
+def _without_rare_branches(code: Counts, executed: float) -> Counts:
+    """The copies and dots are taken to be outside them, and the rest to be spread evenly."""
+    spread = "instructions", "stalls", "spills", "shared_bytes", "round_trips", "short_waits"
+    counts = {name: round(executed * getattr(code, name)) for name in spread}
+    accesses = code.copies + round(executed * (code.accesses - code.copies))
+    return code._replace(**counts, accesses=accesses)
+
+
 @lru_cache(maxsize=1024)
 def _with_code(
     loops: Sequence[Stretch], rest: Stretch, code: Sequence[Counts], other: Counts, warps: int
@@ -178,7 +190,7 @@ def _with_code(
     issued = sum(part.executions * part.issue for part, _ in merged)
     executions = issued / sum(copies * part.issue for part, copies in merged) if issued else 1
     scaled = ([part.executions / executions * each for each in part[1:]] for part, _ in merged)
-    whole = Stretch(executions, *map(sum, zip(*scaled, strict=True)))
+    whole = Stretch(executions, *map(sum, zip(*scaled, strict=True)))._replace(skipped=0)
     counts = Counts(*map(sum, zip(other, *left_over, strict=True)))
     return [*((loop, *pair) for loop, pair in pairs if pair), (whole, counts, 1)]
 

@@ -80,7 +80,14 @@ class LaunchModel(KernelModel):
             round_trips=1,
             loaded_bytes=sum(costs.per_thread(tile) * tile.scalar.bytes for tile in tiles),
             fixed_trips=trip_count(loop) or 0,
+            skipped=self._skipped(loop),
         )
+
+    def _skipped(self, loop: Op) -> float:
+        costs = self.costs
+        issued = {op: costs.of(op).issue for op in loop.walk() if not op.regions}
+        rare = sum(issue * (1 - costs.chance(op)) for op, issue in issued.items())
+        return rare and rare / sum(issued.values())
 
     def _without_instructions(self, op: Op) -> float:
         """The time of shared memory and the L1 cache that no count of instructions shows."""

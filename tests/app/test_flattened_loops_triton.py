@@ -1,6 +1,7 @@
 """A persistent GEMM whose loop over tiles and loop along K are one, as published ones are."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -66,3 +67,10 @@ def test_the_epilogue_is_neither_paid_for_in_each_iteration_nor_staged_whole(sou
     assert not any(load.is_streamed for load in loop.facts.loads)
     rings = sum((x.tritons + x.extra_slots) * x.slot_bytes for x in loop.facts.loads)
     assert loop.facts.other_shared + rings <= loop.facts.shared_limit
+
+
+def test_nor_is_the_epilogues_machine_code(source):
+    options = replace(OPTIONS, search=("options",), max_stages=3)
+    own = ttsolve.analyze(source, options, only="schedule").kernels[0].schedule.options.heuristic
+    of_tensor_cores = 512 * 128 * 256 * 64 / 2048 / 1812
+    assert of_tensor_cores < own.microseconds < 2 * of_tensor_cores

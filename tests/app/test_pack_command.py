@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -17,6 +18,7 @@ from ttsolve.ir.errors import InputError
 from ttsolve.ir.problems.files import load_problem, save_problem
 from ttsolve.ir.problems.packing import Buffer, Gap, PackingProblem
 from ttsolve.ir.problems.packing_csv import dump_csv, parse_csv
+from ttsolve.solver import cpsat
 from ttsolve.solver.memory.packing import compare_packing, pack, pack_kernel, packing_model
 from ttsolve.solver.status import Limit, Status
 
@@ -244,6 +246,24 @@ def test_or_tools_solves_the_exported_model(run, tmp_path):
         solver = cp_model.CpSolver()
         solver.parameters.num_workers = 1
         assert (solver.solve(model), solver.objective_value) == (cp_model.OPTIMAL, optimum)
+
+
+def test_ctrl_c_while_the_search_starts_leaves_none_running(monkeypatch):
+    began, stopped = threading.Event(), threading.Event()
+    solver = SimpleNamespace(
+        solve=lambda _: (began.set(), stopped.wait(30)), stop_search=stopped.set
+    )
+
+    class Interrupted(threading.Thread):
+        def start(self):
+            super().start()
+            began.wait()
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(cpsat, "Thread", Interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cpsat._interruptibly(solver, None)
+    assert stopped.is_set()
 
 
 @pytest.mark.parametrize("conflicts", [(), ((0, 1),)], ids=["in the library", "in CP-SAT"])

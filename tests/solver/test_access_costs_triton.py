@@ -36,6 +36,7 @@ def reads(x, index, out, size):
     for row in range(size):
         total += tl.load(x + (row + at) % size) + tl.load(x + row + at * 32)
         total += tl.load(x + row + at // 4) + tl.load(x + tl.load(index + row + at))
+        total += tl.load(x + (row + at) // size * row + (row + at) % size)
     tl.store(out + at, total)
 
 
@@ -55,9 +56,9 @@ def test_each_line_that_a_warp_touches_costs_a_cycle():
     (kernel,) = kernels_in([ttsolve.Jit(reads, signature, target="sm_90")], LAUNCH)
     model = model_of(kernel, LAUNCH)
     loads, strides = model.bodies[0].named(["tt.load"]), usual_strides(model.function)
-    assert [strides[x.operands[0]] for x in loads] == [(1,), (32,), (0.25,), (1,), (inf,)]
+    assert [strides[x.operands[0]] for x in loads] == [(1,), (32,), (0.25,), (1,), (inf,), (1,)]
     scattered = 4 * (32 - 2)  # four warps, of whose lines the fitted rates hold two each
-    assert list(map(model.costs.line_cycles, loads)) == [0, scattered, 0, 0, scattered]
+    assert list(map(model.costs.line_cycles, loads)) == [0, scattered, 0, 0, scattered, 0]
 
 
 def test_a_hidden_stride_is_slow_but_an_older_baseline_keeps_its_cycles(tmp_path):
