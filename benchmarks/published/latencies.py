@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -83,22 +84,22 @@ def _spread(loops: Sequence[LoopFacts]) -> Iterator[Latencies]:
     """Each depth with and without indices and what no dot needs; then large loads moved alone."""
 
     def each_load(rule: Callable[[int, LoadFacts], int]) -> Latencies:
-        return [
-            [
-                max(n for n in x.allowed if n <= max(rule(_rank(x, loop), x), min(x.allowed)))
-                for x in loop.loads
-            ]
-            for loop in loops
-        ]
+        return [[_at_most(rule(_rank(x, loop), x), x) for x in loop.loads] for loop in loops]
 
-    for depth, indices, others in product(_DEPTHS, (False, True), (False, True)):
-        yield each_load(
-            lambda _, x, n=depth, indices=indices, others=others: (
-                n * (indices if x.feeds else bool(x.dots or x.tritons) or others)
-            )
-        )
-    for moved, step in product(range(_CHANGED_ALONE), (-1, 1)):
-        yield each_load(lambda rank, x, at=moved, step=step: x.tritons + step * (rank == at))
+    def evenly(depth: int, indices: bool, others: bool, _: int, load: LoadFacts) -> int:
+        return depth * (indices if load.feeds else bool(load.dots or load.tritons) or others)
+
+    def one_moved(moved: int, step: int, rank: int, load: LoadFacts) -> int:
+        return load.tritons + step * (rank == moved)
+
+    for each in product(_DEPTHS, (False, True), (False, True)):
+        yield each_load(partial(evenly, *each))
+    for each in product(range(_CHANGED_ALONE), (-1, 1)):
+        yield each_load(partial(one_moved, *each))
+
+
+def _at_most(latency: int, load: LoadFacts) -> int:
+    return max((n for n in load.allowed if n <= latency), default=min(load.allowed))
 
 
 def _rank(load: LoadFacts, loop: LoopFacts) -> int:

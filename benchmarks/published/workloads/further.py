@@ -14,14 +14,16 @@ TOKENS, HEADS, GROUPS, DEPTH = 4096, 32, 8, 128  # Llama 3 8B
 
 
 def xformers_ops(module: str) -> ModuleType:
-    """It would take the `flash_attn` of flash-attn-triton for the original, and refuse to load."""
-    other, sys.modules["flash_attn"] = sys.modules.get("flash_attn"), None
+    """It refuses to load beside flash-attn-triton, or an FBGEMM built for another PyTorch."""
+    hidden = ("flash_attn", "fbgemm_gpu")
+    others = {name: sys.modules[name] for name in hidden if name in sys.modules}
+    sys.modules.update(dict.fromkeys(hidden))
     try:
         return importlib.import_module(f"xformers.ops.{module}")
     finally:
-        del sys.modules["flash_attn"]
-        if other:
-            sys.modules["flash_attn"] = other
+        for name in hidden:
+            del sys.modules[name]
+        sys.modules.update(others)
 
 
 def sage(
