@@ -171,10 +171,11 @@ class OptionSearch:
         if own.cycles <= best.cycles * (1 + errors * self.gpu.model_error):
             return "that is within the model's error" + " for other warps or a cap" * (errors > 1)
         had, has = (self._resident(x) * x.candidate.options.num_warps for x in (own, best))
-        if has < had and own.cycles <= best.cycles * (
-            1 + ERRORS_FOR_A_BLOCK * self.gpu.model_error
-        ):
-            return "the SM would have fewer warps, which the model cannot price well enough"
+        if own.cycles <= best.cycles * (1 + ERRORS_FOR_A_BLOCK * self.gpu.model_error):
+            if has < had:
+                return "the SM would have fewer warps, which the model cannot price well enough"
+            if errors > 1 and best.binary.spilled_bytes > own.binary.spilled_bytes:
+                return "it would spill more, which the model cannot price well enough"
         if self.setting.grid is None:
             few = replace(self.timer, grid=self.gpu.sms)
             before, after = (few.cycles(x.candidate.work, x.binary) for x in (own, best))

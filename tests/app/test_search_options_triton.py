@@ -1,14 +1,18 @@
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
 from triton_support import EXAMPLES, compile_gemm
 
 import ttsolve
-from ttsolve.analyses.schedule import best_options
+from ttsolve.analyses.schedule import best_options, model_of
+from ttsolve.analyses.schedule.launch_options import TritonBuilder
 from ttsolve.cli import main
+from ttsolve.compiler.trial import LaunchOptions
 from ttsolve.inputs.in_memory import from_compiled
 from ttsolve.options import Options
+from ttsolve.solver.budget import Budget
 from ttsolve.solver.schedule import option_search
 
 triton = pytest.importorskip("triton")
@@ -96,3 +100,21 @@ def test_the_line_to_paste_lifts_a_cap_and_keeps_to_the_most_stages():
     result = options_of(sum_of_rows, types, {"maxnreg": 24}, max_stages=1)
     assert result.to_paste.line.endswith(", maxnreg=None")
     assert all(x.options.num_stages == 1 for x in result.builds if x.options.num_warps != 4)
+
+
+def test_a_cap_that_spills_or_fewer_warps_on_an_sm_must_gain_more():
+    options = Options(gpu="h200", grid=4096, deterministic=True)
+    kernel = from_compiled(compile_gemm(3, TILE), options)
+    setting, own = model_of(kernel.before, options).setting, LaunchOptions(4, 3)
+    search = option_search.OptionSearch(TritonBuilder(kernel), own, setting)
+    mine = search.run([4], Budget(options.limit), caps=False).own
+    capped = replace(mine, candidate=replace(mine.candidate, options=own._replace(maxnreg=64)))
+    spilling = replace(capped, binary=replace(mine.binary, spilled_bytes=8))
+    emptier = replace(capped, blocks=mine.blocks - 1)
+
+    def doubt(build, gain):
+        return search.doubt_about(mine, replace(build, cycles=mine.cycles / gain))
+
+    assert doubt(capped, 1.15) is None
+    assert "spill more" in doubt(spilling, 1.15) and "fewer warps" in doubt(emptier, 1.15)
+    assert doubt(spilling, 1.25) is None and doubt(emptier, 1.25) is None

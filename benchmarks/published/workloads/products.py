@@ -115,10 +115,13 @@ def liger_mlp(device: str) -> Step:
 
 def liger_experts(device: str) -> Step:
     """The block-sparse products of OLMoE: each token goes to 8 of 64 experts."""
+    import torch
     from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
 
     experts, hidden, wide = 64, 2048, 1024
-    top = normal(device, TOKENS, experts, dtype="float32").softmax(-1).topk(8)
+    # The routing sets the grid, so it is the same each time.
+    scores = torch.randn(TOKENS, experts, generator=torch.Generator().manual_seed(0))
+    top = scores.to(device).softmax(-1).topk(8)
     chosen = top.indices.int()
 
     def layer(tokens: Tensor, up: Tensor, down: Tensor, shares: Tensor) -> Tensor:
