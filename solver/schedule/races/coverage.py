@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
@@ -13,6 +14,7 @@ from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
 
 _SIZES = (0, 1, 2, 3, 4, 16, 64, 200, 1024, 4096)
+_RAGGED_SIZES = (0, 1, 333, 601, 1100)
 _LADDER = (0, 1, 8, 64, 512, 4096, 1 << 16, 1 << 20)
 _GUESSES = 40
 _MOST_BASES = 12
@@ -154,7 +156,12 @@ class Coverage:
                 return base
             if options := self._lengthened(loop, base):
                 return min(options, key=self._cost)
-        return None
+        # A loop over a causal mask's diagonal is longest where no size is a whole number of tiles.
+        ragged = (
+            {**self._start(1), **{each: self._random.choice(_RAGGED_SIZES) for each in variables}}
+            for _ in range(_GUESSES)
+        )
+        return min((x for x in ragged if self._is_long(loop, x)), key=self._cost, default=None)
 
     def _is_long(self, loop: Op, inputs: Inputs) -> bool:
         return self._probe(inputs, loop) >= self._wanted(loop)
@@ -209,13 +216,14 @@ class Coverage:
         for variable in self._variables if self._good else ():
             for number in (0, 1, 2, 3) if variable.type.bits == 1 else ():
                 self._run({**self._good[0], variable: number})
+        longest = 4 * max(map(self._length, self._good), default=math.inf) + 20
         for _ in range(_GUESSES):
             missed = self._unreached()
             variables = self._outline.inputs_of(self._random.choice(missed)) if missed else []
             if not variables:
                 return
             guess = self._guess(self._random.choice(self._good or [self._start(1)]), variables)
-            if not self._good or self._length(guess) <= 4 * max(map(self._length, self._good)) + 20:
+            if self._length(guess) <= longest:
                 self._run(guess)
 
 
