@@ -215,8 +215,10 @@ class _LargeResultsLeftBlank(TorchDispatchMode):
             if not op._schema.is_mutable and shapes.is_floating_point():
                 return torch.empty_strided(shapes.shape, shapes.stride(), dtype=shapes.dtype)
         result = op(*arguments, **keywords)
-        if "empty" in op.name() and result.dtype in (torch.int32, torch.int64):
-            result.fill_(1)  # a launcher may read back a count or an index that no kernel wrote
+        if "empty" in op.name() and (result.dtype in (torch.int32, torch.int64) or not result.ndim):
+            result.fill_(
+                1
+            )  # a launcher may read back a count, an index or a sum that no kernel wrote
         return result
 
 

@@ -76,7 +76,7 @@ def launchers_by_package(arguments: argparse.Namespace, sm: int) -> list[Launche
         return [{command[0]: partial(recording.record_script, command, arguments.folder)}]
     packages: dict[str, Launchers] = defaultdict(dict)
     for workload in select(arguments.only):
-        if workload.oldest_sm <= sm:
+        if workload.oldest_sm <= sm <= workload.newest_sm:
             record = partial(recording.record_workload, workload.name, arguments.folder)
             packages[workload.package][workload.name] = record
     return list(packages.values())

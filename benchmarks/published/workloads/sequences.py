@@ -123,5 +123,5 @@ WORKLOADS = [
     Workload("sparse-nsa", "fla-core", native_sparse),
     Workload("paged-prefill", "flag-gems", partial(paged, requests=4, new_tokens=1024)),
     Workload("paged-decode", "flag-gems", partial(paged, requests=32, new_tokens=1)),
-    Workload("paged-mla", "flag-gems", latent),
+    Workload("paged-mla", "flag-gems", latent, newest_sm=90),
 ]

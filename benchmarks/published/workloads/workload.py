@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ class Workload:
     package: str  # as pip names it
     prepare: Callable[[str], Step]  # makes the inputs on a device; imports the package
     oldest_sm: int = 80
+    newest_sm: float = math.inf
 
 
 def private_caches(folder: Path) -> dict[str, str]:
