@@ -69,11 +69,11 @@ def _from_stages(written: Schedule, copies: Copies) -> Built:
         replace(written, latencies=latencies.of, self_latencies=latencies.self_of), copies
     )
     is_derived = (written.stage, written.order) == (expected.stage, expected.order)
-    if faults := tuple(_broken_rules(written, is_derived, copies)):
+    if faults := tuple(_broken_rules(schedule, is_derived, copies)):
         return replace(_unexpanded(built, schedule, None), faults=faults)
     if mmav5.is_warp_specialised(body.loop, copies.switches) and body.named(ops.MMAV5):
         return built
-    if misordered := written.use_before_definition():
+    if misordered := schedule.use_before_definition():
         return _unexpanded(built, schedule, _why_unexpanded(*misordered))
     return built if is_derived else replace(built, schedule=schedule)
 

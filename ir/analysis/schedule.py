@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Op
 from ttsolve.ir.locations import Source
+from ttsolve.ir.types import TOKEN
 
 
 class Role(str, Enum):
@@ -110,13 +111,23 @@ class Schedule:
     def use_before_definition(self) -> tuple[Op, Op] | None:
         """A producer and a user out of order, for which Triton leaves the loop unexpanded."""
         # The partitions of a warp-specialised loop wait for each other instead.
-        edges = () if self.roles else (self.body.graph.edges, self.body.carried)
+        edges = () if self.roles else (self.body.graph.edges, self._carried())
         for distance, pairs in enumerate(edges):
             for producer, user in pairs:
                 stage, *place = self.moment(user)
                 if self.moment(producer) >= (stage + distance, *place):
                     return producer, user
         return None
+
+    def _carried(self) -> Iterator[tuple[Op, Op]]:
+        """Triton drops the tokens of an accumulator once that has several copies."""
+        copied = (mma.operands[2] for mma, count in self.accumulator_copies.items() if count > 1)
+        unchained = {user for accumulator in copied for user in accumulator.users}
+        for user, operands in self.body.operands.items():
+            for value in operands:
+                producer = self.body.producer_of_argument(value)
+                if producer and not (value.type == TOKEN and unchained & {producer, user}):
+                    yield producer, user
 
 
 def describe(op: Op) -> str:
