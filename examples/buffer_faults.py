@@ -50,6 +50,19 @@ def missing_fence(x, y, out, steps):
 
 
 @triton.jit
+def early_epilogue(x, y, out, steps):
+    """A flattened loop reads its accumulator before the wait for the MMA, if that starts at 1."""
+    rows = tl.arange(0, 64)
+    square = rows[:, None] * 64 + rows
+    for tile in tl.range(steps, flatten=True):
+        total = tl.full([64, 64], 1, tl.float32)
+        for step in range(steps):
+            left, right = tl.load(x + step * 4096 + square), tl.load(y + tile * 4096 + square)
+            total = tl.dot(left, right, total)
+        tl.store(out + tile * 4096 + square, total)
+
+
+@triton.jit
 def narrow_slots(x, y, out, steps):
     """A ring of TMA slots of 32 bytes, where each must start on a multiple of 128."""
     rows, total = tl.make_tensor_descriptor(x, [steps * 16], [1], [16]), tl.zeros([16], tl.float32)
@@ -94,6 +107,7 @@ TARGETS = [
     (shared_with_registers, "sm_90"),
     (late_reader, "sm_100"),
     (missing_fence, "sm_100"),
+    (early_epilogue, "sm_100"),
     (narrow_slots, "sm_90"),
 ]
 

@@ -239,6 +239,9 @@ class Costs:
         """The share of its loop's iterations in which an op runs."""
         return math.prod(map(self._share, (op, *op.ancestors()))) if self._rare else 1
 
+    def is_rare_branch(self, op: Op) -> bool:
+        return op.name == "scf.if" and op.regions[0].blocks[0] in self._rare
+
     def _share(self, op: Op) -> float:
         return _RARELY if op.block in self._rare else 1
 

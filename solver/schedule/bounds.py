@@ -33,7 +33,9 @@ def bounds_of(model: BodyModel) -> IntervalBounds:
     """Bandwidths are shared by all that is in flight, so they bound the cycles but no interval."""
     busy = {unit: n for unit, n in model.busy().items() if unit not in (L2, DRAM, SHARED)}
     unit = max(busy, key=busy.__getitem__)
-    data = data_edges(model)
+    # A branch that is seldom taken can hold the wait for what it uses.
+    rare = {at for x, at in model.event.items() if any(map(model.costs.is_rare_branch, x.ops))}
+    data = [edge for edge in data_edges(model) if edge.target not in rare]
     recurrence, _, cycle = least_interval(len(model.names), [(x, total(x.delay, ())) for x in data])
     in_order = sum(each.issue + each.stalls for each in model.reservations if not each.stalls)
     return IntervalBounds(

@@ -39,6 +39,17 @@ def persistent(a, b, row_scales, column_scales, out, size, steps):
             total = tl.zeros((128, 256), tl.float32)
 
 
+@triton.jit
+def flattened(a, out, count):
+    square = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    for tile in tl.range(count, flatten=True):
+        total = tl.zeros((64, 64), tl.float32)
+        for step in range(count):
+            left, right = tl.load(a + step * 4096 + square), tl.load(a + tile * 4096 + square)
+            total = tl.dot(left, right, total)
+        tl.store(out + tile * 4096 + square, total.to(tl.float16))
+
+
 @pytest.fixture(scope="module")
 def source():
     types = dict.fromkeys(("a", "b", "out"), "*fp16:16") | {"size": "i32:16", "steps": "i32"}
@@ -64,6 +75,7 @@ def test_clearing_the_accumulator_beside_the_epilogue_is_no_race(source):
 def test_the_epilogue_is_neither_paid_for_in_each_iteration_nor_staged_whole(source):
     (loop,) = ttsolve.analyze(source, OPTIONS, only="schedule").kernels[0].schedule.loops
     assert loop.heuristic.cycles < 2 * 128 * 256 * 64 / 2048  # the tensor cores' time
+    assert loop.mii.recurrence <= loop.heuristic.interval
     assert not any(load.is_streamed for load in loop.facts.loads)
     rings = sum((x.tritons + x.extra_slots) * x.slot_bytes for x in loop.facts.loads)
     assert loop.facts.other_shared + rings <= loop.facts.shared_limit
@@ -74,3 +86,13 @@ def test_nor_is_the_epilogues_machine_code(source):
     own = ttsolve.analyze(source, options, only="schedule").kernels[0].schedule.options.heuristic
     of_tensor_cores = 512 * 128 * 256 * 64 / 2048 / 1812
     assert of_tensor_cores < own.microseconds < 2 * of_tensor_cores
+
+
+def test_an_accumulator_with_two_copies_lets_the_loop_expand():
+    """Only its token ties the next MMA to the epilogue, and Triton drops that."""
+    types = dict.fromkeys(("a", "out"), "*fp16:16") | {"count": "i32"}
+    source = ttsolve.Jit(flattened, types, target="sm_100")
+    (loop,) = (
+        x for x in ttsolve.analyze(source, only="schedule").kernels[0].schedule.loops if x.loads
+    )
+    assert loop.heuristic.stages == 4 and not loop.differences and not loop.unexpanded
