@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import islice
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.schedule.races.bounds import most_trips
 from ttsolve.solver.schedule.races.findings import RaceFinding, named, not_followed
+from ttsolve.solver.schedule.races.ladder import reaching
 from ttsolve.solver.schedule.races.outline import Outline
+from ttsolve.solver.schedule.races.streaks import Streaks
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
 
 _SIZES = (0, 1, 2, 3, 4, 16, 64, 200, 1024, 4096)
 _RAGGED_SIZES = (0, 1, 333, 601, 1100)
-_LADDER = (0, 1, 8, 64, 512, 4096, 1 << 16, 1 << 20)
 _GUESSES = 40
 _MOST_BASES = 12
 _MOST_PROBES = 2500
+_MOST_TRIPS_FOR_A_STREAK = 200
 
 
 class Coverage:
@@ -142,6 +144,7 @@ class Coverage:
             few = max(4, self._outline.depths[loop] * (2 if is_shared else 1) + 2)
             for trips in range(min(few, self._wanted(loop))):
                 self._run(self._shortened(loop, base, trips))
+            self._cover_streaks(loop, base)
         outer_loops = {outer for loop in loops for outer in loop.ancestors()}
         for trips in (0, 1) if len(alone) > 1 else ():
             all_short = together
@@ -190,26 +193,16 @@ class Coverage:
         return sum(self._probe(inputs, loop) for loop in self._outline.loops)
 
     def _solve(self, loop: Op, base: Inputs, group: Sequence[Value], trips: int) -> Inputs | None:
-        """Give these variables the one value at which the loop's trips first reach a number."""
+        return reaching(lambda inputs: self._probe(inputs, loop), trips, base, group)
 
-        def at(number: int) -> Inputs:
-            return {**base, **dict.fromkeys(group, number)}
-
-        def has_enough(number: int) -> bool:
-            return self._probe(at(number), loop) >= trips
-
-        enough = has_enough(0)
-        for low, high in pairwise(_LADDER):
-            if self._probe(at(low), loop) == trips:
-                return at(low)
-            if has_enough(high) != enough:
-                while high - low > 1:
-                    middle = (low + high) // 2
-                    if self._probe(at(middle), loop) == trips:
-                        return at(middle)
-                    low, high = (middle, high) if has_enough(middle) == enough else (low, middle)
-                return at(low if enough else high)
-        return None
+    def _cover_streaks(self, loop: Op, base: Inputs) -> None:
+        outline = self._outline
+        for branch in (each for each, around in outline.branches.items() if around is loop):
+            own = [(each,) for each in outline.operand_inputs(branch)]
+            groups = list(dict.fromkeys([*own, *self._groups[loop]]))
+            for inputs in Streaks(outline, branch, groups).inputs(base):
+                if self._length(inputs) <= self._length(base) + _MOST_TRIPS_FOR_A_STREAK:
+                    self._run(inputs)
 
     def _cover_branches(self) -> None:
         """Turn each condition that is data both ways, then guess at what is still not reached."""

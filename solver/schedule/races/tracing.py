@@ -40,6 +40,8 @@ class Trace:
     trips: dict[Op, set[int]] = field(default_factory=lambda: defaultdict(set))
     blocks: set[Block] = field(default_factory=set)
     """Those that ran."""
+    sides: list[bool] = field(default_factory=list)
+    """Whether the watched branch was taken, each time."""
     out_of_range: dict[Op, View] = field(default_factory=dict)
     steps: int = 0
     is_whole: bool = True
@@ -50,11 +52,13 @@ class Stopped(Exception):
 
 
 class Tracer:
-    """A probe runs only what steers loops, and only their first trips, to count them quickly."""
+    """A probe runs only what steers loops and the watched branch, and only the first trips."""
 
-    def __init__(self, outline: Outline, is_probe: bool = False) -> None:
-        self._outline, self._is_probe = outline, is_probe
+    def __init__(self, outline: Outline, is_probe: bool = False, watched: Op | None = None) -> None:
+        self._outline, self._is_probe, self._watched = outline, is_probe, watched
         self._needed = outline.steering if is_probe else outline.everything
+        if watched:
+            self._needed = self._needed | outline.slice([watched], [])
         self._steps: dict[Block, list[tuple[Op, Callable[[Op], None]]]] = {}
         self._outer_loops = {outer for loop in outline.loops for outer in loop.ancestors()}
         self._is_short = {loop: outline.carries_nothing(loop) for loop in outline.loops}
@@ -193,6 +197,8 @@ class Tracer:
 
     def _if(self, op: Op) -> None:
         taken = 0 if self._values.get(op.operands[0]) else 1
+        if op is self._watched:
+            self._trace.sides.append(not taken)
         for position, region in enumerate(op.regions):
             if region.blocks and position == taken:
                 self._values.update(zip(op.results, self._block(region.blocks[0]), strict=False))
@@ -209,6 +215,7 @@ class Tracer:
         self._trace.trips[op].add(trips)
         if self._is_probe:
             steers = any(result in self._needed for result in op.results)
+            steers |= bool(self._watched and self._outline.branches[self._watched] is op)
             nests = op in self._outer_loops
             last = min(trips, _LONGEST_WHILE if steers else _TRIPS_OF_A_PROBE * nests)
         elif self._is_short.get(op):
@@ -217,7 +224,7 @@ class Tracer:
             self._skip(op.body)
         period, trip, earlier = self._outline.period, 0, None
         while trip < last:
-            if trip % period == 0 and last - trip > 3 * period and self._may_jump(op):
+            if trip % period == 0 and last - trip > 3 * period and self._may_jump(op, last):
                 # Whole periods that end as they began are passed over, but for the last two.
                 state = self._state(op, carried)
                 if state == earlier and trip >= 2 * period:
@@ -227,8 +234,10 @@ class Tracer:
             trip += 1
         self._values.update(zip(op.results, carried, strict=False))
 
-    def _may_jump(self, loop: Op) -> bool:
-        """Partitions would have to jump alike."""
+    def _may_jump(self, loop: Op, trips: int) -> bool:
+        """Partitions would have to jump alike, and a branch may have a period of its own."""
+        if trips <= _LONGEST_WHILE and loop in self._outline.branches.values():
+            return False
         return not any(op.name == "ttg.warp_specialize" for op in loop.ancestors())
 
     def _state(self, loop: Op, carried: Sequence[Any]) -> list[Any]:
