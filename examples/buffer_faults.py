@@ -63,6 +63,32 @@ def early_epilogue(x, y, out, steps):
 
 
 @triton.jit
+def running_total(x, y, out, steps):
+    """A branch stores the accumulator, while the next MMA adds to the same copy of it."""
+    rows = tl.arange(0, 64)
+    square, total = rows[:, None] * 64 + rows, tl.zeros([64, 64], tl.float32)
+    for step in range(steps):
+        at = step * 4096 + square
+        total = tl.dot(tl.load(x + at), tl.load(y + at), total)
+        if step % 4 == 3:
+            tl.store(out + at, total)
+
+
+@triton.jit
+def no_first_copy(x, y, out, steps):
+    """An accumulator has two copies, and after a loop of no trips, copy -1 is read."""
+    rows = tl.arange(0, 64)
+    square, total = rows[:, None] * 64 + rows, tl.zeros([64, 64], tl.float32)
+    for step in range(steps):
+        at = step * 4096 + square
+        total = tl.dot(tl.load(x + at), tl.load(y + at), total)
+        if step % 2 == 1:
+            tl.store(out + at, total)
+            total = tl.zeros([64, 64], tl.float32)
+    tl.store(out + square, total)
+
+
+@triton.jit
 def narrow_slots(x, y, out, steps):
     """A ring of TMA slots of 32 bytes, where each must start on a multiple of 128."""
     rows, total = tl.make_tensor_descriptor(x, [steps * 16], [1], [16]), tl.zeros([16], tl.float32)
@@ -108,6 +134,8 @@ TARGETS = [
     (late_reader, "sm_100"),
     (missing_fence, "sm_100"),
     (early_epilogue, "sm_100"),
+    (running_total, "sm_100"),
+    (no_first_copy, "sm_100"),
     (narrow_slots, "sm_90"),
 ]
 

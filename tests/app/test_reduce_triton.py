@@ -47,3 +47,16 @@ def test_the_input_of_a_faulty_ring_is_cut_and_its_run_line_fails(tmp_path):
     run = re.search(r"RUN: ttsolve (.*) %s", text)[1].split()
     result = CliRunner().invoke(main, [*run, test.file])
     assert (result.exit_code, "misaligned" in result.stdout) == (1, True)
+
+
+@pytest.mark.skipif(
+    triton.__version__ not in ("3.4.0", "3.6.0", "3.9.0"), reason="not in the table"
+)
+def test_the_manual_says_which_buffer_faults_this_release_has():
+    page = (EXAMPLES.parent / "docs" / "faults.md").read_text().split("## Alignment")[0]
+    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
+    column = 2 + ("3.4.0", "3.6.0", "3.9.0").index(triton.__version__)
+    found = runpy.run_path(str(EXAMPLES / "buffer_faults.py"))["faults"]()
+    assert {row[0].strip("|` "): row[column] == "yes" for row in rows} == {
+        name: bool(messages) for name, messages in found.items()
+    }
