@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from threading import Event, Lock, Thread
+from threading import Lock, Thread
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ttsolve.solver.budget import Budget
@@ -89,7 +89,9 @@ def solve(model: HasProto, limit: Limit, **parameters: Any) -> SearchResult:
 
 def _interruptibly(solver: Any, proto: Any) -> Any:
     """Python handles signals only in the main thread and between its own instructions."""
-    responses, is_over, is_wanted, searching = list[Any](), Event(), True, Lock()
+    responses, is_wanted, searching = list[Any](), True, Lock()
+    unfinished = Lock()  # an `Event` that is interrupted can keep its own lock
+    unfinished.acquire()
 
     def search() -> None:
         try:
@@ -97,15 +99,17 @@ def _interruptibly(solver: Any, proto: Any) -> Any:
                 if is_wanted:
                     responses.append(solver.solve(proto))
         finally:
-            is_over.set()
+            unfinished.release()
 
     try:
-        Thread(target=search).start()  # Ctrl-C can come here too, before or after the search begins
-        is_over.wait()
+        # Ctrl-C can come here too, before or after the search begins, or leave the thread stuck.
+        Thread(target=search, daemon=True).start()
+        unfinished.acquire()
     except RuntimeError:  # Python is ending, and an exit handler gets no thread
         return solver.solve(proto)
     finally:
         is_wanted = False
+        # Not at once: OR-Tools can crash if a search is stopped while it sets itself up.
         while not searching.acquire(timeout=_POLL_SECONDS):
             solver.stop_search()
         searching.release()

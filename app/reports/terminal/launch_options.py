@@ -31,7 +31,7 @@ def render_options(result: OptionsResult, verbose: bool) -> Iterator[RenderableT
 
 def _table(result: OptionsResult, verbose: bool) -> Table:
     table = Table(box=None, padding=(0, 2, 0, 0), header_style="dim", pad_edge=False)
-    table.add_column("")
+    table.add_column("", no_wrap=True)
     for heading in HEADINGS:
         table.add_column(heading, justify="right" if heading else "left", no_wrap=bool(heading))
     for row in rows(result, verbose):
