@@ -7,14 +7,19 @@ wrap or be clamped, and a stride that Triton does not know is taken to be large.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 from ttsolve.ir import ops
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Function, Op, Value
 
-Strides = tuple[float, ...]
-"""In elements, along each axis. Infinite where they are not known."""
+Stride = Mapping[int, float]
+"""The jump that a value makes after every so many elements; infinite where it is not known.
+
+That of `i // 64 * 4096 + i % 64` is `{64: 4096, 1: 1}`.
+"""
+Strides = tuple[Stride, ...]
+"""Along each axis."""
 
 _SUMS = ("arith.addi", "arith.subi", "tt.addptr")
 _KEEPING = frozenset(
@@ -31,12 +36,16 @@ _SCALING: dict[str, Callable[[float], float]] = {
 }
 
 
+def distance(stride: Stride, elements: int) -> float:
+    return sum(elements // period * jump for period, jump in stride.items() if elements >= period)
+
+
 def usual_strides(function: Function) -> dict[Value, Strides]:
     """A value that a loop carries keeps those that it starts with."""
     known: dict[Value, Strides] = {}
 
     def of(value: Value) -> Strides:
-        return known.get(value) or tuple(math.inf if n > 1 else 0 for n in value.type.shape)
+        return known.get(value) or tuple({1: math.inf} if n > 1 else {} for n in value.type.shape)
 
     for op in function.walk():
         if op.name == "scf.for":
@@ -49,18 +58,18 @@ def usual_strides(function: Function) -> dict[Value, Strides]:
                 known.update(zip(carried, map(of, op.operands[1:]), strict=True))
         elif len(op.results) == 1 and (found := _of_result(op, list(map(of, op.operands)))):
             sized = zip(found, op.result.type.shape, strict=True)
-            known[op.result] = tuple(stride if size > 1 else 0 for stride, size in sized)
+            known[op.result] = tuple(stride if size > 1 else {} for stride, size in sized)
     return known
 
 
 def _of_result(op: Op, operands: list[Strides]) -> Strides | None:
     name, rank = op.name, len(op.result.type.shape)
     if name == "tt.splat" or _uniform(op.result) is not None:
-        return (0,) * rank
+        return ({},) * rank
     if name == "tt.make_range":
-        return (1,)
+        return ({1: 1},)
     if name == "tt.expand_dims":
-        return (*operands[0][: op.attrs["axis"]], 0, *operands[0][op.attrs["axis"] :])
+        return (*operands[0][: op.attrs["axis"]], {}, *operands[0][op.attrs["axis"] :])
     if name == "tt.trans":
         return tuple(operands[0][axis] for axis in op.attrs["order"])
     values = (
@@ -70,15 +79,32 @@ def _of_result(op: Op, operands: list[Strides]) -> Strides | None:
         return None
     axes = list(zip(*values, strict=True))
     if name in _SUMS:
-        return tuple(map(sum, axes))
+        return tuple(_merged(sum, each) for each in axes)
     if name in _KEEPING:
-        return tuple(map(max, axes))
+        return tuple(_merged(max, each) for each in axes)
     if name in _SCALING and (number := _uniform(op.operands[1])):
-        return tuple(stride * _SCALING[name](number) for stride in operands[0])
-    if name in _QUOTIENTS and not any(operands[1]) and math.inf not in operands[0]:
-        return (0,) * rank  # as the remainder does not wrap
+        return tuple(_scaled(stride, _SCALING[name](number)) for stride in operands[0])
+    is_known = all(math.inf not in stride.values() for stride in values[0])
+    if name in _QUOTIENTS and not any(operands[1]) and is_known:
+        return ({},) * rank  # as the remainder does not wrap
     is_elementwise = all(value.type.shape in ((), op.result.type.shape) for value in op.operands)
-    return tuple(math.inf if any(each) else 0 for each in axes) if is_elementwise else None
+    if not is_elementwise:
+        return None
+    return tuple(dict.fromkeys(_merged(max, each), math.inf) for each in axes)
+
+
+def _merged(join: Callable[[Iterable[float]], float], strides: Iterable[Stride]) -> Stride:
+    jumps: dict[int, list[float]] = {}
+    for stride in strides:
+        for period, jump in stride.items():
+            jumps.setdefault(period, []).append(jump)
+    return {period: join(each) for period, each in jumps.items()}
+
+
+def _scaled(stride: Stride, factor: float) -> Stride:
+    """Jumps of less than 1 add up to one of 1 after a longer period."""
+    parts = ((period, jump * factor) for period, jump in stride.items())
+    return _merged(sum, ({round(n / min(jump, 1)): max(jump, 1)} for n, jump in parts))
 
 
 def _uniform(value: Value) -> float | None:

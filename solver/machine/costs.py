@@ -8,8 +8,8 @@ from dataclasses import astuple, dataclass
 from ttsolve.heuristics.memory.scratch import scratch_bytes
 from ttsolve.heuristics.registers import elements_held
 from ttsolve.ir import effects, layouts, ops
-from ttsolve.ir.analysis.branches import rare_blocks
-from ttsolve.ir.analysis.strides import usual_strides
+from ttsolve.ir.analysis.branches import branch_shares
+from ttsolve.ir.analysis.strides import distance, usual_strides
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.target import WARP_SIZE
 from ttsolve.ir.types import MemDescType, Type, is_integer, pointee
@@ -49,9 +49,6 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("arith.divsi", "arith.divui", "arith.remsi", "arith.remui"), 4),
 }
 
-_RARELY = 1 / 32
-"""Assumed: how often a flattened loop begins or ends a tile."""
-
 
 @dataclass(frozen=True)
 class Work:
@@ -84,7 +81,7 @@ class Costs:
         self.streamed = streamed_accesses(function, gpu.timing_rules)
         self._data = _derived_from_tiles(function)
         self._strides = usual_strides(function)
-        self._rare = rare_blocks(function) if gpu.timing_rules > 1 else set()
+        self._shares = branch_shares(function) if gpu.timing_rules > 1 else {}
 
     def alone(self, work: Work) -> float:
         """The time that some work takes in a block that has the SM to itself."""
@@ -132,11 +129,9 @@ class Costs:
         except layouts.LayoutError:
             return 0
         size = tile.scalar.bytes
-        apart = (
-            size * sum(n * x for n, x in zip(step, strides, strict=True) if n) for step in steps
-        )
-        lines = 2 ** sum(distance >= _LINE_BYTES for distance in apart)
-        dense = (run for run, x in zip(layout.contiguous, strides, strict=True) if x == 1)
+        apart = (size * sum(map(distance, strides, step)) for step in steps)
+        lines = 2 ** sum(each >= _LINE_BYTES for each in apart)
+        dense = (run for run, x in zip(layout.contiguous, strides, strict=True) if x.get(1) == 1)
         width = max(min(max(dense, default=1) * size, vector_bytes), size)
         held = self.per_thread(tile) * size
         usual = 2 * held * self.threads / _LINE_BYTES
@@ -237,13 +232,13 @@ class Costs:
 
     def chance(self, op: Op) -> float:
         """The share of its loop's iterations in which an op runs."""
-        return math.prod(map(self._share, (op, *op.ancestors()))) if self._rare else 1
+        return math.prod(map(self._share, (op, *op.ancestors()))) if self._shares else 1
 
     def is_rare_branch(self, op: Op) -> bool:
-        return op.name == "scf.if" and op.regions[0].blocks[0] in self._rare
+        return any(self._shares.get(arm, 1) <= 0.5 for each in op.regions for arm in each.blocks)
 
     def _share(self, op: Op) -> float:
-        return _RARELY if op.block in self._rare else 1
+        return self._shares.get(op.block, 1) if op.block else 1
 
     def is_fence(self, op: Op) -> bool:
         """Whether a later load from global memory cannot be issued before this op."""

@@ -11,6 +11,7 @@ import triton.language as tl
 
 import ttsolve
 from ttsolve.api import kernels_in
+from ttsolve.ir.analysis.branches import branch_shares
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.ir.text.printer import print_module
 from ttsolve.solver.schedule.races import Hazard, findings_of
@@ -48,6 +49,36 @@ def flattened(a, out, count):
             left, right = tl.load(a + step * 4096 + square), tl.load(a + tile * 4096 + square)
             total = tl.dot(left, right, total)
         tl.store(out + tile * 4096 + square, total.to(tl.float16))
+
+
+@triton.jit
+def by_remainder(a, out, count, steps, EVERY: tl.constexpr):
+    square, total = (
+        tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64),
+        tl.zeros((64, 64), tl.float32),
+    )
+    length = EVERY if EVERY else tl.cdiv(steps, 64)
+    for step in range(count * length):
+        at = step * 8192 + square
+        total = tl.dot(tl.load(a + at), tl.load(a + at + 4096), total)
+        if step % length == length - 1:
+            tl.store(out + at, total.to(tl.float16))
+            total = tl.zeros((64, 64), tl.float32)
+
+
+@triton.jit
+def toggling(out, count):
+    phase = 0
+    for step in range(count):
+        if phase != 1:
+            tl.store(out + step, 1.0)
+        phase = 1 - phase
+
+
+def remainder_kernel(target, every=0):
+    types = dict.fromkeys(("a", "out"), "*fp16:16") | {"count": "i32", "steps": "i32"}
+    (kernel,) = kernels_in([ttsolve.Jit(by_remainder, types, {"EVERY": every}, target)], OPTIONS)
+    return kernel
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +127,25 @@ def test_an_accumulator_with_two_copies_lets_the_loop_expand():
         x for x in ttsolve.analyze(source, only="schedule").kernels[0].schedule.loops if x.loads
     )
     assert loop.heuristic.stages == 4 and not loop.differences and not loop.unexpanded
+
+
+@pytest.mark.parametrize(("every", "share"), [(0, 1 / 32), (4, 1 / 4), (64, 1 / 32)])
+def test_a_remainder_ends_a_tile_as_a_carried_counter_does(every, share):
+    function = remainder_kernel("sm_90", every).before.function
+    (store,) = (op for op in function.walk() if op.name == "tt.store")
+    assert branch_shares(function)[store.block] == share
+
+
+def test_a_toggle_is_not_rare():
+    source = ttsolve.Jit(toggling, {"out": "*fp32", "count": "i32"}, target="sm_90")
+    (kernel,) = kernels_in([source], OPTIONS)
+    assert set(branch_shares(kernel.before.function).values()) == {0.5}
+
+
+def test_the_epilogues_wait_does_not_hide_a_missing_one(source):
+    """With one step along K, it would run in every iteration."""
+    for kernel in (remainder_kernel("sm_90"), *kernels_in([source], OPTIONS)):
+        text = print_module(kernel.module)
+        assert findings_of(kernel.function, kernel.rules) == []
+        (longer,) = parse_module(text.replace("pendings = 1", "pendings = 2")).functions
+        assert Hazard.OVERWRITE in {x.kind for x in findings_of(longer, kernel.rules) if x.decided}

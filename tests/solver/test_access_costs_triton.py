@@ -12,7 +12,7 @@ import triton.language as tl
 import ttsolve
 from ttsolve.analyses.schedule import model_of
 from ttsolve.api import kernels_in
-from ttsolve.ir.analysis.strides import usual_strides
+from ttsolve.ir.analysis.strides import distance, usual_strides
 
 LAUNCH = ttsolve.Options(grid=1024, trip_count=64, gpu="h200")
 
@@ -37,6 +37,10 @@ def reads(x, index, out, size):
         total += tl.load(x + (row + at) % size) + tl.load(x + row + at * 32)
         total += tl.load(x + row + at // 4) + tl.load(x + tl.load(index + row + at))
         total += tl.load(x + (row + at) // size * row + (row + at) % size)
+        total += tl.load(x + at // 64 * row + at % 64) + tl.load(
+            x + row + at // 32 * 4096 + at % 32
+        )
+        total += tl.load(x + at // 4 * row + at % 4)
     tl.store(out + at, total)
 
 
@@ -56,9 +60,20 @@ def test_each_line_that_a_warp_touches_costs_a_cycle():
     (kernel,) = kernels_in([ttsolve.Jit(reads, signature, target="sm_90")], LAUNCH)
     model = model_of(kernel, LAUNCH)
     loads, strides = model.bodies[0].named(["tt.load"]), usual_strides(model.function)
-    assert [strides[x.operands[0]] for x in loads] == [(1,), (32,), (0.25,), (1,), (inf,), (1,)]
+    four_apart = [distance(*strides[x.operands[0]], 4) for x in loads]
+    assert four_apart == [4, 128, 1, 4, inf, 4, 4, 4, inf]
     scattered = 4 * (32 - 2)  # four warps, of whose lines the fitted rates hold two each
-    assert list(map(model.costs.line_cycles, loads)) == [0, scattered, 0, 0, scattered, 0]
+    assert list(map(model.costs.line_cycles, loads)) == [
+        0,
+        scattered,
+        0,
+        0,
+        scattered,
+        0,
+        0,
+        0,
+        4 * (8 - 2),
+    ]
 
 
 def test_a_hidden_stride_is_slow_but_an_older_baseline_keeps_its_cycles(tmp_path):
