@@ -40,3 +40,28 @@ def test_a_loop_over_a_diagonal_is_covered_by_short_runs():
     assert max(max(trips[outline.loops[0]]) for trips in runs) == 3
     assert max(max(each) for trips in runs for each in trips.values()) < 200
     assert findings_of(kernel.function, kernel.rules) == []
+
+
+@triton.jit
+def two_dots(keys, out, size):
+    """The wait for the second dot, which is not pipelined, also ends the first of the next trip."""
+    tile = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)
+    query, total = tl.load(keys + tile), tl.zeros((128, 128), tl.float32)
+    for start in range(0, size, 128):
+        scores = tl.dot(query, tl.load(keys + start * 128 + tile)).to(tl.float16)
+        if start >= 0:
+            total = tl.dot(scores, tl.load(keys + start * 256 + tile), total)
+    tl.store(out + tile, total)
+
+
+@pytest.mark.skipif(triton.__version__ < "3.6", reason="it peels no trip")
+def test_a_trip_that_was_peeled_off_is_run_alone():
+    source = ttsolve.Jit(
+        two_dots, {"keys": "*fp16:16", "out": "*fp32:16", "size": "i32"}, {}, "sm_100"
+    )
+    (kernel,) = kernels_in([source], ttsolve.Options())
+    outline = Outline(kernel.function, kernel.rules)
+    (loop,) = outline.loops
+    runs = [trace for trace in Coverage(outline).traces if trace.trips[loop] == {0}]
+    waits = {sum(x.op.name == "ttng.wait_barrier" for x in trace.events) > 0 for trace in runs}
+    assert waits == {False, True}

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.schedule.races.bounds import most_trips
 from ttsolve.solver.schedule.races.findings import RaceFinding, named, not_followed
-from ttsolve.solver.schedule.races.ladder import reaching
+from ttsolve.solver.schedule.races.ladder import last_with, reaching
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.streaks import Streaks
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
@@ -20,7 +21,7 @@ _RAGGED_SIZES = (0, 1, 333, 601, 1100)
 _GUESSES = 40
 _MOST_BASES = 12
 _MOST_PROBES = 2500
-_MOST_TRIPS_FOR_A_STREAK = 200
+_MOST_FURTHER_TRIPS = 200
 
 
 class Coverage:
@@ -144,6 +145,7 @@ class Coverage:
             few = max(4, self._outline.depths[loop] * (2 if is_shared else 1) + 2)
             for trips in range(min(few, self._wanted(loop))):
                 self._run(self._shortened(loop, base, trips))
+            self._cover_peeled_trips(loop, base)
             self._cover_streaks(loop, base)
         outer_loops = {outer for loop in loops for outer in loop.ancestors()}
         for trips in (0, 1) if len(alone) > 1 else ():
@@ -193,7 +195,21 @@ class Coverage:
         return sum(self._probe(inputs, loop) for loop in self._outline.loops)
 
     def _solve(self, loop: Op, base: Inputs, group: Sequence[Value], trips: int) -> Inputs | None:
-        return reaching(lambda inputs: self._probe(inputs, loop), trips, base, group)
+        return reaching(partial(self._probe, loop=loop), trips, base, group)
+
+    def _cover_peeled_trips(self, loop: Op, base: Inputs) -> None:
+        """A loop that makes no trip may still have some that were peeled off it."""
+        trips = partial(self._probe, loop=loop)
+        for group in self._groups[loop]:
+            none, one = (last_with(trips, most, base, group) for most in (0, 1))
+            if none is not None:
+                step = 0 if one is None else one - none
+                sizes = (none - fewer * step for fewer in range(self._outline.depths[loop] + 1))
+                for size in (size for size in sizes if size >= 0):
+                    inputs = {**base, **dict.fromkeys(group, size)}
+                    if self._length(inputs) <= self._length(base) + _MOST_FURTHER_TRIPS:
+                        self._run(inputs)
+                return
 
     def _cover_streaks(self, loop: Op, base: Inputs) -> None:
         outline = self._outline
@@ -201,7 +217,7 @@ class Coverage:
             own = [(each,) for each in outline.operand_inputs(branch)]
             groups = list(dict.fromkeys([*own, *self._groups[loop]]))
             for inputs in Streaks(outline, branch, groups).inputs(base):
-                if self._length(inputs) <= self._length(base) + _MOST_TRIPS_FOR_A_STREAK:
+                if self._length(inputs) <= self._length(base) + _MOST_FURTHER_TRIPS:
                     self._run(inputs)
 
     def _cover_branches(self) -> None:

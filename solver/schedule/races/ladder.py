@@ -34,3 +34,12 @@ def reaching(
                 low, high = (middle, high) if has_enough(middle) == enough else (low, middle)
             return at(low if enough else high)
     return None
+
+
+def last_with(
+    count: Callable[[Inputs], int], most: int, base: Inputs, group: Sequence[Value]
+) -> int | None:
+    """The value beyond which the count is above `most`."""
+    # Never being equal to what is wanted, this is followed to where it changes.
+    found = reaching(lambda inputs: 2 * (count(inputs) <= most), 1, base, group)
+    return found[group[0]] if found else None
