@@ -191,7 +191,7 @@ def cost(run: Record) -> str:
     others = "".join(f" `{x}` took {run[x]['cpu_seconds']:.0f} s." for x in run["searches"])
     return (
         f"All three analyses of {len(cases)} cases took {run['before']['cpu_seconds']:.0f} s "
-        f"and at most {run['before']['peak_bytes'] / 1e6:.0f} MB, on {run['machine']} with "
+        f"of CPU and at most {run['before']['peak_bytes'] / 1e6:.0f} MB, on {run['machine']} with "
         f"{triton} installed.{others} The limit was {run['time_limit']:g} s of the solvers' work "
         f"for each problem, and {errors} cases ended in an error.\n\n{table(rows)}"
     )
