@@ -141,6 +141,10 @@ class Op(_Attributed):
             yield op
             op = op.parent
 
+    def nearest(self, *names: str) -> Op | None:
+        """The innermost enclosing op with one of these names."""
+        return next((outer for outer in self.ancestors() if outer.name in names), None)
+
     def inherited(self, name: str, default: Attribute = None) -> Attribute:
         """An attribute of this op or the nearest one around it, such as `ttg.target`."""
         holders = (op for op in (self, *self.ancestors()) if name in op.attrs)

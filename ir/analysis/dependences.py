@@ -47,8 +47,7 @@ class LoopBody:
         return [
             op
             for op in self.loop.walk()
-            if op.name in ops.LOADS
-            and next(outer for outer in op.ancestors() if outer.name == "scf.for") is self.loop
+            if op.name in ops.LOADS and op.nearest("scf.for") is self.loop
         ]
 
     def named(self, names: Iterable[str]) -> list[Op]:

@@ -197,7 +197,7 @@ def _operands_of_dot(op: Op) -> list[Value] | None:
 
 def _accumulates(dot: Op) -> bool:
     """Both operands are new in each iteration, and the sum does not start from a constant."""
-    loop = next((op for op in dot.ancestors() if op.name in ("scf.for", "scf.while")), None)
+    loop = dot.nearest("scf.for", "scf.while")
     inside = set(loop.values_inside()) if loop else set()
     start = dot.operands[2].op
     return inside.issuperset(dot.operands[:2]) and not (start and start.name in _UNIFORM)

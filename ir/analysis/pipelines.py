@@ -282,7 +282,7 @@ def is_hand_scheduled(function: Function) -> bool:
     for copy in copies:
         assert buffers
         ring = buffers.filled_by(copy)
-        loop = next((op for op in copy.ancestors() if op.name in ("scf.for", "scf.while")), None)
+        loop = copy.nearest("scf.for", "scf.while")
         outlives_iteration = ring and loop and loop not in ring.ancestors()
         if ring and outlives_iteration and all(op.name != "ttg.local_dealloc" for op in ring.users):
             return True

@@ -48,7 +48,7 @@ def prefetches_of(function: Function) -> Iterator[Prefetch]:
             else:
                 found[op], ahead = ahead, 0
     for op in loads:
-        if op in found and _loop_of(op):
+        if op in found and op.nearest("scf.for"):
             loaded = _loaded(op)
             whole = ring_of.get(loaded, loaded).type
             is_ring = len(whole.shape) > len(loaded.type.shape)
@@ -57,12 +57,8 @@ def prefetches_of(function: Function) -> Iterator[Prefetch]:
 
 
 def _is_prologue(op: Op, copies: list[Op]) -> bool:
-    loops = (_loop_of(other) for other in copies[copies.index(op) + 1 :])
+    loops = (other.nearest("scf.for") for other in copies[copies.index(op) + 1 :])
     return any(loop and loop.block is op.block for loop in loops)
-
-
-def _loop_of(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name == "scf.for"), None)
 
 
 def _loaded(op: Op) -> Value:

@@ -201,7 +201,7 @@ class Footprint:
     def _staging(self, store: Op) -> Iterator[Need]:
         """A TMA store goes through shared memory; in a loop, through a buffer for each shape."""
         tile, point = _stored_tile(store), self._point[store]
-        loop = next((outer for outer in store.ancestors() if outer.name == "scf.for"), None)
+        loop = store.nearest("scf.for")
         live = self._around(loop) if loop else range(point, point + 1)
         stores = (op for op in loop.walk() if op.name in ops.DESCRIPTOR_STORES) if loop else [store]
         if store is next(op for op in stores if _stored_tile(op) == tile):

@@ -51,13 +51,9 @@ def with_faults(loops: Loops, final: Function, faults: dict[ScheduleFault, RaceF
 
 
 def _lies_in(finding: RaceFinding, loops: Sequence[Op]) -> bool:
-    return any(next(_loops_around(op), None) in loops for op in _concerned(finding))
+    return any(op.nearest("scf.for") in loops for op in _concerned(finding))
 
 
 def _concerned(finding: RaceFinding) -> Iterator[Op]:
     yield from filter(None, (finding.op, finding.other))
     yield from finding.buffer.users if finding.buffer else ()
-
-
-def _loops_around(op: Op) -> Iterator[Op]:
-    return (outer for outer in op.ancestors() if outer.name == "scf.for")

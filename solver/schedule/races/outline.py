@@ -44,7 +44,7 @@ class Outline:
         self.holders = {outer for op in self.actions for outer in op.ancestors()}
         self.loops = [op for op in self.ops if op.name in LOOPS and op in self.holders]
         held = (op for op in self.ops if op.name == "scf.if" and op in self.holders)
-        self.branches = {op: loop for op in held if (loop := _loop_around(op))}
+        self.branches = {op: loop for op in held if (loop := op.nearest(*LOOPS))}
         """Those with actions, each with the loop that repeats it."""
         self.readers = {
             outer
@@ -74,7 +74,7 @@ class Outline:
                 op.operands[0].type.shape[0]
                 for op in loop.walk()
                 if _picks_any_slot(op)
-                and _loop_around(op) is loop
+                and op.nearest(*LOOPS) is loop
                 and any(self._is_ring(each, loop) for each in self.flow.allocs(op.operands[0]))
             ),
             default=0,
@@ -209,10 +209,6 @@ _SIGNALS = (
     Action.COPY_ARRIVE,
     Action.MMA_COMMIT,
 )
-
-
-def _loop_around(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name in LOOPS), None)
 
 
 def _picks_any_slot(op: Op) -> bool:

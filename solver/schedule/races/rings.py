@@ -57,8 +57,8 @@ def _ring(
     alloc: Op, fills: Sequence[Op], flow: Flow, findings: Sequence[RaceFinding]
 ) -> FollowedRing:
     is_shared = any(user.name == "ttg.warp_specialize" for user in alloc.users)
-    loops = [] if is_shared else [_loop_around(fill) for fill in fills]
-    loop = next((each for each in loops if each is not _loop_around(alloc)), None)
+    loops = [] if is_shared else [fill.nearest("scf.for") for fill in fills]
+    loop = next((each for each in loops if each is not alloc.nearest("scf.for")), None)
     copies = (fill for fill in fills if fill.name in ops.TMA_LOADS)
     own = {alloc, *(each for op in copies for value in op.operands for each in flow.allocs(value))}
     return FollowedRing(
@@ -78,7 +78,3 @@ def _ring(
             )
         ),
     )
-
-
-def _loop_around(op: Op) -> Op | None:
-    return next((outer for outer in op.ancestors() if outer.name == "scf.for"), None)
