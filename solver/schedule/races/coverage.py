@@ -6,12 +6,12 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from ttsolve.ir.core import Op, Value
 from ttsolve.solver.schedule.races.bounds import most_trips
 from ttsolve.solver.schedule.races.findings import RaceFinding, named, not_followed
-from ttsolve.solver.schedule.races.ladder import last_with, reaching
+from ttsolve.solver.schedule.races.ladder import last_with, reaching, with_size
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.streaks import Streaks
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
@@ -145,8 +145,9 @@ class Coverage:
             few = max(4, self._outline.depths[loop] * (2 if is_shared else 1) + 2)
             for trips in range(min(few, self._wanted(loop))):
                 self._run(self._shortened(loop, base, trips))
-            self._cover_peeled_trips(loop, base)
-            self._cover_streaks(loop, base)
+            for further in chain(self._peeled_trips(loop, base), self._streaks(loop, base)):
+                if self._length(further) <= self._length(base) + _MOST_FURTHER_TRIPS:
+                    self._run(further)
         outer_loops = {outer for loop in loops for outer in loop.ancestors()}
         for trips in (0, 1) if len(alone) > 1 else ():
             all_short = together
@@ -197,7 +198,7 @@ class Coverage:
     def _solve(self, loop: Op, base: Inputs, group: Sequence[Value], trips: int) -> Inputs | None:
         return reaching(partial(self._probe, loop=loop), trips, base, group)
 
-    def _cover_peeled_trips(self, loop: Op, base: Inputs) -> None:
+    def _peeled_trips(self, loop: Op, base: Inputs) -> Iterator[Inputs]:
         """A loop that makes no trip may still have some that were peeled off it."""
         trips = partial(self._probe, loop=loop)
         for group in self._groups[loop]:
@@ -205,20 +206,15 @@ class Coverage:
             if none is not None:
                 step = 0 if one is None else one - none
                 sizes = (none - fewer * step for fewer in range(self._outline.depths[loop] + 1))
-                for size in (size for size in sizes if size >= 0):
-                    inputs = {**base, **dict.fromkeys(group, size)}
-                    if self._length(inputs) <= self._length(base) + _MOST_FURTHER_TRIPS:
-                        self._run(inputs)
+                yield from (with_size(base, group, size) for size in sizes if size >= 0)
                 return
 
-    def _cover_streaks(self, loop: Op, base: Inputs) -> None:
+    def _streaks(self, loop: Op, base: Inputs) -> Iterator[Inputs]:
         outline = self._outline
         for branch in (each for each, around in outline.branches.items() if around is loop):
             own = [(each,) for each in outline.operand_inputs(branch)]
             groups = list(dict.fromkeys([*own, *self._groups[loop]]))
-            for inputs in Streaks(outline, branch, groups).inputs(base):
-                if self._length(inputs) <= self._length(base) + _MOST_FURTHER_TRIPS:
-                    self._run(inputs)
+            yield from Streaks(outline, branch, groups).inputs(base)
 
     def _cover_branches(self) -> None:
         """Turn each condition that is data both ways, then guess at what is still not reached."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 
 from ttsolve.ir.core import Value
@@ -11,13 +12,15 @@ from ttsolve.solver.schedule.races.tracing import Inputs
 _LADDER = (0, 1, 8, 64, 512, 4096, 1 << 16, 1 << 20)
 
 
+def with_size(base: Inputs, group: Sequence[Value], size: int) -> Inputs:
+    return {**base, **dict.fromkeys(group, size)}
+
+
 def reaching(
     count: Callable[[Inputs], int], wanted: int, base: Inputs, group: Sequence[Value]
 ) -> Inputs | None:
     """The variables of the group all get one value."""
-
-    def at(number: int) -> Inputs:
-        return {**base, **dict.fromkeys(group, number)}
+    at = partial(with_size, base, group)
 
     def has_enough(number: int) -> bool:
         return count(at(number)) >= wanted
