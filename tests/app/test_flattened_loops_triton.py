@@ -75,9 +75,9 @@ def toggling(out, count):
         phase = 1 - phase
 
 
-def remainder_kernel(target, every=0):
+def remainder_kernel(every=0):
     types = dict.fromkeys(("a", "out"), "*fp16:16") | {"count": "i32", "steps": "i32"}
-    (kernel,) = kernels_in([ttsolve.Jit(by_remainder, types, {"EVERY": every}, target)], OPTIONS)
+    (kernel,) = kernels_in([ttsolve.Jit(by_remainder, types, {"EVERY": every}, "sm_90")], OPTIONS)
     return kernel
 
 
@@ -131,7 +131,7 @@ def test_an_accumulator_with_two_copies_lets_the_loop_expand():
 
 @pytest.mark.parametrize(("every", "share"), [(0, 1 / 32), (4, 1 / 4), (64, 1 / 32)])
 def test_a_remainder_ends_a_tile_as_a_carried_counter_does(every, share):
-    function = remainder_kernel("sm_90", every).before.function
+    function = remainder_kernel(every).before.function
     (store,) = (op for op in function.walk() if op.name == "tt.store")
     assert branch_shares(function)[store.block] == share
 
@@ -144,7 +144,7 @@ def test_a_toggle_is_not_rare():
 
 def test_the_epilogues_wait_does_not_hide_a_missing_one(source):
     """With one step along K, it would run in every iteration."""
-    for kernel in (remainder_kernel("sm_90"), *kernels_in([source], OPTIONS)):
+    for kernel in (remainder_kernel(), *kernels_in([source], OPTIONS)):
         text = print_module(kernel.module)
         assert findings_of(kernel.function, kernel.rules) == []
         (longer,) = parse_module(text.replace("pendings = 1", "pendings = 2")).functions

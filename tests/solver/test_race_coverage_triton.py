@@ -63,5 +63,5 @@ def test_a_trip_that_was_peeled_off_is_run_alone():
     outline = Outline(kernel.function, kernel.rules)
     (loop,) = outline.loops
     runs = [trace for trace in Coverage(outline).traces if trace.trips[loop] == {0}]
-    waits = {sum(x.op.name == "ttng.wait_barrier" for x in trace.events) > 0 for trace in runs}
+    waits = {any(x.op.name == "ttng.wait_barrier" for x in trace.events) for trace in runs}
     assert waits == {False, True}
