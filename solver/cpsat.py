@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from threading import Lock, Thread
+from time import sleep
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ttsolve.solver.budget import Budget
@@ -109,10 +111,11 @@ def _interruptibly(solver: Any, proto: Any) -> Any:
         return solver.solve(proto)
     finally:
         is_wanted = False
-        # Not at once: OR-Tools can crash if a search is stopped while it sets itself up.
-        while not searching.acquire(timeout=_POLL_SECONDS):
-            solver.stop_search()
-        searching.release()
+        while searching.locked():
+            # Another Ctrl-C must wait: a search that ends while Python shuts down aborts it.
+            with suppress(KeyboardInterrupt):
+                sleep(_POLL_SECONDS)  # OR-Tools can crash if it is stopped while it sets itself up
+                solver.stop_search()
     return responses[0]
 
 

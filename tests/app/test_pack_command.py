@@ -7,7 +7,9 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from itertools import chain, repeat
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -248,7 +250,8 @@ def test_or_tools_solves_the_exported_model(run, tmp_path):
         assert (solver.solve(model), solver.objective_value) == (cp_model.OPTIMAL, optimum)
 
 
-def test_ctrl_c_while_the_search_starts_leaves_none_running(monkeypatch):
+@pytest.mark.parametrize("further", [0, 2], ids=["once", "again while it stops"])
+def test_ctrl_c_while_the_search_starts_leaves_none_running(monkeypatch, further):
     began, stopped = threading.Event(), threading.Event()
     solver = SimpleNamespace(
         solve=lambda _: (began.set(), stopped.wait(30)), stop_search=stopped.set
@@ -260,6 +263,8 @@ def test_ctrl_c_while_the_search_starts_leaves_none_running(monkeypatch):
             began.wait()
             raise KeyboardInterrupt
 
+    pauses = chain([KeyboardInterrupt] * further, repeat(None))
+    monkeypatch.setattr(cpsat, "sleep", Mock(side_effect=pauses))
     monkeypatch.setattr(cpsat, "Thread", Interrupted)
     with pytest.raises(KeyboardInterrupt):
         cpsat._interruptibly(solver, None)
