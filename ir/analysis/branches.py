@@ -8,7 +8,8 @@ from ttsolve.ir.core import Block, Function, Op, Value
 _RARELY = 1 / 32
 """Assumed: how often a flattened loop begins or ends a tile."""
 _TRIPS = 64
-_REMAINDERS = ("arith.remsi", "arith.remui")
+_LARGE, _APART = 100_003, 10_007
+_REMAINDERS = ("arith.remsi", "arith.remui", "arith.andi", "arith.xori")
 _COUNTING = ("arith.addi", "arith.subi", "arith.select", "arith.extsi", "arith.trunci")
 
 
@@ -45,16 +46,26 @@ def _counts(loop: Op, value: Value) -> bool:
 
 
 def _share_equal(loop: Op, test: Op) -> float:
-    """Where constants alone decide it, as for a toggle; else 0."""
-    start, _, step, *carried = (_known(value, {}) for value in loop.operands)
+    """In the first trips, with a large number for each input, so that only constants recur."""
+    inside = set(loop.values_inside())
+    outside = (value for op in loop.walk() for value in op.operands if value not in inside)
+    inputs: dict[Value, int | None] = {}
+    for value in outside:
+        _known(value, inputs)
+    unknown = [each for each in inputs if not (each.op and each.op.name.startswith("arith."))]
+    start, stop, step = (inputs[value] for value in loop.operands[:3])
+    fixed = range(start, stop, step) if start is not None and stop and step else ()
+    trips = len(fixed[:_TRIPS]) or _TRIPS
+    inputs = {each: _LARGE + _APART * at for at, each in enumerate(unknown)}
+    first, _, _, *carried = (_known(value, inputs) for value in loop.operands)
     equal = 0
-    for trip in range(_TRIPS):
-        counter = (start or 0) + trip * (step or 1)
-        known = dict(zip(loop.body.args, [counter, *carried], strict=True))
+    for trip in range(trips):
+        counter = (first or 0) + trip * (step or 1)
+        known = inputs | dict(zip(loop.body.args, [counter, *carried], strict=True))
         left, right = (_known(value, known) for value in test.operands)
         equal += left is not None and left == right
         carried = [_known(value, known) for value in loop.body.terminator.operands]
-    return equal / _TRIPS
+    return equal / trips
 
 
 def _known(value: Value, known: dict[Value, int | None]) -> int | None:

@@ -67,10 +67,17 @@ def by_remainder(a, out, count, steps, EVERY: tl.constexpr):
 
 
 @triton.jit
-def toggling(out, count):
-    phase = 0
-    for step in range(count):
-        if phase != 1:
+def alternating(out, count, BY: tl.constexpr):
+    phase = tl.program_id(0) % 2 if BY == "a toggle that starts anywhere" else 0
+    for step in range(2 if BY == "having two trips" else count):
+        is_due = phase != 1
+        if BY == "a shifted remainder":
+            is_due = (step + count) % 2 == 0
+        if BY == "a bit":
+            is_due = step & 1 == 0
+        if BY == "having two trips":
+            is_due = step == 1
+        if is_due:
             tl.store(out + step, 1.0)
         phase = 1 - phase
 
@@ -136,8 +143,18 @@ def test_a_remainder_ends_a_tile_as_a_carried_counter_does(every, share):
     assert branch_shares(function)[store.block] == share
 
 
-def test_a_toggle_is_not_rare():
-    source = ttsolve.Jit(toggling, {"out": "*fp32", "count": "i32"}, target="sm_90")
+@pytest.mark.parametrize(
+    "by",
+    [
+        "a toggle",
+        "a toggle that starts anywhere",
+        "a shifted remainder",
+        "a bit",
+        "having two trips",
+    ],
+)
+def test_every_other_trip_is_not_rare(by):
+    source = ttsolve.Jit(alternating, {"out": "*fp32", "count": "i32"}, {"BY": by}, "sm_90")
     (kernel,) = kernels_in([source], OPTIONS)
     assert set(branch_shares(kernel.before.function).values()) == {0.5}
 
