@@ -67,6 +67,7 @@ def _steers_a_buffer(outline: Outline, op: Op) -> bool:
 
 def _played(outline: Outline) -> Iterator[RaceFinding]:
     coverage = Coverage(outline)
+    known: set[RaceFinding] = set()
     for trace in sorted(coverage.traces, key=lambda trace: trace.steps):
         trips = tuple((loop, max(counts)) for loop, counts in trace.trips.items())
         found = replay(outline, trace)
@@ -75,5 +76,11 @@ def _played(outline: Outline) -> Iterator[RaceFinding]:
                 found = [not_followed(op, f"an input chooses the slot at {op.source}", view.alloc)]
                 break
             found.append(RaceFinding(Hazard.OUT_OF_RANGE, op, view.alloc, f"at {named(op)}"))
+        known.update(found)
         yield from (replace(finding, trips=trips) for finding in found)
+    for branch, trace in coverage.forced:
+        for finding in replay(outline, trace) if trace.is_whole else ():
+            if finding.decided and finding not in known:
+                reason = f"no inputs were found that turn {named(branch)}; if any do, "
+                yield not_followed(branch, reason + finding.kind.value, finding.buffer)
     yield from coverage.gaps()

@@ -13,6 +13,7 @@ from ttsolve.solver.schedule.races.bounds import most_trips
 from ttsolve.solver.schedule.races.findings import RaceFinding, named, not_followed
 from ttsolve.solver.schedule.races.ladder import last_with, reaching, with_size
 from ttsolve.solver.schedule.races.outline import Outline
+from ttsolve.solver.schedule.races.paths import Paths
 from ttsolve.solver.schedule.races.streaks import Streaks
 from ttsolve.solver.schedule.races.tracing import MOST_STEPS, Inputs, Trace, Tracer
 
@@ -35,7 +36,10 @@ class Coverage:
         self._tried: list[Inputs] = []
         self._good: list[Inputs] = []
         self._too_long = 0
+        self._cut_short: list[Op] = []
         self.traces: list[Trace] = []
+        self.forced: list[tuple[Op, Trace]] = []
+        """Branches that no input was found to turn, each with a run that turns it anyway."""
         inputs = (n for n in outline.everything if isinstance(n, Value) and outline.is_input(n))
         self._variables = list(dict.fromkeys(map(outline.variable, inputs)))
         self._groups = {loop: _groups(outline, loop) for loop in outline.loops}
@@ -53,12 +57,14 @@ class Coverage:
             yield not_followed(outline.function.op, reason)
             return
         short = [loop for loop in outline.loops if not self._is_covered(loop)]
-        for op in [*short, *self._unreached()]:
-            trips = f" make {self._wanted(op)} trips" if op in short else " run"
+        missed = [(loop, f"make {self._wanted(loop)} trips") for loop in short]
+        missed += [(op, "run") for op in self._unreached()]
+        missed += [(loop, "go each way in a run that is short enough") for loop in self._cut_short]
+        for op, wanted in missed:
             values = (value for inner in op.walk() for value in inner.operands)
             allocs = dict.fromkeys(each for v in values for each in outline.flow.allocs(v))
             for alloc in allocs or [None]:
-                yield not_followed(op, f"no inputs were found that let {named(op)}{trips}", alloc)
+                yield not_followed(op, f"no inputs were found that let {named(op)} {wanted}", alloc)
 
     def _wanted(self, loop: Op) -> int:
         return int(min(self._outline.trips_needed(loop), self._most[loop]))
@@ -154,6 +160,8 @@ class Coverage:
             for loop in (loop for loop in alone if loop not in outer_loops):
                 all_short = self._shortened(loop, all_short, trips)
             self._run(all_short)
+        for loop in (loop for loop in alone if loop in self._outline.branches.values()):
+            self._cover_paths(loop, alone[loop])
 
     def _find_long(self, loop: Op) -> Inputs | None:
         variables = self._outline.inputs_of(loop)
@@ -215,6 +223,16 @@ class Coverage:
             own = [(each,) for each in outline.operand_inputs(branch)]
             groups = list(dict.fromkeys([*own, *self._groups[loop]]))
             yield from Streaks(outline, branch, groups).inputs(base)
+
+    def _cover_paths(self, loop: Op, base: Inputs) -> None:
+        paths = Paths(self._outline, loop, [base, *self._good])
+        for inputs in paths.further(list(self._good), _MOST_FURTHER_TRIPS):
+            self._run(inputs)
+            if self._too_long and inputs not in self._good:
+                self._cut_short.append(loop)
+        # Such a branch may be one that cannot turn, which matters only if its turning does harm.
+        for side in paths.sides_never_seen() if self._outline.depths[loop] else ():
+            self.forced.append((side[0], self._tracer.run(base, forced=side)))
 
     def _cover_branches(self) -> None:
         """Turn each condition that is data both ways, then guess at what is still not reached."""

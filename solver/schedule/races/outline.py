@@ -67,6 +67,10 @@ class Outline:
         """Enough for each of its rings to wrap twice."""
         return 2 * self.depths[loop] + 2
 
+    def outlasting(self, loop: Op) -> int:
+        """So many trips in a row refill every slot, whatever was in flight before them."""
+        return self.depths[loop] + 2
+
     def _depth(self, loop: Op) -> int:
         """The most slots of any older buffer that the loop itself picks slots of."""
         return max(

@@ -22,11 +22,11 @@ _REPEATS = 3
 
 class Streaks:
     def __init__(self, outline: Outline, branch: Op, groups: Sequence[Sequence[Value]]) -> None:
-        self._branch, self._groups = branch, groups
-        self._prober = Tracer(outline, is_probe=True, watched=branch)
+        self._groups = groups
+        self._prober = Tracer(outline, is_probe=True, watched=[branch])
         self._probes: dict[frozenset[tuple[Value, int]], list[bool]] = {}
         loop = outline.branches[branch]
-        self._longest, self._trips = outline.depths[loop] + 2, outline.trips_needed(loop)
+        self._longest, self._trips = outline.outlasting(loop), outline.trips_needed(loop)
 
     def inputs(self, base: Inputs) -> Iterator[Inputs]:
         """For each side, a streak that outlasts the rings; and each shorter one, if it recurs."""
@@ -69,5 +69,6 @@ class Streaks:
         key = frozenset(inputs.items())
         if key not in self._probes and len(self._probes) < _MOST_PROBES:
             trace = self._prober.run(inputs)
-            self._probes[key] = trace.sides if trace.is_whole else []
+            paths = trace.paths if trace.is_whole else []
+            self._probes[key] = [taken for path in paths for _, taken in path or ()]
         return self._probes.get(key, [])

@@ -23,6 +23,9 @@ from ttsolve.solver.schedule.races.views import View, view_of
 Inputs = Mapping[Value, int]
 """By `Outline.variable`. One that is left out is 1; a boolean above 1 changes at each use."""
 
+Side = tuple[Op, bool]
+"""A branch, and whether it was taken."""
+
 MOST_STEPS = 300_000
 _TRIPS_OF_A_PROBE = 3
 _LONGEST_WHILE = 64
@@ -40,8 +43,8 @@ class Trace:
     trips: dict[Op, set[int]] = field(default_factory=lambda: defaultdict(set))
     blocks: set[Block] = field(default_factory=set)
     """Those that ran."""
-    sides: list[bool] = field(default_factory=list)
-    """Whether the watched branch was taken, each time."""
+    paths: list[tuple[Side, ...] | None] = field(default_factory=list)
+    """How each trip went through the watched branches, with `None` where their loop ended."""
     out_of_range: dict[Op, View] = field(default_factory=dict)
     steps: int = 0
     is_whole: bool = True
@@ -52,19 +55,22 @@ class Stopped(Exception):
 
 
 class Tracer:
-    """A probe runs only what steers loops and the watched branch, and only the first trips."""
+    """A probe runs only what steers loops and the watched branches, and only the first trips."""
 
-    def __init__(self, outline: Outline, is_probe: bool = False, watched: Op | None = None) -> None:
+    def __init__(
+        self, outline: Outline, is_probe: bool = False, watched: Sequence[Op] = ()
+    ) -> None:
         self._outline, self._is_probe, self._watched = outline, is_probe, watched
         self._needed = outline.steering if is_probe else outline.everything
+        self._watched_loop = outline.branches[watched[0]] if watched else None
         if watched:
-            self._needed = self._needed | outline.slice([watched], [])
+            self._needed = self._needed | outline.slice(watched, [])
         self._steps: dict[Block, list[tuple[Op, Callable[[Op], None]]]] = {}
         self._outer_loops = {outer for loop in outline.loops for outer in loop.ancestors()}
         self._is_short = {loop: outline.carries_nothing(loop) for loop in outline.loops}
 
-    def run(self, inputs: Inputs) -> Trace:
-        self._inputs, self._trace = inputs, Trace()
+    def run(self, inputs: Inputs, forced: Side | None = None) -> Trace:
+        self._inputs, self._forced, self._trace = inputs, forced, Trace()
         self._events = self._trace.events
         self._values: dict[Value, Any] = {}
         self._memory: dict[int, int] = {}
@@ -99,6 +105,8 @@ class Tracer:
         if trace.steps > MOST_STEPS:
             raise Stopped
         self._values.update(zip(block.args, arguments, strict=False))
+        if self._watched_loop and block is self._watched_loop.body:
+            trace.paths.append(())
         for op, handler in steps:
             handler(op)
         return self._get(block.terminator.operands)
@@ -197,8 +205,11 @@ class Tracer:
 
     def _if(self, op: Op) -> None:
         taken = 0 if self._values.get(op.operands[0]) else 1
-        if op is self._watched:
-            self._trace.sides.append(not taken)
+        if self._forced and self._forced[0] is op:
+            taken = 0 if self._forced[1] else 1
+        if op in self._watched:
+            paths = self._trace.paths
+            paths[-1] = (*(paths[-1] or ()), (op, not taken))
         for position, region in enumerate(op.regions):
             if region.blocks and position == taken:
                 self._values.update(zip(op.results, self._block(region.blocks[0]), strict=False))
@@ -215,7 +226,7 @@ class Tracer:
         self._trace.trips[op].add(trips)
         if self._is_probe:
             steers = any(result in self._needed for result in op.results)
-            steers |= bool(self._watched and self._outline.branches[self._watched] is op)
+            steers |= op is self._watched_loop and len(self._trace.paths) < _LONGEST_WHILE
             nests = op in self._outer_loops
             last = min(trips, _LONGEST_WHILE if steers else _TRIPS_OF_A_PROBE * nests)
         elif self._is_short.get(op):
@@ -232,6 +243,8 @@ class Tracer:
                 earlier = state
             carried = self._block(op.body, [start + trip * step, *carried])
             trip += 1
+        if op is self._watched_loop and last == trips:
+            self._trace.paths.append(None)
         self._values.update(zip(op.results, carried, strict=False))
 
     def _may_jump(self, loop: Op, trips: int) -> bool:
@@ -255,6 +268,8 @@ class Tracer:
         self._trace.trips[op].add(trips)
         if goes_on:
             raise Stopped
+        if op is self._watched_loop:
+            self._trace.paths[-1:] = [None]
         self._values.update(zip(op.results, carried, strict=False))
 
     def _fork(self, op: Op) -> None:
