@@ -23,6 +23,21 @@ def shared_with_registers(x, y, out, steps):
 
 
 @triton.jit
+def unfinished_group(x, y, out, steps):
+    """The wait for a wgmma is in one branch, and a flattened loop's epilogue in another."""
+    rows = tl.arange(0, 64)
+    square = rows[:, None] * 64 + rows
+    for tile in tl.range(steps, flatten=True):
+        total = tl.zeros([64, 64], tl.float32)
+        for step in range(steps):
+            at = (tile + step) * 4096 + square
+            total = tl.dot(tl.load(x + at), tl.load(y + at), total)
+            if step % 4 == 3:
+                total *= 0.5
+        tl.store(out + tile * 4096 + square, total)
+
+
+@triton.jit
 def late_reader(x, y, out, steps):
     """The ring of `values` is sized for its first reader, and an MMA reads it a stage later."""
     rows = tl.arange(0, 64)
@@ -131,6 +146,7 @@ CHOICES = {
 SIGNATURE = {"x": "*fp16", "y": "*fp16", "out": "*fp32", "steps": "i32"}
 TARGETS = [
     (shared_with_registers, "sm_90"),
+    (unfinished_group, "sm_90"),
     (late_reader, "sm_100"),
     (missing_fence, "sm_100"),
     (early_epilogue, "sm_100"),
