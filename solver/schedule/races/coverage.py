@@ -160,7 +160,7 @@ class Coverage:
             for loop in (loop for loop in alone if loop not in outer_loops):
                 all_short = self._shortened(loop, all_short, trips)
             self._run(all_short)
-        for loop in (loop for loop in alone if loop in self._outline.branches.values()):
+        for loop in filter(self._outline.branches_of, alone):
             self._cover_paths(loop, alone[loop])
 
     def _find_long(self, loop: Op) -> Inputs | None:
@@ -219,7 +219,7 @@ class Coverage:
 
     def _streaks(self, loop: Op, base: Inputs) -> Iterator[Inputs]:
         outline = self._outline
-        for branch in (each for each, around in outline.branches.items() if around is loop):
+        for branch in outline.branches_of(loop):
             own = [(each,) for each in outline.operand_inputs(branch)]
             groups = list(dict.fromkeys([*own, *self._groups[loop]]))
             yield from Streaks(outline, branch, groups).inputs(base)

@@ -63,6 +63,9 @@ class Outline:
             [*always, *self.actions, *self.result_uses, *self.membar.before], self.in_flight
         )
 
+    def branches_of(self, loop: Op) -> list[Op]:
+        return [branch for branch, around in self.branches.items() if around is loop]
+
     def trips_needed(self, loop: Op) -> int:
         """Enough for each of its rings to wrap twice."""
         return 2 * self.depths[loop] + 2

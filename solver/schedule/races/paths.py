@@ -43,7 +43,7 @@ class _Sample(NamedTuple):
 
 class Paths:
     def __init__(self, outline: Outline, loop: Op, seeds: Iterable[Inputs]) -> None:
-        branches = [each for each, around in outline.branches.items() if around is loop]
+        branches = outline.branches_of(loop)
         self._outline, self._branches = outline, branches
         own = (variable for each in branches for variable in outline.operand_inputs(each))
         self._variables = list(dict.fromkeys([*own, *outline.inputs_of(loop)]))
