@@ -97,5 +97,13 @@ def _changes_in(loop: Op, value: Value) -> bool:
     for each in found:
         if each.op is None and each.home.region.op is loop:
             return True
-        found += set(each.op.operands if each.op else ()).difference(found)
+        found += set(each.op.operands if each.op else _first_value(each)).difference(found)
     return False
+
+
+def _first_value(argument: Value) -> list[Value]:
+    """Of what an inner loop carries. Its counter is left out, since the ranges may overlap."""
+    loop = argument.home.region.op
+    if loop.name == "scf.for" and argument.index:
+        return [loop.operands[2 + argument.index]]
+    return []
