@@ -137,9 +137,11 @@ def compare(
     listener, seen, seconds, outcomes = _Listener(), {}, {}, {}
 
     def first_step(arm: str) -> None:
+        workload.forget()
         started = time.monotonic()
         step()
         seconds[arm] = round(time.monotonic() - started, 1)
+        step()  # once tuned, a package may launch other kernels, whose trials must not be heard
         print(f"{name}: the first step of '{arm}' took {seconds[arm]} s", file=sys.stderr)
 
     torch.manual_seed(0)
@@ -154,8 +156,9 @@ def compare(
     step = workload.prepare(on_gpu.DEVICE)  # other inputs, whose results no buffer holds yet
     with lock.held():
         seen["shipped"] = listener.launches_of(step, keep=True)
-    if len({tuple((x.metadata.name, x.grid) for x in each) for each in seen.values()}) > 1:
-        raise RuntimeError("the arms launch other kernels or grids")
+    launched = {arm: tuple((x.metadata.name, x.grid) for x in each) for arm, each in seen.items()}
+    if len(set(launched.values())) > 1:
+        raise RuntimeError(f"the arms launch other kernels or grids: {launched}")
 
     hashes = [each.metadata.hash for each in seen["shipped"]]
     kernels, ordinals = [], Counter()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from functools import cache, partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import Mock, patch
@@ -48,6 +50,19 @@ def flash_sparse(device: str, form: str) -> Step:
     attend = partial(getattr(flash_sparse_attn, f"flash_{form}_attn_func"), is_causal=True)
     counts = HEADS, GROUPS, GROUPS
     return training(attend, *(normal(device, 1, TOKENS, each, DEPTH) for each in counts))
+
+
+def forget_flash_sparse() -> None:
+    """It launches kernels that it holds itself, with the autotuner's choice from its own file."""
+    from flash_sparse_attn.ops.triton.cache_utils import CachedKernel
+    from flash_sparse_attn.ops.triton.launch_template import get_launch_config_cache
+
+    get_launch_config_cache().clear()
+    for file in Path(_scratch().name).glob("*.json"):
+        file.unlink()
+    for each in gc.get_objects():
+        if type(each) is CachedKernel:
+            each._cache.clear()
 
 
 def flex_decode(device: str) -> Step:
@@ -140,11 +155,11 @@ def gated_delta_decode(device: str) -> Step:
     return forward(attend, *(normal(device, *rows, each, DEPTH) for each in (16, 16, heads)))
 
 
-_SPARSE = "flash-sparse-attn"
+_sparse = partial(Workload, package="flash-sparse-attn", forget=forget_flash_sparse)
 WORKLOADS = [
     Workload("triangle-trifast", "trifast", triangle),
-    Workload("grouped-attention-dense", _SPARSE, partial(flash_sparse, form="dense")),
-    Workload("grouped-attention-sparse", _SPARSE, partial(flash_sparse, form="sparse")),
+    _sparse("grouped-attention-dense", prepare=partial(flash_sparse, form="dense")),
+    _sparse("grouped-attention-sparse", prepare=partial(flash_sparse, form="sparse")),
     Workload("decode-flex", "torch", flex_decode),
     Workload("joint-attention-gems", "flag-gems", gems_flash),
     Workload("sparse-gems-mla", "flag-gems", gems_sparse_latent),

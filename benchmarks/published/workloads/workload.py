@@ -19,6 +19,7 @@ class Workload:
     prepare: Callable[[str], Step]  # makes the inputs on a device; imports the package
     oldest_sm: int = 80
     newest_sm: float = math.inf
+    forget: Callable[[], None] = lambda: None  # the builds and choices that the package keeps
 
 
 def private_caches(folder: Path) -> dict[str, str]:
