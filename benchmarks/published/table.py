@@ -18,11 +18,8 @@ FORMAT = 1
 FOLDER = Path(__file__).parent / "h200"
 LATENCIES_FOLDER = FOLDER.with_name("h200_latencies")
 MAX_STAGES = 6
+FITTED = ("flag-gems", "flash-attn-triton", "gemlite", "torch")
 HELD_OUT = ("fla-core", "liger-kernel")
-FURTHER = tuple(
-    "conch-triton-kernels cut-cross-entropy lightning-attn mlstm-kernels sageattention "
-    "stanford-stk torchao xformers".split()
-)
 UNSEEN = tuple(
     "triangle-trifast grouped-attention-dense grouped-attention-sparse quantised-fbgemm-rows "
     "quantised-fbgemm-blocks quantised-fbgemm-experts sparse-fbgemm-experts recurrent-lstm "
@@ -92,9 +89,9 @@ class Launch:
     def group(self) -> str:
         if self.workload in UNSEEN:
             return "unseen"
-        if self.package in FURTHER:
-            return "further"
-        return "held-out" if self.package in HELD_OUT else "fitted"
+        if self.package in FITTED:
+            return "fitted"
+        return "held-out" if self.package in HELD_OUT else "further"
 
     def find(self, num_warps: int, num_stages: int, maxnreg: int | None = None) -> Variant | None:
         for each in self.variants:

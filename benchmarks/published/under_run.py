@@ -21,7 +21,7 @@ from typing import Any
 import table
 from measure import TOLERANCE
 from workers import Failed, Worker
-from workloads import select
+from workloads import WORKLOADS, select
 
 MOST_OVER_BEST, MOST_OVER_SHIPPED = 1.03, 1.02
 # The widest search goes first, so that it finds the caches empty.
@@ -73,8 +73,8 @@ def main() -> int:
     add(
         "--only",
         nargs="+",
-        default=table.HELD_OUT + table.FURTHER,
-        help="packages, or workloads such as 'loss-*'",
+        default=[name for name, each in WORKLOADS.items() if each.package not in table.FITTED],
+        help="packages, or workloads such as 'loss-*'; default: the packages outside the fit",
     )
     add("--jobs", type=int, default=max((os.cpu_count() or 1) // 2, 1), help="workloads at a time")
     add(
