@@ -21,7 +21,6 @@ from ttsolve.ir import ops
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Unsupported
 from ttsolve.ir.analysis.program.statements import extents
-from ttsolve.ir.analysis.warps import unordered_load
 from ttsolve.ir.core import Function, Value
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import make_folder, write_whole
@@ -33,6 +32,7 @@ from ttsolve.solver.axis.results import AxisResult, RuleEffect
 from ttsolve.solver.axis.rule_effects import effects_of_rules
 from ttsolve.solver.axis.verify import Verifier, unknown
 from ttsolve.solver.budget import Budget
+from ttsolve.solver.warps.exchanges import unordered_access
 
 __all__ = ["AxisResult", "analyze_axis", "parse_claim"]
 
@@ -112,8 +112,9 @@ def _checked(kernel: Kernel, options: Options, by_rules: AxisClaims) -> AxisResu
     by_facts, doubts = wider.by_facts(options, kernel.launched_with) if is_asked else ([], [])
     reached = {(each.op, each.source): each.possible for each in by_hints}
     by_facts = [each for each in by_facts if each.possible > reached.get((each.op, each.source), 0)]
-    if by_facts and (load := unordered_load(kernel.function.op)):  # threads get other elements
-        apart = f"{load.source} reads nothing that another thread stores"
+    if by_facts and (access := unordered_access(kernel.function)):  # threads get other elements
+        verb = "reads" if access.name in ops.LOADS else "overwrites"
+        apart = f"{access.source} {verb} nothing that another thread stores"
         by_facts = [replace(each, provided=(*each.provided, apart)) for each in by_facts]
     needs = wider.needs_of_all(by_facts, options)
     if options.smtlib:

@@ -11,7 +11,6 @@ from ttsolve.compiler import child
 from ttsolve.compiler.binary import read_binary
 from ttsolve.compiler.hooks import CompiledKernel, Unscheduled
 from ttsolve.compiler.trial import LaunchOptions, trial_compile, trial_lower
-from ttsolve.ir.analysis.warps import why_warps_stay
 from ttsolve.ir.target import OnChipMemory
 from ttsolve.live.choosing import Candidate, Chooser
 from ttsolve.live.compiled import PlainBuild
@@ -29,6 +28,7 @@ from ttsolve.live.replay import (
 )
 from ttsolve.solver.axis.widening import ArgumentFact
 from ttsolve.solver.schedule.option_search import Assembled, Proposal
+from ttsolve.solver.warps import why_warps_stay
 
 BUILDS_AT_ONCE = range(2, 5)
 

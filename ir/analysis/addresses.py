@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -44,7 +44,8 @@ def uses_of_addresses(module: Module, kernel: Function) -> list[ArgumentUse] | N
         row = effects.of(op)
         if op.name == "tt.call" or effects.Memory.GLOBAL not in row.reads | row.writes:
             continue
-        roots = [] if row.opaque else list(_roots(op.operands[0], sources))
+        made_from = () if row.opaque else upstream_of(op.operands[:1], sources)
+        roots = [value for value in made_from if not sources[value]]
         if not roots or not all(root in uses for root in roots):
             return None
         for use in (uses[root] for root in roots):
@@ -121,12 +122,15 @@ def _flows(function: Function, op: Op) -> Iterable[tuple[Value, Value]]:
     return _carried(op)
 
 
-def _roots(address: Value, sources: dict[Value, list[Value]]) -> Iterator[Value]:
-    found = [address]
-    for value in found:
-        if not sources[value]:
-            yield value
-        found += set(sources[value]).difference(found)
+def upstream_of(values: Iterable[Value], sources: Mapping[Value, list[Value]]) -> set[Value]:
+    """With those values themselves."""
+    found = set(values)
+    pending = list(found)
+    while pending:
+        new = set(sources.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found
 
 
 def _element(address: Type) -> Type:

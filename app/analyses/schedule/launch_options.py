@@ -16,7 +16,6 @@ from ttsolve.compiler.variants import assemble_all
 from ttsolve.heuristics.schedule.copies import Copies
 from ttsolve.inputs.kernel import Kernel
 from ttsolve.ir.analysis.form import Form
-from ttsolve.ir.analysis.warps import why_warps_stay
 from ttsolve.ir.core import Function, Module
 from ttsolve.ir.errors import InputError
 from ttsolve.ir.files import read_text
@@ -34,6 +33,7 @@ from ttsolve.solver.schedule.option_search import (
     Rated,
     warps_worth_trying,
 )
+from ttsolve.solver.warps import why_warps_stay
 
 _CAP = re.compile(r'"?ttg\.maxnreg"? = \d+ : i32, |, "?ttg\.maxnreg"? = \d+ : i32')
 

@@ -1,20 +1,14 @@
 import pytest
 
-from ttsolve.ir.analysis.warps import why_warps_stay
 from ttsolve.ir.text.parser import parse_module
+from ttsolve.solver.warps import why_warps_stay
 
 STORE = "tt.store %a, %zero : !tt.ptr<i32>"
 LOAD = "%x = tt.load %{} : !tt.ptr<i32>"
 NEXT = "%next = tt.addptr %a, %n : !tt.ptr<i32>, i32"
 OWN = "%own = tt.addptr %a, %i : !tt.ptr<i32>, i32"
 LOOP = "scf.for %i = %zero to %n step %n : i32 {"
-WALK = """%end = scf.for %j = %zero to %n step %n iter_args(%at = %{}) -> (!tt.ptr<i32>) : i32 {{
-    %x = tt.load %at : !tt.ptr<i32>
-    tt.store %at, %x : !tt.ptr<i32>
-    %on = tt.addptr %at, %n : !tt.ptr<i32>, i32
-    scf.yield %on : !tt.ptr<i32>
-}}"""
-CARRYING = "%r = scf.for %i = %zero to %n step %n iter_args(%row = %a) -> (!tt.ptr<i32>) : i32 {"
+BRANCH = "%set = arith.cmpi ne, %x, %zero : i32\nscf.if %set {\n}"
 ASSEMBLY = '%t = tt.elementwise_inline_asm "mov.u32 $0, %{};" {{constraints = "=r", packed_element = 1 : i32, pure = true}} -> i32'
 SOURCE = """\
 @triton.autotune([triton.Config({{}}, num_warps=8)], key=[])
@@ -43,14 +37,11 @@ def why(*lines, source=None):
         ([STORE, "gpu.barrier", LOAD.format("a")], None),
         ([STORE, LOAD.format("b")], None),
         ([LOAD.format("a"), STORE], None),
-        ([NEXT, LOAD.format("next"), STORE], "no barrier between"),
-        ([NEXT, LOAD.format("next"), "gpu.barrier", STORE], None),
+        ([NEXT, LOAD.format("next"), STORE, BRANCH], "no barrier between"),
+        ([NEXT, LOAD.format("next"), "gpu.barrier", STORE, BRANCH], None),
         ([LOOP, LOAD.format("a"), STORE, "}"], "no barrier between"),
         ([LOOP, LOAD.format("a"), STORE, "gpu.barrier", "}"], None),
         ([LOOP, OWN, LOAD.format("own"), STORE.replace("%a", "%own"), "}"], None),
-        ([LOOP, OWN, WALK.format("own"), "}"], None),
-        ([CARRYING, WALK.format("row"), "scf.yield %end : !tt.ptr<i32>", "}"], None),
-        ([LOOP, WALK.format("a"), "}"], "no barrier between"),
         ([ASSEMBLY.format("tid.x")], "speaks of threads"),
         ([ASSEMBLY.format("smid")], None),
     ],

@@ -1,0 +1,151 @@
+"""Where the threads of a block may pass data through global memory with no barrier between.
+
+Which thread holds an element depends on the warps and the widths, so such a kernel works by luck.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ttsolve.ir import effects, ops
+from ttsolve.ir.analysis.addresses import is_address, upstream_of
+from ttsolve.ir.analysis.program.flatten import flatten
+from ttsolve.ir.analysis.program.graph import Loop, Node, Program, Unsupported
+from ttsolve.ir.analysis.program.polynomials import Polynomials
+from ttsolve.ir.core import Function, Op, Value
+
+if TYPE_CHECKING:
+    from ttsolve.solver.warps.overlap import Overlaps
+
+_BY_TMA = ops.DESCRIPTOR_LOADS | ops.DESCRIPTOR_STORES
+_ACCESSES = _BY_TMA | ops.ATOMICS | {"tt.load", "tt.store"}
+_EXCHANGES = ops.DOTS | {"tt.reduce", "tt.scan"}
+"""Their results are taken to wait for what other threads have loaded."""
+_MOST_THREADS = 1024
+_Pending = dict[tuple[Op, Loop | None], None]
+"""Accesses since the last barrier, each with the outermost loop that has gone round since."""
+
+
+class AccessPair(NamedTuple):
+    earlier: Op
+    later: Op
+    repeated: Loop | None
+    """The outermost loop that has begun another iteration in between."""
+
+
+def unordered_access(function: Function) -> Op | None:
+    """A load that may read what another thread stores, or a write that may come before that."""
+    try:
+        program = flatten(function, lambda _: ())
+    except Unsupported:
+        return next((op for op in function.walk() if effects.writes_global(op)), None)
+    search = _ExchangeSearch(program)
+    pair = next(filter(search.is_exchange, search.pairs()), None)
+    return pair and (pair.earlier if pair.earlier.name in ops.LOADS else pair.later)
+
+
+class _ExchangeSearch:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._operands: dict[Value, list[Value]] = defaultdict(list)
+        self._addresses: dict[Value, list[Value]] = defaultdict(list)
+        """The same, without what a loaded value was loaded from."""
+        for node in program.nodes:
+            for argument in node.args:
+                passed = [value for _, value in program.sources(argument)]
+                self._operands[argument] = self._addresses[argument] = passed
+            for op in node.ops:
+                for result in op.results:
+                    self._operands[result] = op.operands
+                    self._addresses[result] = op.operands * effects.of(op).pure
+        accesses = [op for node in program.nodes for op in node.ops if op.name in _ACCESSES]
+        tensors = {op: self._tensors_of(op) for op in accesses}
+        written = {x for op in filter(effects.writes_global, accesses) for x in tensors[op]}
+        self._tensors = {op: each for op, each in tensors.items() if each & written}
+
+    def pairs(self) -> Iterator[AccessPair]:
+        """Those on one tensor that some path joins with no barrier."""
+        program = self._program
+        inside = {loop: set(loop.nodes) for loop in program.loops.values()}
+        seen: dict[Node, _Pending] = {}
+        arrivals: list[tuple[Node, _Pending]] = [(program.nodes[0], {})]
+        for node, arrived in arrivals:
+            pending = {each: None for each in arrived if each not in seen.get(node, ())}
+            is_first = node not in seen
+            seen.setdefault(node, {}).update(pending)
+            if not (pending or is_first):
+                continue
+            for op in node.ops:
+                if effects.of(op).synchronises is effects.Sync.BLOCK:
+                    pending = {}
+                elif op.name in _EXCHANGES:
+                    arrived_there = self._loads_behind(op.operands) if pending else set()
+                    pending = {each: None for each in pending if each[0] not in arrived_there}
+                elif op in self._tensors:
+                    for earlier, loop in pending:
+                        if self._tensors[earlier] & self._tensors[op]:
+                            yield AccessPair(earlier, op, loop)
+                    pending |= {(op, None): None} if is_first else {}
+            for way in node.exits:
+                again, passed = program.loops.get(way.to), _Pending()
+                for op, loop in pending:
+                    if again and {node, program.homes[op]} <= inside[again]:
+                        loop = loop if loop and again.header in inside[loop] else again
+                    passed[op, loop if loop and way.to in inside[loop] else None] = None
+                arrivals.append((way.to, passed))
+
+    def is_exchange(self, pair: AccessPair) -> bool:
+        earlier, later, repeated = pair
+        names = {earlier.name, later.name}
+        # One thread issues all of TMA's copies, and atomics are meant to come in any order.
+        if names <= ops.LOADS or names <= _BY_TMA or names <= ops.ATOMICS:
+            return False
+        first, second = earlier.operands[0], later.operands[0]
+        is_alike = first.type.shape == second.type.shape
+        if names & _BY_TMA:
+            return bool(names - ops.DESCRIPTOR_STORES - {"tt.store"})
+        if names == {"tt.store"}:  # tiles of one shape are taken to be written side by side
+            return not is_alike and self._overlaps.may_overlap(*pair)
+        address = self._forms.of[first]
+        is_same = is_alike and address == self._forms.of[second]
+        if earlier.name == "tt.load":
+            is_in_place = is_alike and not self._is_shared_by_threads(earlier)
+            if is_in_place and is_same and not repeated:
+                return False
+            return self._overlaps.may_overlap(*pair, elsewhere=is_in_place)
+        # An index that is loaded or divided is taken to name another tile in each iteration.
+        indices = (x for x in address.symbols if isinstance(x.meaning, Value))
+        is_new_tile = is_same and any(repeated in each.loops for each in indices)
+        return self._overlaps.may_overlap(*pair, elsewhere=is_new_tile)
+
+    @cached_property
+    def _forms(self) -> Polynomials:
+        return Polynomials(self._program)
+
+    @cached_property
+    def _overlaps(self) -> Overlaps:
+        from ttsolve.solver.warps.overlap import Overlaps  # few kernels need Z3 for this
+
+        return Overlaps(self._program, self._forms)
+
+    def _tensors_of(self, access: Op) -> set[Value]:
+        """Two pointer arguments, or pointers made from data, are taken to be different tensors."""
+        made_from = upstream_of(access.operands[:1], self._addresses)
+        pointers = set(filter(is_address, made_from))
+        roots = {each for each in pointers if not self._addresses[each]}
+        return roots or {x for x in pointers if pointers.isdisjoint(self._addresses[x])}
+
+    def _loads_behind(self, values: Iterable[Value]) -> set[Op]:
+        inputs = upstream_of(values, self._operands)
+        return {op for op in self._tensors if op.name in ops.LOADS and op.result in inputs}
+
+    def _is_shared_by_threads(self, load: Op) -> bool:
+        """Several threads load each element of a small tile, and only one of them stores it."""
+        tile, writes = load.result.type, filter(effects.writes_global, self._tensors)
+        others = (op for op in writes if op.operands[0].type.shape != tile.shape)
+        used_by_all = [value for op in others for value in op.operands]
+        used_by_all += (node.test for node in self._program.nodes if node.test)
+        return tile.elements < _MOST_THREADS and load in self._loads_behind(used_by_all)
