@@ -17,7 +17,7 @@ from ttsolve.heuristics.axis.dataflow import JOIN
 from ttsolve.heuristics.axis.info import FIELDS
 from ttsolve.heuristics.axis.remarks import REMARKS, remarked_claims
 from ttsolve.inputs.kernel import Kernel
-from ttsolve.ir import ops
+from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Unsupported
 from ttsolve.ir.analysis.program.statements import extents
@@ -113,7 +113,7 @@ def _checked(kernel: Kernel, options: Options, by_rules: AxisClaims) -> AxisResu
     reached = {(each.op, each.source): each.possible for each in by_hints}
     by_facts = [each for each in by_facts if each.possible > reached.get((each.op, each.source), 0)]
     if by_facts and (access := unordered_access(kernel.function)):  # threads get other elements
-        verb = "reads" if access.name in ops.LOADS else "overwrites"
+        verb = "overwrites" if effects.writes_global(access) else "reads"
         apart = f"{access.source} {verb} nothing that another thread stores"
         by_facts = [replace(each, provided=(*each.provided, apart)) for each in by_facts]
     needs = wider.needs_of_all(by_facts, options)

@@ -74,8 +74,17 @@ class KernelSource:
         if definition:
             fixes += self._edits(definition, [n for n in needs if _is_in(definition, n)], place)
             needs = [need for need in needs if not _is_in(definition, need)]
-        fixes += (Fix(place, _in_words(need)) for need in needs if not self._can_round(need))
+        fixes += (
+            Fix(place, _in_words(self._told_apart(x))) for x in needs if not self._can_round(x)
+        )
         return (*fixes, *_rounding([need for need in needs if self._can_round(need)], place))
+
+    def _told_apart(self, need: ArgumentFact) -> ArgumentFact:
+        namesakes = [x.index for x in self._function.args if python_name(x) == need.argument]
+        if len(namesakes) < 2:
+            return need
+        which = f"{namesakes.index(need.position) + 1} of the {len(namesakes)} in the IR"
+        return need._replace(argument=f"{need.argument} (member {which})")
 
     def _can_round(self, need: ArgumentFact) -> bool:
         is_number = not pointee(self._function.args[need.position].type)
@@ -132,7 +141,7 @@ class KernelSource:
         for need in rest:
             # Triton looked at this one when it compiled, so rounding it would change the results.
             if not self._can_round(need) or self._is_noticed(need):
-                yield Fix(place, _in_words(need, is_specialised=True))
+                yield Fix(place, _in_words(self._told_apart(need), is_specialised=True))
         rounded = [need for need in rest if self._can_round(need) and not self._is_noticed(need)]
         yield from _rounding(rounded, place)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ttsolve.heuristics.axis import Axis, AxisInfo
+from ttsolve.ir import ops
 from ttsolve.ir.analysis.program.statements import step_of
 from ttsolve.ir.core import Value
 from ttsolve.ir.locations import Source
@@ -130,6 +131,7 @@ def vector_of(access: Access, info_of: Callable[[Value], AxisInfo], most: int) -
 
 def widening(access: Access, now: Vector, then: Vector) -> Widening:
     op, step = access.op, step_of(access.pointer.type)
-    in_loop = op.name == "tt.load" and any(outer.name == "scf.for" for outer in op.ancestors())
-    unblocks = in_loop and now.width * step < PIPELINED_FROM_BYTES <= then.width * step
+    loop = op.nearest("scf.for") if op.name == "tt.load" else None
+    may_be_pipelined = loop is not None and not any(x.name in ops.BARRIERS for x in loop.walk())
+    unblocks = may_be_pipelined and now.width * step < PIPELINED_FROM_BYTES <= then.width * step
     return Widening(op.name, op.source, now.width, then.width, step, unblocks)

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from ttsolve.ir import ops
+from ttsolve.ir import effects
 from ttsolve.ir.core import Module
 from ttsolve.solver.warps.exchanges import unordered_access
 
@@ -28,7 +28,7 @@ def _reasons(ttir: Module, read_source: Callable[[str], str | None]) -> Iterator
     yield from _asks_in_python(ttir, read_source)
     for function in ttir.functions:
         if function.is_public and (access := unordered_access(function)):
-            verb = "read" if access.name in ops.LOADS else "overwrite"
+            verb = "overwrite" if effects.writes_global(access) else "read"
             unordered = "with no barrier between (tl.debug_barrier)"
             yield f"{access.source} may {verb} what another thread stores, {unordered}"
 

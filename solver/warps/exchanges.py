@@ -5,7 +5,7 @@ Which thread holds an element depends on the warps and the widths, so such a ker
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,12 +16,12 @@ from ttsolve.ir.analysis.program.flatten import flatten
 from ttsolve.ir.analysis.program.graph import Loop, Node, Program, Unsupported
 from ttsolve.ir.analysis.program.polynomials import Polynomials
 from ttsolve.ir.core import Function, Op, Value
+from ttsolve.ir.types import TensorDescType
 
 if TYPE_CHECKING:
     from ttsolve.solver.warps.overlap import Overlaps
 
-_BY_TMA = ops.DESCRIPTOR_LOADS | ops.DESCRIPTOR_STORES
-_ACCESSES = _BY_TMA | ops.ATOMICS | {"tt.load", "tt.store"}
+_WITH_EVERY_ADDRESS = ops.ATOMICS | {"tt.load", "tt.store", "ttg.async_copy_global_to_local"}
 _EXCHANGES = ops.DOTS | {"tt.reduce", "tt.scan"}
 """Their results are taken to wait for what other threads have loaded."""
 _MOST_THREADS = 1024
@@ -44,7 +44,7 @@ def unordered_access(function: Function) -> Op | None:
         return next((op for op in function.walk() if effects.writes_global(op)), None)
     search = _ExchangeSearch(program)
     pair = next(filter(search.is_exchange, search.pairs()), None)
-    return pair and (pair.earlier if pair.earlier.name in ops.LOADS else pair.later)
+    return pair and (pair.later if effects.writes_global(pair.earlier) else pair.earlier)
 
 
 class _ExchangeSearch:
@@ -61,7 +61,7 @@ class _ExchangeSearch:
                 for result in op.results:
                     self._operands[result] = op.operands
                     self._addresses[result] = op.operands * effects.of(op).pure
-        accesses = [op for node in program.nodes for op in node.ops if op.name in _ACCESSES]
+        accesses = [op for node in program.nodes for op in node.ops if _is_access(op)]
         tensors = {op: self._tensors_of(op) for op in accesses}
         written = {x for op in filter(effects.writes_global, accesses) for x in tensors[op]}
         self._tensors = {op: each for op, each in tensors.items() if each & written}
@@ -82,7 +82,8 @@ class _ExchangeSearch:
                 if effects.of(op).synchronises is effects.Sync.BLOCK:
                     pending = {}
                 elif op.name in _EXCHANGES:
-                    arrived_there = self._loads_behind(op.operands) if pending else set()
+                    around = (loop for loop in inside if node in inside[loop])
+                    arrived_there = self._loads_behind(op.operands, around) if pending else set()
                     pending = {each: None for each in pending if each[0] not in arrived_there}
                 elif op in self._tensors:
                     for earlier, loop in pending:
@@ -99,24 +100,23 @@ class _ExchangeSearch:
 
     def is_exchange(self, pair: AccessPair) -> bool:
         earlier, later, repeated = pair
-        names = {earlier.name, later.name}
+        both, is_alike = (earlier, later), _shape_of(earlier) == _shape_of(later)
         # One thread issues all of TMA's copies, and atomics are meant to come in any order.
-        if names <= ops.LOADS or names <= _BY_TMA or names <= ops.ATOMICS:
+        if any(all(map(is_of_kind, both)) for is_of_kind in (_only_reads, _is_by_tma, _is_atomic)):
             return False
-        first, second = earlier.operands[0], later.operands[0]
-        is_alike = first.type.shape == second.type.shape
-        if names & _BY_TMA:
-            return bool(names - ops.DESCRIPTOR_STORES - {"tt.store"})
-        if names == {"tt.store"}:  # tiles of one shape are taken to be written side by side
-            return not is_alike and self._overlaps.may_overlap(*pair)
-        address = self._forms.of[first]
-        is_same = is_alike and address == self._forms.of[second]
-        if earlier.name == "tt.load":
+        only_write = not any(effects.Memory.GLOBAL in effects.of(op).reads for op in both)
+        if only_write and is_alike:  # such tiles are taken to lie side by side
+            return False
+        if any(op.name not in _WITH_EVERY_ADDRESS for op in both):
+            return True
+        address = self._forms.of[earlier.operands[0]]
+        is_same = is_alike and address == self._forms.of[later.operands[0]]
+        if _only_reads(earlier):
             is_in_place = is_alike and not self._is_shared_by_threads(earlier)
             if is_in_place and is_same and not repeated:
                 return False
             return self._overlaps.may_overlap(*pair, elsewhere=is_in_place)
-        # An index that is loaded or divided is taken to name another tile in each iteration.
+        # An index that is loaded or divided, say, is taken to name another tile in each iteration.
         indices = (x for x in address.symbols if isinstance(x.meaning, Value))
         is_new_tile = is_same and any(repeated in each.loops for each in indices)
         return self._overlaps.may_overlap(*pair, elsewhere=is_new_tile)
@@ -133,19 +133,48 @@ class _ExchangeSearch:
 
     def _tensors_of(self, access: Op) -> set[Value]:
         """Two pointer arguments, or pointers made from data, are taken to be different tensors."""
-        made_from = upstream_of(access.operands[:1], self._addresses)
+        made_from = upstream_of([_address_of(access)], self._addresses)
         pointers = set(filter(is_address, made_from))
         roots = {each for each in pointers if not self._addresses[each]}
         return roots or {x for x in pointers if pointers.isdisjoint(self._addresses[x])}
 
-    def _loads_behind(self, values: Iterable[Value]) -> set[Op]:
-        inputs = upstream_of(values, self._operands)
+    def _loads_behind(self, values: Iterable[Value], within: Iterable[Loop] = ()) -> set[Op]:
+        """Not by way of an earlier iteration of the loops `within`."""
+        carried: dict[Value, list[Value]] = {x: [] for loop in within for x in loop.header.args}
+        inputs = upstream_of(values, ChainMap(carried, self._operands))
         return {op for op in self._tensors if op.name in ops.LOADS and op.result in inputs}
 
     def _is_shared_by_threads(self, load: Op) -> bool:
         """Several threads load each element of a small tile, and only one of them stores it."""
-        tile, writes = load.result.type, filter(effects.writes_global, self._tensors)
-        others = (op for op in writes if op.operands[0].type.shape != tile.shape)
+        tile, writes = load.operands[0].type, filter(effects.writes_global, self._tensors)
+        others = (op for op in writes if _shape_of(op) != tile.shape)
         used_by_all = [value for op in others for value in op.operands]
         used_by_all += (node.test for node in self._program.nodes if node.test)
         return tile.elements < _MOST_THREADS and load in self._loads_behind(used_by_all)
+
+
+def _is_access(op: Op) -> bool:
+    row = effects.of(op)
+    is_global = effects.Memory.GLOBAL in row.reads | row.writes and "tensormap" not in op.name
+    return is_global and any(map(is_address, op.operands))
+
+
+def _address_of(access: Op) -> Value:
+    return next(filter(is_address, access.operands))
+
+
+def _shape_of(access: Op) -> tuple[int, ...]:
+    return max((value.type.shape for value in access.operands), key=len)
+
+
+def _only_reads(access: Op) -> bool:
+    return not effects.writes_global(access)
+
+
+def _is_by_tma(access: Op) -> bool:
+    return isinstance(_address_of(access).type, TensorDescType)
+
+
+def _is_atomic(access: Op) -> bool:
+    """Assembly that is given a pointer mostly is."""
+    return effects.of(access).opaque or effects.of(access).synchronises is not None

@@ -1,12 +1,12 @@
 """Whether two accesses of one block may touch the same element.
 
-A stride that is not a constant is taken to be longer than all that it steps over. So two addresses
-are equal only if they are for each such stride, which leaves linear equations for Z3.
+A stride that is not a constant is taken to be longer than all that it steps over. So an address
+has a digit for each such stride, and to compare the digits leaves linear equations for Z3.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
 from typing import Any
 
 import z3
@@ -24,7 +24,7 @@ from ttsolve.ir.analysis.program.polynomials import (
 from ttsolve.ir.core import Op
 
 _WORK = 200_000  # in Z3's resource units, for each question
-_MOST_QUESTIONS = 2_000
+_MOST_QUESTIONS = 1_000
 
 
 class Overlaps:
@@ -49,9 +49,7 @@ class Overlaps:
         common = [loop for loop in first if loop in second]
         resting = common[: common.index(repeated)] if repeated else common
         unknowns = _Unknowns(self._context, {*first, *second}.difference(resting))
-        conditions = unknowns.equal(*(forms.of[op.operands[0]] for op in accesses))
-        if conditions is None:
-            return True
+        conditions = [unknowns.equal(*(forms.of[op.operands[0]] for op in accesses))]
         for side, op in enumerate(accesses):
             conditions += (
                 unknowns.sum(x, side) < 0 for x in forms.negative_at(op, ops.mask_of(op))
@@ -84,25 +82,41 @@ class _Unknowns:
     def change(self, form: Polynomial) -> Any:
         return self.sum(form, 1) - self.sum(form, 0)
 
-    def equal(self, *addresses: Polynomial) -> list[Any] | None:
-        """`None` if each has a stride that the other lacks, since those two may be equal."""
-        first, second = map(self._strides, addresses)
-        if not (first <= second or second <= first):
-            return None
-        differences: dict[Monomial, Any] = defaultdict(lambda: z3.IntVal(0, self._context))
-        for side, address in enumerate(addresses):
-            for monomial, factor in address.terms.items():
-                dividing = [stride for stride in first | second if stride <= monomial]
-                stride = max(dividing, key=len)
-                if not all(each <= stride for each in dividing):
-                    stride = ONE
-                term = factor * self._integer(monomial - stride, side)
-                differences[stride] += term if side else -term
-        return [each == 0 for each in differences.values()]
+    def equal(self, first: Polynomial, second: Polynomial) -> Any:
+        units = self._strides(first, second)
+        mentioned = (
+            any(each <= term for term in x.terms) for x in (first, second) for each in units
+        )
+        if not all(mentioned):  # an index that lacks a stride may run through all its rows
+            return z3.BoolVal(True, self._context)
+        left, right = (self._digits(x, units, side) for side, x in enumerate((first, second)))
+        # A negative digit, as in `row * size + size - 1`, borrows from the one above.
+        lower = [stride for stride in units if any(stride < other for other in units)]
+        borrows = z3.Or(*((left[x] < 0) != (right[x] < 0) for x in lower), self._context)
+        natural = [z3.Int(number, self._context) >= 0 for number in self._numbers.values()]
+        return z3.Or(z3.And(*(left[x] == right[x] for x in units)), z3.And(borrows, *natural))
 
-    def _strides(self, address: Polynomial) -> set[Monomial]:
-        steps = (monomial for monomial in address.terms if self._fixed(monomial) != monomial)
-        return {ONE, *map(self._fixed, steps)}
+    def _strides(self, *addresses: Polynomial) -> dict[Monomial, int]:
+        """Each with the number that all its steps are multiples of."""
+        units = {ONE: 1}
+        for monomial, factor in (term for each in addresses for term in each.terms.items()):
+            if (stride := self._fixed(monomial)) != monomial:
+                units[stride] = math.gcd(units.get(stride, 0), factor)
+        return units
+
+    def _digits(
+        self, address: Polynomial, units: dict[Monomial, int], side: int
+    ) -> dict[Monomial, Any]:
+        digits = dict.fromkeys(units, z3.IntVal(0, self._context))
+        for monomial, factor in address.terms.items():
+            dividing = [stride for stride in units if stride <= monomial]
+            stride = max(dividing, key=len)
+            stride = stride if all(each <= stride for each in dividing) else ONE
+            within_row = factor % units[stride] if monomial == stride else 0
+            digits[stride] += (factor - within_row) * self._integer(monomial - stride, side)
+            if within_row:
+                digits[ONE] += within_row * self._integer(monomial, side)
+        return digits
 
     def _fixed(self, monomial: Monomial) -> Monomial:
         return frozenset(power for power in monomial if not self._may_differ(power[0]))

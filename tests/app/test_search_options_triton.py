@@ -102,6 +102,23 @@ def test_the_line_to_paste_lifts_a_cap_and_keeps_to_the_most_stages():
     assert all(x.options.num_stages == 1 for x in result.builds if x.options.num_warps != 4)
 
 
+@triton.jit
+def sum_in_steps(rows, out, count, STAGES: tl.constexpr):
+    total = tl.zeros((128,), tl.float32)
+    for row in tl.range(count, num_stages=STAGES, loop_unroll_factor=2):
+        total += tl.load(rows + row * 128 + tl.arange(0, 128))
+    tl.store(out + tl.arange(0, 128), total)
+
+
+@pytest.mark.parametrize("stages", [None, 2])
+def test_only_a_num_stages_that_the_author_gave_a_loop_is_noted(stages):
+    types = {"rows": "*fp32", "out": "*fp32", "count": "i32"}
+    source = ttsolve.Jit(sum_in_steps, types, {"STAGES": stages}, target="sm_90")
+    options = Options(search=("options",), max_stages=1, deterministic=True)
+    result = ttsolve.analyze(source, options, only="schedule").kernels[0].schedule.options
+    assert sum("has its own" in note for note in result.notes) == bool(stages)
+
+
 def test_a_cap_that_spills_or_fewer_warps_on_an_sm_must_gain_more():
     options = Options(gpu="h200", grid=4096, deterministic=True)
     kernel = from_compiled(compile_gemm(3, TILE), options)

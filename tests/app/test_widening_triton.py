@@ -234,6 +234,19 @@ def test_a_member_of_a_tuple_is_never_rounded_as_if_it_were_the_tuple(launch):
     assert "could move 16" in report and "strides = " not in report
 
 
+def test_members_of_a_tuple_are_told_apart(launch):
+    report = ttsolve("axis", launch(HEAD + IN_A_TUPLE, "fp16", 64, (1000, 3))[0])
+    assert len(set(re.findall(r"strides\.\d|member\s+\d", report))) == 2
+
+
+@pytest.mark.parametrize("statement", ["pass", "tl.debug_barrier()"])
+def test_no_width_gets_a_loop_with_a_barrier_pipelined(launch, statement):
+    source = STRIDED_GEMM.replace("        pa +=", f"        {statement}\n        pa +=")
+    report = ttsolve("axis", launch(HEAD + source, "int8", 64, 64, 1, 1, 64)[0], "--json")
+    found = json.loads(report)["kernels"][0]["axis_widenings"]
+    assert {each["unblocks_pipelining"] for each in found} == {statement == "pass"}
+
+
 def test_facts_answer_for_every_access_that_they_widen(launch):
     path, built = launch(HEAD + BESIDE_A_REMAINDER, "fp32", 4096, 16, 1)
     assert needed_facts(built.asm["ttir"], {5: 1}) == ()

@@ -4,8 +4,6 @@ import random
 from itertools import product
 from typing import NamedTuple
 
-import pytest
-
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.solver.warps.exchanges import unordered_access
 
@@ -15,6 +13,7 @@ INDICES, POINTERS = f"tensor<{TILE}xi32>", f"tensor<{TILE}x!tt.ptr<i32>>"
 
 class Access(NamedTuple):
     is_store: bool
+    first_row: int
     start: int
     outer: int
     inner: int
@@ -25,7 +24,7 @@ class Access(NamedTuple):
 def random_nest(seed):
     """The trips of two loops, and a body in which `None` is a barrier."""
     draw = random.Random(seed)
-    usual = 0, draw.choice((0, 3, 12, 24, -24)), draw.choice((0, 2, 4, 8, -4)), draw.choice((1, 2))
+    usual = 0, 20, *map(draw.choice, [(0, 1, 3, 12, 24, -24), (0, 2, 4, 8, -4), (1, 2, -1)])
 
     def access(is_store):
         figures = (x if draw.random() < 0.85 else draw.randint(-5, 9) or 1 for x in usual)
@@ -37,7 +36,7 @@ def random_nest(seed):
     return draw.randint(2, 3), draw.randint(2, 3), body
 
 
-def as_ir(outer_trips, inner_trips, body):
+def as_ir(outer_trips, inner_trips, body, row_size):
     """The outer loop's part of each address is computed, and the inner loop carries the rest."""
     accesses = {n: each for n, each in enumerate(body) if each}
     numbers = {0, 1, outer_trips, inner_trips, *(x for each in accesses.values() for x in each[1:])}
@@ -48,7 +47,9 @@ def as_ir(outer_trips, inner_trips, body):
     lines += [f"scf.for %i = %c0 to {name[outer_trips]} step %c1 : i32 {{"]
     for n, each in accesses.items():
         lines += [
-            f"%row{n} = arith.muli %i, {name[each.outer]} : i32",
+            f"%down{n} = arith.muli %i, {name[each.outer]} : i32",
+            f"%number{n} = arith.addi %down{n}, {name[each.first_row]} : i32",
+            f"%row{n} = arith.muli %number{n}, {row_size} : i32",
             f"%first{n} = arith.addi %row{n}, {name[each.start]} : i32",
             f"%base{n} = tt.addptr %a, %first{n} : !tt.ptr<i32>, i32",
             f"%bases{n} = tt.splat %base{n} : !tt.ptr<i32> -> {POINTERS}",
@@ -69,16 +70,17 @@ def as_ir(outer_trips, inner_trips, body):
         lines += [f"{access}, %mask{n} : {POINTERS}"]
         lines += [f"%on{n} = tt.addptr %p{n}, {name[each.inner]}s : {POINTERS}, {INDICES}"]
     lines += [f"scf.yield {', '.join(f'%on{n}' for n in accesses)} : {', '.join(types)}", "}", "}"]
-    return "\n".join(["tt.func public @kernel(%a: !tt.ptr<i32>) {", *lines, "tt.return", "}"])
+    head = "tt.func public @kernel(%a: !tt.ptr<i32>, %size: i32) {"
+    return "\n".join([head, *lines, "tt.return", "}"])
 
 
-def exchanges_data(outer_trips, inner_trips, body):
+def exchanges_data(outer_trips, inner_trips, body, row_size=1):
     stored, loaded = set(), set()
     for i, j, each in product(range(outer_trips), range(inner_trips), body):
         if each is None:
             stored, loaded = set(), set()
             continue
-        first = each.start + i * each.outer + j * each.inner
+        first = each.start + (each.first_row + i * each.outer) * row_size + j * each.inner
         touched = {(first + at * each.stride, at) for at in range(each.width)}
         if each.is_store:
             if any(x == y and at != other for (x, at), (y, other) in product(touched, loaded)):
@@ -91,14 +93,19 @@ def exchanges_data(outer_trips, inner_trips, body):
     return False
 
 
-def is_found(nest):
-    return unordered_access(parse_module(as_ir(*nest)).functions[0]) is not None
+def is_found(nest, row_size="%c1"):
+    return unordered_access(parse_module(as_ir(*nest, row_size)).functions[0]) is not None
 
 
-@pytest.mark.parametrize("seeds", [range(60), range(60, 120)])
-def test_every_exchange_is_found_and_without_barriers_nothing_else(seeds):
+def test_every_exchange_is_found_and_without_barriers_nothing_else():
     answers = []
-    for nest in map(random_nest, seeds):
+    for nest in map(random_nest, range(100)):
         answers.append(truth := exchanges_data(*nest))
         assert is_found(nest) >= truth if None in nest[2] else is_found(nest) == truth, nest
     assert 10 <= sum(answers) <= len(answers) - 10
+
+
+def test_so_is_every_one_between_rows_of_an_unknown_length():
+    passed = [nest for nest in map(random_nest, range(100)) if not is_found(nest, "%size")]
+    assert len(passed) >= 15
+    assert not any(exchanges_data(*nest, size) for nest in passed for size in range(80, 95))

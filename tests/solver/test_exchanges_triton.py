@@ -108,6 +108,63 @@ def the_row_before(x, y, rows, size):
         tl.store(y + row * size + at, tl.load(y + (row - 1) * size + at) + 1)
 
 
+@among(STAY)
+def rows_that_are_reversed(x, y, rows, size):
+    down, across = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    backwards = tl.load(y + down * size + (size - 1 - across), across < size)
+    tl.store(y + down * size + across, backwards, across < size)
+
+
+@among(STAY)
+def the_second_half_of_each_row(x, y, rows, size):
+    down, across = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    tl.store(y + down * 2 * size + across, rows, across < 2 * size)
+    tl.store(x + down * 32 + across, tl.load(y + down * 2 * size + size + across, across < size))
+
+
+@among(STAY)
+def a_flat_index_into_rows(x, y, rows, size):
+    at = tl.arange(0, 128)
+    for row in range(1, rows):
+        tl.store(y + row * size + at, row)
+    tl.store(x + at, tl.load(y + tl.load(x + at)))
+
+
+@among(STAY)
+def an_inner_loop_that_may_be_empty(x, y, rows, size):
+    at = tl.arange(0, 128)
+    for first in range(3, rows):
+        tile = y + first * 4096
+        tl.store(tile + at, first)
+        for _ in range(first, 2):
+            tile += 128
+        tl.store(x + at, tl.load(tile + 127 - at))
+
+
+@among(STAY)
+def a_sum_of_the_tile_before(x, y, rows, size):
+    at = tl.arange(0, 128)
+    before = at
+    for row in range(rows):
+        now = tl.load(y + row * 256 + at + 1)
+        tl.store(y + row * 256 + at, tl.sum(before))
+        before = now
+
+
+@among(STAY)
+def an_addition_by_tma_to_a_cleared_tile(x, y, rows, size):
+    tiles = tl.make_tensor_descriptor(y, [rows, size], [size, 1], [32, 32])
+    tl.store(y + tl.arange(0, 32)[:, None] * size + tl.arange(0, 32)[None, :], 0)
+    tiles.atomic_add([0, 0], tl.full((32, 32), 1, tl.int32))
+
+
+@among(FREE)
+def a_pointer_of_another_type(x, y, rows, size):
+    for first in range(0, size, 128):
+        tile = (y + first + tl.arange(0, 128)).to(tl.pointer_type(tl.float32))
+        tl.store(tile, tl.load(tile) * 2)
+
+
 @among(FREE)
 def a_pointer_that_two_loops_carry(x, y, rows, size):
     tile = y + tl.arange(0, 128)

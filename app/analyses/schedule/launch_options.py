@@ -143,10 +143,13 @@ def best_options(
         return OptionsBuild.of(rated, own, kernel.gpu.clock_mhz, doubt)
 
     notes = [f"num_warps stays: {kept}"] if kept else []
+    loops = loops_of(before.function)
+    # Triton gives 1 to the loop that it adds for what is left over from unrolling.
+    reached = {loop.source for loop in loops if "tt.num_stages" not in loop.attrs}
     notes += [
-        f"num_stages does not reach the loop at {loop.source}, which has its own"
-        for loop in loops_of(before.function)
-        if "tt.num_stages" in loop.attrs
+        f"num_stages does not reach the loop at {source}, which has its own"
+        for source in dict.fromkeys(loop.source for loop in loops)
+        if source not in reached
     ]
     return OptionsResult(
         own=own,

@@ -12,12 +12,20 @@ from typing import NamedTuple
 
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Loop, Node, Program
+from ttsolve.ir.analysis.program.statements import step_of
 from ttsolve.ir.attributes import Dense
 from ttsolve.ir.core import Op, Value
+from ttsolve.ir.types import pointee
 
 _MOST_TERMS = 64
 _DEEPEST_NEST = 6
-_KEEPING = opcodes.COPIES | {"tt.splat", "tt.broadcast", "arith.extsi", "arith.trunci"}
+_KEEPING = opcodes.COPIES | {
+    "tt.splat",
+    "tt.broadcast",
+    "arith.extsi",
+    "arith.extui",
+    "arith.trunci",
+}
 
 
 class Symbol(NamedTuple):
@@ -171,9 +179,9 @@ class Polynomials:
             length = stop - start
             if length.constant is not None and step.constant:
                 return Polynomial.of(max(-(-length.constant // step.constant), 0))
-            if step.constant == 1:
-                return length
             changing = _changing([length, step])
+            if step.constant == 1 and not changing:  # else it may be negative at times
+                return length
         return Polynomial.of(Symbol(("trips", loop), loops=changing))
 
     def _evaluate_ops(self, node: Node) -> None:
@@ -206,6 +214,8 @@ class Polynomials:
             return operands[0] * operands[1]
         if name == "arith.shli" and (bits := operands[1].constant) is not None and 0 <= bits < 64:
             return operands[0] * Polynomial.of(1 << bits)
+        if name == "tt.bitcast" and pointee(op.result.type):
+            return operands[0] if step_of(op.result.type) == step_of(op.operands[0].type) else None
         return _moved(op, operands[0]) if operands else None
 
     def _implied(self, op: Op, operands: list[Polynomial]) -> list[Polynomial]:
