@@ -120,14 +120,14 @@ def linear_attention(q_ptr, k_ptr, v_ptr, out_ptr, N, D: tl.constexpr, CHUNK: tl
 
 @triton.jit
 def softmax(x_ptr, out_ptr, N, BLOCK: tl.constexpr):
-    """Two loops that Triton leaves unpipelined, since they have no dot."""
+    """Two loops with no dot, for which a schedule is tried only if they have a `num_stages`."""
     row = tl.program_id(0) * N
     mass = tl.zeros((BLOCK,), tl.float32)
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=1):
         cols = start + tl.arange(0, BLOCK)
         mass += tl.where(cols < N, tl.exp(tl.load(x_ptr + row + cols, cols < N, other=0.0)), 0.0)
     total = tl.sum(mass)
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=1):
         cols = start + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + row + cols, cols < N, other=0.0)
         tl.store(out_ptr + row + cols, tl.exp(x) / total, cols < N)
@@ -137,7 +137,7 @@ def softmax(x_ptr, out_ptr, N, BLOCK: tl.constexpr):
 def running_sum(step_ptr, x_ptr, N, BLOCK: tl.constexpr):
     """Each iteration reads what the last one wrote, so that load must not run ahead."""
     row = tl.program_id(0) * (N + BLOCK)
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=1):
         cols = start + tl.arange(0, BLOCK)
         earlier = tl.load(x_ptr + row + cols, cols < N, other=0.0)
         step = tl.load(step_ptr + row + cols, cols < N, other=0.0)
@@ -149,7 +149,7 @@ def add_row_sums(x_ptr, out_ptr: tl.pointer_type(tl.float32), N, BLOCK: tl.const
     """`out_ptr` may be passed as a number."""
     row = tl.program_id(0)
     total = tl.zeros((BLOCK,), tl.float32)
-    for start in range(0, N, BLOCK):
+    for start in tl.range(0, N, BLOCK, num_stages=1):  # or no schedule is tried, as it has no dot
         total += tl.load(x_ptr + row * N + start + tl.arange(0, BLOCK))
     tl.store(out_ptr + row, tl.load(out_ptr + row) + tl.sum(total))
 

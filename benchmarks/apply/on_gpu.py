@@ -82,8 +82,10 @@ def compiled_by_torch():
         return torch.relu(x @ weights).softmax(-1)
 
     torch._inductor.config.max_autotune_gemm_backends = "TRITON"
-    torch._inductor.config.test_configs.max_mm_configs = 3
-    x, weights = noise(1024, 2048), noise(2048, 1024, seed=1) / 8
+    # The first two have at most 2 stages, and this product is long enough to want more.
+    torch._inductor.config.test_configs.max_mm_configs = 2
+    torch._inductor.config.triton.num_decompose_k_splits = 0
+    x, weights = noise(256, 16384), noise(16384, 256, seed=1) / 64
     changed = []
     triton.knobs.compilation.listener = lambda metadata, **_: changed.append(
         metadata.get("ttsolve_changed", False)
@@ -106,7 +108,7 @@ def compiled_by_torch():
     torch._inductor.config.compile_threads = 1  # so that the listener hears of plain kernels too
     run(nullcontext())
     summary = f"cold {dict(cold)}, warm {dict(warm)}, from the plan {dict(replayed)}"
-    assert cold and warm and bool(replayed["replayed"]) == bool(cold["applied"]), summary
+    assert cold["applied"] and warm["applied"] and replayed["replayed"], summary
     assert changed and not any(changed), f"a plain run got a changed kernel: {changed}; {summary}"
     return summary
 
@@ -245,7 +247,7 @@ def later_launches():
         launch(rows, long)
         graph.replay()
     assert out[:rows].eq(3 * long + short).all() and out[rows:].eq(short).all(), out
-    assert len(session.outcomes) == 2, said_by(session)
+    assert len(session.outcomes) == 2 and session.outcomes[0].milliseconds, said_by(session)
     return said_by(session)
 
 
@@ -264,6 +266,7 @@ def beside_a_waiting_kernel():
             more_kernels.raise_flag[1,](flag)
     torch.cuda.synchronize()
     assert out.eq(1).all(), out
+    assert session.outcomes[0].milliseconds, said_by(session)
     return session.outcomes[0].message
 
 
@@ -328,7 +331,7 @@ OTHERS = {
         autotuned,
     )
 }
-TIMED = ("measured", "autotuned")
+TIMED = ("measured", "autotuned", "compiled_by_torch")
 
 
 def in_own_process(name, seconds):

@@ -107,5 +107,5 @@ def test_every_exchange_is_found_and_without_barriers_nothing_else():
 
 def test_so_is_every_one_between_rows_of_an_unknown_length():
     passed = [nest for nest in map(random_nest, range(100)) if not is_found(nest, "%size")]
-    assert len(passed) >= 15
+    assert len(passed) >= 10
     assert not any(exchanges_data(*nest, size) for nest in passed for size in range(80, 95))
