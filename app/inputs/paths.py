@@ -167,7 +167,7 @@ def _with_siblings(compilation: Compilation, file: Path) -> tuple[Compilation, l
             compilation = replace(compilation, final=_same_kernel(stages[_FINAL], compilation))
         if compilation.final and _role(file) != _BEFORE and _BEFORE in stages:
             compilation = replace(compilation, before=_same_kernel(stages[_BEFORE], compilation))
-        elif not compilation.ttir and _role(file) == _FINAL and _TTIR in stages:
+        if not compilation.ttir and _role(file) == _FINAL and _TTIR in stages:
             compilation = replace(compilation, ttir=_same_kernel(stages[_TTIR], compilation))
     except InputError as error:
         errors.append(error)

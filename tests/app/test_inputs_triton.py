@@ -37,6 +37,7 @@ def test_each_example_is_one_kernel_with_both_stages():
     kernels = load(IR)
     assert len(kernels) == len(list(IR.glob("*.json")))
     assert {(kernel.form, kernel.before.form) for kernel in kernels} == {(Form.FINAL, Form.BEFORE)}
+    assert all(kernel.ttir for kernel in kernels)
     assert {kernel.rules_from for kernel in kernels} == {"metadata"}
     assert {kernel.gpu.name for kernel in kernels} >= {"B200"}
 
