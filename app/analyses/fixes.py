@@ -79,8 +79,12 @@ class KernelSource:
         )
         return (*fixes, *_rounding([need for need in needs if self._can_round(need)], place))
 
+    def _namesakes(self, need: ArgumentFact) -> list[int]:
+        """Triton 3.6 gives each member of a tuple the tuple's name."""
+        return [each.index for each in self._function.args if python_name(each) == need.argument]
+
     def _told_apart(self, need: ArgumentFact) -> ArgumentFact:
-        namesakes = [x.index for x in self._function.args if python_name(x) == need.argument]
+        namesakes = self._namesakes(need)
         if len(namesakes) < 2:
             return need
         which = f"{namesakes.index(need.position) + 1} of the {len(namesakes)} in the IR"
@@ -91,12 +95,11 @@ class KernelSource:
         return bool(need.multiple_of and is_number and self._is_a_parameter(need))
 
     def _is_a_parameter(self, need: ArgumentFact) -> bool:
-        """Triton 3.6 gives each member of a tuple the tuple's name."""
-        names, definition = [*map(python_name, self._function.args)], self._definition()
+        definition = self._definition()
         nodes = ast.walk(definition) if definition else ()
         indexed = {ast.unparse(node.value) for node in nodes if isinstance(node, ast.Subscript)}
         name = need.argument
-        return name.isidentifier() and names.count(name) < 2 and name not in indexed
+        return name.isidentifier() and len(self._namesakes(need)) < 2 and name not in indexed
 
     def _edits(
         self, definition: ast.FunctionDef, needs: Sequence[ArgumentFact], place: Source

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 
 from ttsolve.ir import effects, ops
 from ttsolve.ir.analysis.aliases import branched
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Function, Module, Op, Value
 from ttsolve.ir.text.printer import print_op
 from ttsolve.ir.types import PointerType, TensorDescType, Type, is_integer
@@ -44,7 +45,7 @@ def uses_of_addresses(module: Module, kernel: Function) -> list[ArgumentUse] | N
         row = effects.of(op)
         if op.name == "tt.call" or effects.Memory.GLOBAL not in row.reads | row.writes:
             continue
-        made_from = () if row.opaque else upstream_of(op.operands[:1], sources)
+        made_from = () if row.opaque else closure(op.operands[:1], sources.__getitem__)
         roots = [value for value in made_from if not sources[value]]
         if not roots or not all(root in uses for root in roots):
             return None
@@ -120,17 +121,6 @@ def _flows(function: Function, op: Op) -> Iterable[tuple[Value, Value]]:
     if effects.of(op).pure and not op.regions and "reinterpret_tensor" not in op.name:
         return product(op.operands, op.results)
     return _carried(op)
-
-
-def upstream_of(values: Iterable[Value], sources: Mapping[Value, list[Value]]) -> set[Value]:
-    """With those values themselves."""
-    found = set(values)
-    pending = list(found)
-    while pending:
-        new = set(sources.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def _element(address: Type) -> Type:

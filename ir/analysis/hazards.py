@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ttsolve.ir import effects, ops
+from ttsolve.ir.analysis.addresses import is_address
 from ttsolve.ir.analysis.dependences import LoopBody
 from ttsolve.ir.core import Op, Value
-from ttsolve.ir.types import PointerType, TensorDescType
 
 
 class Hazards:
@@ -32,10 +32,6 @@ def _may_wait_for_another_block(op: Op) -> bool:
     return row.synchronises is effects.Sync.GRID and bool(op.users or not row.writes)
 
 
-def _is_address(value: Value) -> bool:
-    return isinstance(value.type.scalar, PointerType | TensorDescType)
-
-
 def _roots(address: Value) -> set[Value] | None:
     """The function's arguments that an address is derived from; `None` if that is not all."""
     roots, pending, seen = set(), [address], {address}
@@ -45,7 +41,7 @@ def _roots(address: Value) -> set[Value] | None:
         if owner.name == "tt.func":
             roots.add(value)
             continue
-        sources = [source for source in _sources(value, owner) if _is_address(source)]
+        sources = [source for source in _sources(value, owner) if is_address(source)]
         if not sources:
             return None
         pending += [source for source in sources if source not in seen]

@@ -5,16 +5,17 @@ Which thread holds an element depends on the warps and the widths, so such a ker
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ttsolve.ir import effects, ops
-from ttsolve.ir.analysis.addresses import is_address, upstream_of
+from ttsolve.ir.analysis.addresses import is_address
 from ttsolve.ir.analysis.program.flatten import flatten
 from ttsolve.ir.analysis.program.graph import Loop, Node, Program, Unsupported
 from ttsolve.ir.analysis.program.polynomials import Polynomials
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.types import TensorDescType
 
@@ -37,7 +38,7 @@ class AccessPair(NamedTuple):
 
 
 def unordered_access(function: Function) -> Op | None:
-    """A load that may read what another thread stores, or a write that may come before that."""
+    """One that may read, or overwrite, what another thread stores."""
     try:
         program = flatten(function, lambda _: ())
     except Unsupported:
@@ -68,8 +69,7 @@ class _ExchangeSearch:
 
     def pairs(self) -> Iterator[AccessPair]:
         """Those on one tensor that some path joins with no barrier."""
-        program = self._program
-        inside = {loop: set(loop.nodes) for loop in program.loops.values()}
+        program, around = self._program, self._program.loops_around
         seen: dict[Node, _Pending] = {}
         arrivals: list[tuple[Node, _Pending]] = [(program.nodes[0], {})]
         for node, arrived in arrivals:
@@ -81,9 +81,8 @@ class _ExchangeSearch:
             for op in node.ops:
                 if effects.of(op).synchronises is effects.Sync.BLOCK:
                     pending = {}
-                elif op.name in _EXCHANGES:
-                    around = (loop for loop in inside if node in inside[loop])
-                    arrived_there = self._loads_behind(op.operands, around) if pending else set()
+                elif op.name in _EXCHANGES and pending:
+                    arrived_there = self._loads_behind(op.operands, around[node])
                     pending = {each: None for each in pending if each[0] not in arrived_there}
                 elif op in self._tensors:
                     for earlier, loop in pending:
@@ -93,9 +92,9 @@ class _ExchangeSearch:
             for way in node.exits:
                 again, passed = program.loops.get(way.to), _Pending()
                 for op, loop in pending:
-                    if again and {node, program.homes[op]} <= inside[again]:
-                        loop = loop if loop and again.header in inside[loop] else again
-                    passed[op, loop if loop and way.to in inside[loop] else None] = None
+                    if again in around[node] and again in around[program.homes[op]]:
+                        loop = loop if loop in around[way.to] else again
+                    passed[op, loop if loop in around[way.to] else None] = None
                 arrivals.append((way.to, passed))
 
     def is_exchange(self, pair: AccessPair) -> bool:
@@ -133,15 +132,15 @@ class _ExchangeSearch:
 
     def _tensors_of(self, access: Op) -> set[Value]:
         """Two pointer arguments, or pointers made from data, are taken to be different tensors."""
-        made_from = upstream_of([_address_of(access)], self._addresses)
+        made_from = closure([_address_of(access)], self._addresses.__getitem__)
         pointers = set(filter(is_address, made_from))
         roots = {each for each in pointers if not self._addresses[each]}
         return roots or {x for x in pointers if pointers.isdisjoint(self._addresses[x])}
 
     def _loads_behind(self, values: Iterable[Value], within: Iterable[Loop] = ()) -> set[Op]:
         """Not by way of an earlier iteration of the loops `within`."""
-        carried: dict[Value, list[Value]] = {x: [] for loop in within for x in loop.header.args}
-        inputs = upstream_of(values, ChainMap(carried, self._operands))
+        carried = {argument for loop in within for argument in loop.header.args}
+        inputs = closure(values, lambda value: () if value in carried else self._operands[value])
         return {op for op in self._tensors if op.name in ops.LOADS and op.result in inputs}
 
     def _is_shared_by_threads(self, load: Op) -> bool:

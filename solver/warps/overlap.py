@@ -44,8 +44,8 @@ class Overlaps:
         self._asked += 1
         if self._asked > _MOST_QUESTIONS:
             return True
-        forms, accesses = self._forms, (earlier, later)
-        first, second = (forms.loops[self._program.homes[op]] for op in accesses)
+        program, forms, accesses = self._program, self._forms, (earlier, later)
+        first, second = (program.loops_around[program.homes[op]] for op in accesses)
         common = [loop for loop in first if loop in second]
         resting = common[: common.index(repeated)] if repeated else common
         unknowns = _Unknowns(self._context, {*first, *second}.difference(resting))

@@ -6,7 +6,7 @@ triton = pytest.importorskip("triton")
 
 import triton.language as tl
 
-from ttsolve.compiler.frontend import source_of, ttir_from
+from ttsolve.compiler.frontend import ttir_of
 from ttsolve.ir.target import Target
 from ttsolve.ir.text.parser import parse_module
 from ttsolve.solver.warps import why_warps_stay
@@ -249,8 +249,8 @@ def tensors_from_a_table(x, y, rows, size):
 
 
 def why(kernel):
-    source = source_of(kernel, {"x": "*i32", "y": "*i32", "rows": "i32", "size": "i32"}, {})
-    text, _ = ttir_from(source, Target.cuda(90), {})
+    types = {"x": "*i32", "y": "*i32", "rows": "i32", "size": "i32"}
+    text, _ = ttir_of(kernel, types, {}, Target.cuda(90), {})
     return why_warps_stay(parse_module(text), lambda _: None)
 
 

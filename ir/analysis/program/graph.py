@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from ttsolve.ir.analysis.program.opcodes import is_modelled
@@ -96,6 +97,15 @@ class Program:
         """Where all paths from a node meet again; `None` for the end of the kernel."""
         self._check_uses()
         self.loops = self._find_loops()
+
+    @cached_property
+    def loops_around(self) -> dict[Node, list[Loop]]:
+        """The outermost first."""
+        found: dict[Node, list[Loop]] = {node: [] for node in self.nodes}
+        for loop in self.loops.values():
+            for node in loop.nodes:
+                found[node].append(loop)
+        return found
 
     def dominates(self, first: Node, then: Node | None) -> bool:
         while then and then is not first:

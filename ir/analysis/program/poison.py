@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from ttsolve.ir.analysis.program import opcodes
 from ttsolve.ir.analysis.program.graph import Program
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Op, Value
 
 
@@ -21,23 +22,13 @@ class Poison:
         for way in (way for node in program.nodes for way in node.exits):
             for source, argument in zip(way.values, way.to.args, strict=True):
                 feeds[source].append(argument)
-        self.possible = _spread((op.result for op in self.sources), feeds)
+        self.possible = set(closure((op.result for op in self.sources), feeds.__getitem__))
         uneven = [op for op in self.sources if not _is_all_or_nothing(op, program.definitions)]
         uneven += (op for op in modelled if op.results and _mixes(op))
         tensors = {v: [fed for fed in feeds[v] if fed.type.shape] for v in self.possible}
         seeds = (op.result for op in uneven if op.result in self.possible and op.result.type.shape)
-        self.partial = _spread(seeds, tensors)
+        self.partial = set(closure(seeds, tensors.__getitem__))
         """Any other value is poison as a whole or not at all."""
-
-
-def _spread(seeds: Iterable[Value], feeds: Mapping[Value, list[Value]]) -> set[Value]:
-    found: set[Value] = set()
-    pending = list(seeds)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += feeds[value]
-    return found
 
 
 def _is_all_or_nothing(source: Op, definitions: Mapping[Value, Op]) -> bool:

@@ -99,19 +99,14 @@ def position(axis: int) -> Polynomial:
 
 class Polynomials:
     def __init__(self, program: Program) -> None:
-        self._program = program
-        self.loops: dict[Node, list[Loop]] = {node: [] for node in program.nodes}
-        """Those around each node, the outermost first."""
-        for loop in program.loops.values():
-            for node in loop.nodes:
-                self.loops[node].append(loop)
+        self._program, self._around = program, program.loops_around
         self.of: dict[Value, Polynomial] = {}
         self._negative: dict[Value, list[Polynomial]] = {}
         self._steps: dict[Value, Polynomial] = {}
         self._evaluate(program.nodes, set())
 
     def iteration(self, loop: Loop) -> Polynomial:
-        return Polynomial.of(Symbol(loop, loops=frozenset(self.loops[loop.header])))
+        return Polynomial.of(Symbol(loop, loops=frozenset(self._around[loop.header])))
 
     def negative_at(self, access: Op, mask: Value | None) -> Iterator[Polynomial]:
         """What is below 0 for each element that an access touches."""
@@ -119,7 +114,7 @@ class Polynomials:
         for axis, size in enumerate(access.operands[0].type.shape):
             yield Polynomial.of(-1) - position(axis)
             yield position(axis) - Polynomial.of(size)
-        yield from (Polynomial.of(-1) - self.iteration(loop) for loop in self.loops[home])
+        yield from (Polynomial.of(-1) - self.iteration(loop) for loop in self._around[home])
         yield from self._negative.get(mask, ()) if mask else ()
         while above := program.dominators[home]:
             if above.test and above.exits[0].to is home and len(program.incoming[home]) == 1:
@@ -139,8 +134,8 @@ class Polynomials:
 
     def _evaluate_loop(self, loop: Loop) -> None:
         """Once with unknown arguments, to find their steps, and then with their closed forms."""
-        header, is_shallow = loop.header, len(self.loops[loop.header]) <= _DEEPEST_NEST
-        self.of.update((each, self._unknown(each, self.loops[header])) for each in header.args)
+        header, is_shallow = loop.header, len(self._around[loop.header]) <= _DEEPEST_NEST
+        self.of.update((each, self._unknown(each, self._around[header])) for each in header.args)
         self._evaluate_ops(header)
         self._evaluate(loop.nodes, {header})
         if not is_shallow or len(self._program.incoming[header]) != 2:
@@ -160,10 +155,10 @@ class Polynomials:
         self._evaluate(loop.nodes, {header})
 
     def _joined(self, argument: Value) -> Polynomial:
-        around = self.loops[self._program.homes[argument]]
+        around = self._around[self._program.homes[argument]]
         found = []
         for before, value in self._program.sources(argument):
-            form, left = self.of[value], [x for x in self.loops[before] if x not in around]
+            form, left = self.of[value], [x for x in self._around[before] if x not in around]
             if left and value in self._steps and value in left[0].header.args:
                 form += (self._trips(left[0]) - self.iteration(left[0])) * self._steps[value]
             found.append(form)
@@ -173,7 +168,7 @@ class Polynomials:
         return self._unknown(argument, around)
 
     def _trips(self, loop: Loop) -> Polynomial:
-        changing = frozenset(self.loops[loop.header][:-1])
+        changing = frozenset(self._around[loop.header][:-1])
         if loop.counter:
             start, stop, step = (self.of[value] for value in loop.counter.bounds)
             length = stop - start
@@ -192,7 +187,7 @@ class Polynomials:
             if form is not None and len(form.terms) <= _MOST_TERMS:
                 self.of[op.result] = form
             else:
-                loops = _changing(operands) if is_known else self.loops[node]
+                loops = _changing(operands) if is_known else self._around[node]
                 self.of.update((result, self._unknown(result, loops)) for result in op.results)
             if is_known and op.results and op.result.type.bits == 1:
                 self._negative[op.result] = self._implied(op, operands)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from ttsolve.ir.analysis.program.graph import Exit, Loop, Node, Program
 from ttsolve.ir.analysis.program.opcodes import is_constant_in, may_exclude
 from ttsolve.ir.analysis.program.poison import Poison
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Op, Value
 
 Part = Value | Op | Node
@@ -38,13 +39,7 @@ class Slicer:
 
     def closure(self, seeds: Iterable[Part]) -> set[Part]:
         """All that decides whether these parts run, and with what values."""
-        found: set[Part] = set()
-        pending = list(seeds)
-        while pending:
-            if (part := pending.pop()) not in found:
-                found.add(part)
-                pending += self._needs(part)
-        return found
+        return set(closure(seeds, self._needs))
 
     def _needs(self, part: Part) -> list[Part]:
         program = self.program

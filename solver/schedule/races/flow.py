@@ -3,27 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.solver.schedule.races.actions import ADDRESS_CASTS, is_buffer
 
 LOOPS = ("scf.for", "scf.while")
-_Node = TypeVar("_Node", bound=Hashable)
-
-
-def closure(start: Iterable[_Node], step: Callable[[_Node], Iterable[_Node]]) -> dict[_Node, None]:
-    """All that repeated steps reach, in a repeatable order."""
-    found = dict.fromkeys(start)
-    pending = list(found)
-    while pending:
-        for node in step(pending.pop()):
-            if node not in found:
-                found[node] = None
-                pending.append(node)
-    return found
 
 
 class Flow:

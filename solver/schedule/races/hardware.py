@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from ttsolve.heuristics.memory.buffer_sizes import buffer_alignment, buffer_bytes
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.core import Op, Value
 from ttsolve.ir.layouts import LayoutError, copy_vector_bytes
 from ttsolve.ir.target import WARP_GROUP
 from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action
 from ttsolve.solver.schedule.races.findings import Hazard, RaceFinding, named
-from ttsolve.solver.schedule.races.flow import closure
 from ttsolve.solver.schedule.races.outline import Outline
 from ttsolve.solver.schedule.races.views import takes_slot
 

@@ -6,12 +6,13 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 
 from ttsolve.ir import ops
+from ttsolve.ir.analysis.reach import closure
 from ttsolve.ir.analysis.scalars import Rule, rule_of
 from ttsolve.ir.core import Function, Op, Value
 from ttsolve.ir.types import PointerType, is_integer
 from ttsolve.solver.schedule.races import actions
 from ttsolve.solver.schedule.races.actions import Action, is_buffer
-from ttsolve.solver.schedule.races.flow import LOOPS, Flow, closure, is_pin, joins_a_branch
+from ttsolve.solver.schedule.races.flow import LOOPS, Flow, is_pin, joins_a_branch
 from ttsolve.solver.schedule.races.membar import Membar
 from ttsolve.solver.schedule.races.views import takes_slot
 
